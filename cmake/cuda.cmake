@@ -1,0 +1,33 @@
+# Sets WITH_CUDA. The variable OPREGISTRY_CUDA may be 0 to build without CUDA or 1 to insist on it.
+# CUDAARCHS chooses the GPU architectures, as in any CMake project.
+include(CheckLanguage)
+
+set(WITH_CUDA OFF)
+if(NOT "$ENV{OPREGISTRY_CUDA}" STREQUAL "0")
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    find_program(found_nvcc nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+    if(found_nvcc)
+      set(ENV{CUDACXX} ${found_nvcc})
+    endif()
+  endif()
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    set(WITH_CUDA ON)
+  elseif("$ENV{OPREGISTRY_CUDA}" STREQUAL "1")
+    message(FATAL_ERROR "OPREGISTRY_CUDA=1, but there is no working nvcc")
+  endif()
+endif()
+
+if(WITH_CUDA)
+  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # Machine code for Ampere, Ada and Hopper. The driver compiles the PTX for any other GPU.
+    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit 12.0 REQUIRED)
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
+endif()
+message(STATUS "opregistry: CUDA ${WITH_CUDA}")

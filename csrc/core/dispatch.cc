@@ -1,0 +1,142 @@
+// Checks a call against its schema and hands it to the kernel.
+#include <algorithm>
+
+#include "core/device.h"
+#include "opregistry/registry.h"
+
+namespace opregistry {
+namespace {
+
+const Port& port_at(const std::vector<Port>& ports, size_t index) {
+  return ports[std::min(index, ports.size() - 1)];
+}
+
+bool is_omitted(const Port& port, const Attributes& attributes) {
+  return !port.omitting_flag.empty() && attributes.get<bool>(port.omitting_flag);
+}
+
+// Puts the operator's name before the message of any error.
+template <class Action>
+auto naming_errors(const Operator& op, Action action) {
+  try {
+    return action();
+  } catch (const Unsupported& error) {
+    throw Unsupported(text(op.qualified_name(), ": ", error.what()));
+  } catch (const Error& error) {
+    throw Error(text(op.qualified_name(), ": ", error.what()));
+  }
+}
+
+// Without a shape function a kernel may resize an output after writing it, while a host gives each
+// output only once. So such a kernel writes to scratch.
+void deliver_staged_outputs(Call& call) {
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    const Tensor& staged = call.outputs[i];
+    if (!staged.has_data()) continue;
+    void* output = call.host.allocate_output(i, staged.dtype(), staged.shape());
+    const size_t bytes = staged.count() * size_of(staged.dtype());
+    if (bytes) copy_on_device(call, output, staged.raw(), bytes);
+  }
+}
+
+}  // namespace
+
+DType Operator::check_dtypes(const std::vector<DType>& inputs, const Attributes& attributes) const {
+  const DType first = inputs.empty() ? DType::Float32 : inputs[0];
+  if (!schema.declared) return first;
+  const std::vector<Port>& ports = schema.inputs;
+  OPREGISTRY_CHECK(inputs.size() <= ports.size() || (!ports.empty() && ports.back().is_variadic),
+                   "it takes at most ", ports.size(), " inputs, got ", inputs.size());
+  const Port* leader = nullptr;
+  DType common = first;
+  for (size_t i = 0; i < std::max(inputs.size(), ports.size()); ++i) {
+    const Port& port = port_at(ports, i);
+    const DType dtype = i < inputs.size() ? inputs[i] : DType::Undefined;
+    if (dtype == DType::Undefined) {
+      OPREGISTRY_CHECK(port.is_optional, "input ", port.name, " is missing");
+      continue;
+    }
+    OPREGISTRY_CHECK(!is_omitted(port, attributes), "input ", port.name, " was given although ",
+                     port.omitting_flag, " is set");
+    if (!port.dtypes.empty()) {
+      OPREGISTRY_CHECK(std::count(port.dtypes.begin(), port.dtypes.end(), dtype), "input ",
+                       port.name, " is ", dtype, " but must be one of ", port.dtypes);
+    } else if (leader) {
+      OPREGISTRY_CHECK(dtype == common, "input ", port.name, " is ", dtype, " but ", leader->name,
+                       " is ", common);
+    } else {
+      leader = &port;
+      common = dtype;
+    }
+  }
+  return common;
+}
+
+TensorTypes Operator::output_types(DType dtype, Shapes inputs, const Attributes& attributes) const {
+  inputs.resize(std::max(inputs.size(), schema.inputs.size()));
+  Shapes shapes = schema.shape_function(inputs, attributes);
+  TensorTypes types(shapes.size());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const Port& port = port_at(schema.outputs, i);
+    if (shapes[i]) types[i] = {port.dtypes.empty() ? dtype : port.dtypes[0], std::move(*shapes[i])};
+  }
+  return types;
+}
+
+TensorTypes Operator::infer(const TensorTypes& inputs, Attributes attributes) const {
+  return naming_errors(*this, [&] {
+    OPREGISTRY_CHECK(schema.shape_function, "it has no shape function");
+    std::vector<DType> dtypes;
+    Shapes shapes;
+    for (const auto& input : inputs) {
+      dtypes.push_back(input ? input->dtype : DType::Undefined);
+      shapes.push_back(input ? std::optional(input->shape) : std::nullopt);
+    }
+    const Attributes bound = schema.bind(std::move(attributes));
+    const DType dtype = check_dtypes(dtypes, bound);
+    kernel_for(Device::CPU, dtype);
+    return output_types(dtype, std::move(shapes), bound);
+  });
+}
+
+void Operator::prepare_outputs(Call& call) const {
+  if (!schema.shape_function) {
+    const size_t usual = schema.declared ? schema.outputs.size() : legacy_output_count;
+    call.outputs.assign(call.output_count ? call.output_count : usual, Tensor::temporary(call.host));
+    return;
+  }
+  Shapes shapes(call.inputs.size());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const Tensor& input = call.inputs[i];
+    if (input.present()) shapes[i].emplace(input.shape().begin(), input.shape().end());
+  }
+  const TensorTypes types = output_types(call.dtype, std::move(shapes), call.attributes);
+  call.outputs.resize(types.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (!types[i]) continue;
+    Shape shape;
+    for (const Dim& size : types[i]->shape) shape.push_back(size.known() ? size.value() : 0);
+    call.outputs[i] = Tensor::output(call.host, i);
+    call.outputs[i].resize(std::move(shape));
+  }
+}
+
+void Operator::run(Call& call) const {
+  naming_errors(*this, [&] {
+    call.attributes = schema.bind(std::move(call.attributes));
+    std::vector<DType> dtypes;
+    dtypes.reserve(call.inputs.size());
+    for (const Tensor& input : call.inputs) dtypes.push_back(input.dtype());
+    call.dtype = check_dtypes(dtypes, call.attributes);
+    const Kernel& kernel = kernel_for(call.device, call.dtype);
+    call.inputs.resize(std::max(call.inputs.size(), schema.inputs.size()));
+    prepare_outputs(call);
+
+    const DeviceGuard guard(call);
+    kernel(call);
+    check_launches(call);
+    if (!schema.shape_function) deliver_staged_outputs(call);
+  });
+}
+
+}  // namespace opregistry

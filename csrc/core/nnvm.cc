@@ -1,0 +1,191 @@
+// Turns what NNVM_REGISTER_OP declares into registry entries.
+#include <algorithm>
+
+#include "mxnet/op_attr_types.h"
+
+namespace mxnet {
+
+TBlob::TBlob(const opregistry::Tensor& tensor)
+    : dptr_(const_cast<void*>(tensor.raw())),
+      shape_(tensor.shape().begin(), tensor.shape().end()),
+      dtype(tensor.dtype()) {
+  using opregistry::DType;
+  using namespace mshadow;
+  constexpr std::pair<DType, TypeFlag> flags[] = {
+      {DType::Float64, kFloat64}, {DType::Float16, kFloat16}, {DType::BFloat16, kBfloat16},
+      {DType::UInt8, kUint8},     {DType::Int8, kInt8},       {DType::UInt16, kUint16},
+      {DType::Int16, kInt16},     {DType::Int32, kInt32},     {DType::Int64, kInt64},
+      {DType::Bool, kBool}};
+  for (const auto& [type, flag] : flags) {
+    if (type == dtype) type_flag_ = flag;
+  }
+}
+
+std::vector<OpReqType> requests(const opregistry::Attributes& attributes, size_t output_count) {
+  const std::string list = attributes.get<std::string>("req", "write");
+  std::vector<OpReqType> parsed;
+  for (size_t start = 0; start <= list.size();) {
+    const size_t end = std::min(list.find(',', start), list.size());
+    const std::string word = list.substr(start, end - start);
+    OPREGISTRY_CHECK(word == "write" || word == "add" || word == "null",
+                     "req must be write, add or null, got '", word, "'");
+    parsed.push_back(word == "write" ? kWriteTo : word == "add" ? kAddTo : kNullOp);
+    start = end + 1;
+  }
+  if (parsed.size() == 1) parsed.resize(output_count, parsed[0]);
+  OPREGISTRY_CHECK(parsed.size() == output_count, "req has ", parsed.size(), " entries for ",
+                   output_count, " outputs");
+  return parsed;
+}
+
+}  // namespace mxnet
+
+namespace nnvm {
+namespace {
+
+using opregistry::Attributes;
+using opregistry::Call;
+using opregistry::GradientRequest;
+using opregistry::GradientStep;
+
+opregistry::Operator& entry_of(const Op& op) {
+  return opregistry::register_operator("mxnet", op.name);
+}
+
+// `dict` is costly to fill, and is there for parsers and for operators with no schema.
+NodeAttrs node_attrs(const Op& op, const Attributes& attributes, bool with_dict) {
+  NodeAttrs attrs{&op, op.name, {}, {}, &attributes};
+  if (with_dict || op.attr_parser) {
+    for (const auto& [name, value] : attributes.entries()) {
+      if (name != "req") attrs.dict[name] = opregistry::to_string(value);
+    }
+  }
+  if (op.attr_parser) op.attr_parser(&attrs);
+  return attrs;
+}
+
+template <class xpu>
+void add_compute(const Op& op, mxnet::FCompute compute) {
+  opregistry::Operator& entry = entry_of(op);
+  const auto kernel = [&op, &entry, compute](Call& call) {
+    OPREGISTRY_CHECK(entry.schema.shape_function, "FCompute needs a shape function");
+    const auto req = mxnet::requests(call.attributes, call.outputs.size());
+    std::vector<mxnet::TBlob> inputs, outputs;
+    for (const opregistry::Tensor& input : call.inputs) {
+      if (input.present()) inputs.emplace_back(input);
+    }
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      const auto& port = entry.schema.outputs[std::min(i, entry.schema.outputs.size() - 1)];
+      OPREGISTRY_CHECK(req[i] != mxnet::kAddTo || call.host.output_is_given(i), "req is add for ",
+                       port.name, ", so `out` must hold the tensor to add to");
+      call.outputs[i].allocate(port.dtypes.empty() ? call.dtype : port.dtypes[0]);
+      outputs.emplace_back(call.outputs[i]);
+    }
+    mshadow::Stream<xpu> stream(call.host);
+    compute(node_attrs(op, call.attributes, !entry.schema.declared),
+            {false, false, call.layout, &stream}, inputs, req, outputs);
+  };
+  entry.add_kernel(xpu::Executor::kDevice, opregistry::DType::Undefined, kernel);
+}
+
+// Flattens the nodes that an FGradient function returned into steps.
+class GradientTracer {
+ public:
+  GradientTracer(const Op& op, const FGradient& function, const GradientRequest& request)
+      : forward_(Node::Create()) {
+    forward_->attrs = node_attrs(op, request.attributes, true);
+    for (size_t i = 0; i < request.wanted.size(); ++i) {
+      forward_->inputs.push_back(variable(opregistry::forward_input(i)));
+    }
+    std::vector<NodeEntry> out_grads;
+    for (size_t i = 0; i < request.output_count; ++i) {
+      out_grads.push_back(variable(opregistry::output_gradient(i)));
+    }
+    const std::vector<NodeEntry> in_grads = function(forward_, out_grads);
+    for (size_t i = 0; i < in_grads.size(); ++i) {
+      name_of(in_grads[i], request.wanted.at(i) ? opregistry::input_gradient(i) : "");
+    }
+    for (GradientStep& step : steps) skip_unwanted_outputs(step);
+  }
+
+  std::vector<GradientStep> steps;
+
+ private:
+  static NodeEntry variable(std::string name) {
+    ObjectPtr node = Node::Create();
+    node->attrs.name = std::move(name);
+    return node;
+  }
+
+  std::string name_of(const NodeEntry& entry, const std::string& proposed) {
+    if (entry.node == forward_) return opregistry::forward_output(entry.index);
+    if (entry.node->is_variable()) return entry.node->attrs.name;
+    std::vector<std::string>& outputs = step_of(*entry.node).outputs;
+    if (outputs.size() <= entry.index) outputs.resize(entry.index + 1);
+    if (outputs[entry.index].empty()) outputs[entry.index] = proposed;
+    return outputs[entry.index];
+  }
+
+  GradientStep& step_of(const Node& node) {
+    if (!positions_.count(&node)) {
+      GradientStep step{node.op()->name, {}, {}, {}};
+      for (const NodeEntry& input : node.inputs) {
+        step.inputs.push_back(name_of(input, "temporary:" + std::to_string(temporaries_++)));
+      }
+      // Values that came from the forward call get their types back.
+      for (const auto& [name, value] : node.attrs.dict) {
+        const opregistry::Attribute* typed = forward_->attrs.typed->find(name);
+        step.attributes.set(name, typed && opregistry::to_string(*typed) == value ? *typed : value);
+      }
+      positions_[&node] = steps.size();
+      steps.push_back(std::move(step));
+    }
+    return steps[positions_[&node]];
+  }
+
+  static void skip_unwanted_outputs(GradientStep& step) {
+    const auto& specs = opregistry::register_operator("mxnet", step.op).schema.attributes;
+    if (std::none_of(specs.begin(), specs.end(), [](auto& spec) { return spec.name == "req"; })) {
+      return;
+    }
+    std::string req;
+    for (const std::string& output : step.outputs) req += output.empty() ? ",null" : ",write";
+    step.attributes.set("req", req.substr(1));
+  }
+
+  ObjectPtr forward_;
+  std::map<const Node*, size_t> positions_;
+  size_t temporaries_ = 0;
+};
+
+}  // namespace
+
+Op& Op::Register(const std::string& name) {
+  static auto* ops = new std::map<std::string, Op>;
+  Op& op = (*ops)[name];
+  if (op.name.empty()) op.name = name;
+  return op;
+}
+
+Op& Op::describe(const std::string& description) {
+  std::string& doc = entry_of(*this).schema.doc;
+  if (doc.empty()) doc = description;
+  return *this;
+}
+
+Op& Op::add_alias(const std::string& alias) { return entry_of(*this).schema.alias(alias), *this; }
+Op& Op::set_num_outputs(uint32_t count) { return entry_of(*this).legacy_output_count = count, *this; }
+Op& Op::set_attr_parser(std::function<void(NodeAttrs*)> parser) { return attr_parser = parser, *this; }
+
+Op& Op::store(const std::string& key, std::any value) {
+  if (key == "FCompute<cpu>") add_compute<mxnet::cpu>(*this, get<mxnet::FCompute>(value));
+  if (key == "FCompute<gpu>") add_compute<mxnet::gpu>(*this, get<mxnet::FCompute>(value));
+  if (key == "FGradient") {
+    entry_of(*this).gradient = [this, function = get<FGradient>(value)](const auto& request) {
+      return GradientTracer(*this, function, request).steps;
+    };
+  }
+  return *this;
+}
+
+}  // namespace nnvm

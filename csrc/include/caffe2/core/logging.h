@@ -1,0 +1,25 @@
+// Caffe2's checks. A failure is an opregistry::Error.
+#pragma once
+
+#include "opregistry/error.h"
+
+#define CAFFE_THROW(...) throw ::opregistry::Error(::opregistry::text(__VA_ARGS__))
+#define CAFFE_NOT_IMPLEMENTED CAFFE_THROW("not implemented on this device")
+
+#define CAFFE_ENFORCE(condition, ...) \
+  OPREGISTRY_CHECK(condition, "check failed: " #condition ". ", ##__VA_ARGS__)
+
+#define OPREGISTRY_CAFFE_COMPARE(op, a, b, ...)                                                   \
+  do {                                                                                            \
+    const auto& enforce_left = (a);                                                               \
+    const auto& enforce_right = (b);                                                              \
+    OPREGISTRY_CHECK(enforce_left op enforce_right, "check failed: " #a " " #op " " #b " (",      \
+                     enforce_left, " against ", enforce_right, "). ", ##__VA_ARGS__);             \
+  } while (false)
+
+#define CAFFE_ENFORCE_EQ(...) OPREGISTRY_CAFFE_COMPARE(==, __VA_ARGS__)
+#define CAFFE_ENFORCE_NE(...) OPREGISTRY_CAFFE_COMPARE(!=, __VA_ARGS__)
+#define CAFFE_ENFORCE_LT(...) OPREGISTRY_CAFFE_COMPARE(<, __VA_ARGS__)
+#define CAFFE_ENFORCE_LE(...) OPREGISTRY_CAFFE_COMPARE(<=, __VA_ARGS__)
+#define CAFFE_ENFORCE_GT(...) OPREGISTRY_CAFFE_COMPARE(>, __VA_ARGS__)
+#define CAFFE_ENFORCE_GE(...) OPREGISTRY_CAFFE_COMPARE(>=, __VA_ARGS__)

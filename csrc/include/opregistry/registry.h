@@ -1,0 +1,95 @@
+// The one registry, keyed by framework, name, device and dtype. The legacy macros all end here.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "opregistry/gradient.h"
+#include "opregistry/schema.h"
+#include "opregistry/tensor.h"
+
+namespace opregistry {
+
+// One invocation. The frontend fills the first group of members, and Operator::run the rest.
+struct Call {
+  Host& host;
+  Device device = Device::CPU;
+  int device_index = -1;  // the CUDA device to run on; -1 keeps the current one
+  Layout layout = Layout::RowMajor;
+  std::vector<Tensor> inputs = {};
+  Attributes attributes = {};
+  size_t output_count = 0;  // for variadic outputs; 0 takes the operator's usual number
+
+  DType dtype = DType::Undefined;
+  std::vector<Tensor> outputs = {};  // already sized where the shape function could tell
+};
+
+using Kernel = std::function<void(Call&)>;
+
+struct TensorType {
+  DType dtype;
+  Dims shape;
+};
+using TensorTypes = std::vector<std::optional<TensorType>>;
+
+class OPREGISTRY_API Operator {
+ public:
+  Operator(std::string framework, std::string name)
+      : framework(std::move(framework)), name(std::move(name)) {}
+
+  const std::string framework, name;
+  Schema schema;
+  GradientMaker gradient;
+  size_t legacy_output_count = 1;  // what the legacy macro says, for want of a schema
+
+  // DType::Undefined registers a kernel that picks its own type.
+  void add_kernel(Device device, DType dtype, Kernel kernel);
+  std::vector<DType> dtypes(Device device) const;
+  std::string qualified_name() const { return framework + "::" + name; }
+
+  // Runs every check of a call, and gives its output types.
+  TensorTypes infer(const TensorTypes& inputs, Attributes attributes) const;
+  void run(Call& call) const;
+
+ private:
+  DType check_dtypes(const std::vector<DType>& inputs, const Attributes& attributes) const;
+  TensorTypes output_types(DType dtype, Shapes inputs, const Attributes& attributes) const;
+  const Kernel& kernel_for(Device device, DType dtype) const;
+  void prepare_outputs(Call& call) const;
+
+  std::map<std::pair<Device, DType>, Kernel> kernels_;
+};
+
+// Creates the entry on first use, so that schemas and kernels may register in any order.
+// Registration happens while a library loads, and must not overlap with calls.
+OPREGISTRY_API Operator& register_operator(const std::string& framework, const std::string& name);
+OPREGISTRY_API Schema& declare_schema(const std::string& framework, const std::string& name);
+
+// By name or alias. Null if there is none.
+OPREGISTRY_API const Operator* find_operator(const std::string& framework, const std::string& name);
+OPREGISTRY_API std::vector<const Operator*> all_operators();
+
+// Registers `function(const Cpu& or const Cuda&, Call&)`.
+template <class Where>
+void register_kernel(const std::string& framework, const std::string& name,
+                     void (*function)(const Where&, Call&)) {
+  register_operator(framework, name)
+      .add_kernel(Where::kDevice, DType::Undefined,
+                  [function](Call& call) { function(Where(call.host), call); });
+}
+
+}  // namespace opregistry
+
+#define OPREGISTRY_SCHEMA(framework, name)                                              \
+  [[maybe_unused]] static ::opregistry::Schema& OPREGISTRY_UNIQUE(opregistry_schema_) = \
+      ::opregistry::declare_schema(#framework, #name)
+
+#define OPREGISTRY_GRADIENT(framework, name, ...) \
+  OPREGISTRY_AT_LOAD(::opregistry::register_operator(#framework, #name).gradient = __VA_ARGS__)
+
+// For a framework that had no registration macro of its own.
+#define OPREGISTRY_KERNEL(framework, name, ...) \
+  OPREGISTRY_AT_LOAD(::opregistry::register_kernel(#framework, #name, __VA_ARGS__))

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "paddle/phi/core/dense_tensor.h"
+
+namespace phi {
+
+template <class Where>
+class BasicDeviceContext : public Where {
+ public:
+  using Where::Where;
+
+  // A tensor that the kernel declared itself takes its memory from the call's scratch.
+  template <class T>
+  T* Alloc(DenseTensor* tensor) const {
+    if (!tensor->present()) {
+      const DDim dims = tensor->dims();
+      *tensor = DenseTensor(opregistry::Tensor::temporary(*this->host_));
+      tensor->Resize(dims);
+    }
+    return tensor->allocate<T>();
+  }
+};
+
+}  // namespace phi

@@ -1,0 +1,124 @@
+#include "python/convert.h"
+
+#include <pybind11/stl.h>
+
+#include <map>
+
+namespace opregistry::python {
+namespace {
+
+std::optional<Attribute> to_attribute(py::handle value);
+
+std::optional<Attribute> from_sequence(const py::sequence& items) {
+  Ints ints;
+  Floats floats;
+  std::string words;
+  size_t word_count = 0;
+  for (const py::object item : items) {
+    const auto element = to_attribute(item);
+    if (!element || type_of(*element) > AttributeType::String) return std::nullopt;
+    if (auto* word = std::get_if<std::string>(&*element)) {
+      words += (word_count++ ? "," : "") + *word;
+    } else if (auto* number = std::get_if<double>(&*element)) {
+      floats.push_back(*number);
+    } else {
+      ints.push_back(std::get<int64_t>(convert("", *element, AttributeType::Int)));
+      floats.push_back(static_cast<double>(ints.back()));
+    }
+  }
+  if (word_count) return floats.empty() ? std::optional<Attribute>(words) : std::nullopt;
+  return ints.size() == floats.size() ? Attribute(ints) : Attribute(floats);
+}
+
+std::optional<Attribute> to_attribute(py::handle value) {
+  PyObject* object = value.ptr();
+  if (PyBool_Check(object)) return object == Py_True;
+  if (PyFloat_Check(object)) return PyFloat_AsDouble(object);
+  if (PyUnicode_Check(object)) return value.cast<std::string>();
+  if (PyLong_Check(object)) {
+    int overflow = 0;
+    const int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    return overflow ? std::nullopt : std::optional<Attribute>(number);
+  }
+  if (PyTuple_Check(object) || PyList_Check(object)) return from_sequence(value.cast<py::sequence>());
+  if (py::hasattr(value, "tolist")) return to_attribute(value.attr("tolist")());  // NumPy's
+  if (PyIndex_Check(object)) return to_attribute(value.attr("__index__")());      // torch.SymInt
+  if (py::hasattr(value, "__float__")) return to_attribute(value.attr("__float__")());
+  return std::nullopt;
+}
+
+class Symbols {
+ public:
+  explicit Symbols(py::object unknown) : unknown_(std::move(unknown)) {}
+
+  Dim to_dim(py::handle size) {
+    if (PyLong_Check(size.ptr())) return size.cast<int64_t>();
+    objects_.push_back(py::reinterpret_borrow<py::object>(size));
+    return Dim::symbol(objects_.size() - 1);
+  }
+
+  py::object evaluate(const Dim& dim) {
+    if (dim.known()) return py::int_(dim.value());
+    const Dim::Expression& expression = *dim.expression();
+    if (expression.kind == Dim::Kind::Symbol) return objects_.at(expression.left.value());
+    if (expression.kind == Dim::Kind::DataDependent) {
+      py::object& size = unknowns_[&expression];
+      return size ? size : size = unknown_();
+    }
+    const py::object left = evaluate(expression.left), right = evaluate(expression.right);
+    if (expression.kind == Dim::Kind::Add) return left + right;
+    if (expression.kind == Dim::Kind::Subtract) return left - right;
+    if (expression.kind == Dim::Kind::Multiply) return left * right;
+    return py::module_::import("operator").attr("floordiv")(left, right);
+  }
+
+ private:
+  py::object unknown_;
+  std::vector<py::object> objects_;
+  std::map<const Dim::Expression*, py::object> unknowns_;
+};
+
+}  // namespace
+
+Attributes to_attributes(const Operator& op, const py::dict& values) {
+  Attributes attributes;
+  for (const auto& [key, value] : values) {
+    if (value.is_none()) continue;
+    auto attribute = to_attribute(value);
+    OPREGISTRY_CHECK(attribute, op.qualified_name(), ": attribute ", key.cast<std::string>(),
+                     " cannot be ", py::repr(value).cast<std::string>());
+    attributes.set(key.cast<std::string>(), std::move(*attribute));
+  }
+  return attributes;
+}
+
+py::dict to_python(const Attributes& attributes) {
+  py::dict values;
+  for (const auto& [name, value] : attributes.entries()) values[py::str(name)] = py::cast(value);
+  return values;
+}
+
+py::list infer(const Operator& op, const py::sequence& inputs, const py::dict& attributes,
+               const py::object& unknown) {
+  Symbols symbols(unknown);
+  TensorTypes types(inputs.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (inputs[i].is_none()) continue;
+    const py::tuple input = inputs[i];
+    types[i] = {DType(input[0].cast<int>()), {}};
+    for (py::handle size : input[1]) types[i]->shape.push_back(symbols.to_dim(size));
+  }
+  py::list outputs;
+  for (const auto& type : op.infer(types, to_attributes(op, attributes))) {
+    if (!type) {
+      outputs.append(py::none());
+      continue;
+    }
+    py::list sizes;
+    for (const Dim& size : type->shape) sizes.append(symbols.evaluate(size));
+    outputs.append(py::make_tuple(static_cast<int>(type->dtype), sizes));
+  }
+  return outputs;
+}
+
+}  // namespace opregistry::python

@@ -1,0 +1,106 @@
+// opregistry._core: the registry as Python sees it. _core.pyi has the signatures.
+#include <pybind11/stl.h>
+
+#include "kernels/common/launcher.h"
+#include "python/run.h"
+
+namespace opregistry::python {
+namespace {
+
+void translate_errors(std::exception_ptr thrown) {
+  const auto raise = [](const char* type, const Error& error) {
+    py::set_error(py::module_::import("opregistry.errors").attr(type), error.what());
+  };
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const Unsupported& error) {
+    raise("NoKernelError", error);
+  } catch (const Error& error) {
+    raise("Error", error);
+  }
+}
+
+std::vector<std::string> names_of(const std::vector<DType>& dtypes) {
+  std::vector<std::string> names;
+  for (DType dtype : dtypes) names.push_back(name_of(dtype));
+  return names;
+}
+
+void bind_schema(py::module_& module) {
+  py::class_<Port>(module, "Port")
+      .def_readonly("name", &Port::name)
+      .def_readonly("optional", &Port::is_optional)
+      .def_readonly("variadic", &Port::is_variadic)
+      .def_readonly("image", &Port::is_image)
+      .def_readonly("omitted_by", &Port::omitting_flag)
+      .def_property_readonly("dtypes", [](const Port& port) { return names_of(port.dtypes); });
+
+  py::class_<AttributeSpec>(module, "AttributeSpec")
+      .def_readonly("name", &AttributeSpec::name)
+      .def_readonly("default", &AttributeSpec::fallback)
+      .def_readonly("choices", &AttributeSpec::choices)
+      .def_readonly("aliases", &AttributeSpec::aliases)
+      .def_property_readonly("type", [](const AttributeSpec& spec) { return name_of(spec.type); });
+
+  py::class_<Schema>(module, "Schema")
+      .def_readonly("inputs", &Schema::inputs)
+      .def_readonly("outputs", &Schema::outputs)
+      .def_readonly("attributes", &Schema::attributes)
+      .def_readonly("aliases", &Schema::aliases)
+      .def_readonly("quirk", &Schema::doc)
+      .def_readonly("onnx", &Schema::onnx_equivalent)
+      .def_readonly("torch", &Schema::torch_equivalent)
+      .def_property_readonly("prefers_half", [](const Schema& schema) {
+        return schema.precision == MixedPrecision::Half;
+      });
+}
+
+py::list gradient_steps(const Operator& op, const py::dict& attributes, std::vector<bool> wanted,
+                        size_t output_count) {
+  py::list steps;
+  if (!op.gradient) return steps;
+  const Attributes bound = op.schema.bind(to_attributes(op, attributes));
+  for (const GradientStep& step : op.gradient({bound, std::move(wanted), output_count})) {
+    steps.append(py::make_tuple(step.op, step.inputs, step.outputs, to_python(step.attributes)));
+  }
+  return steps;
+}
+
+py::dict bind_attributes(const Operator& op, const py::dict& attributes) {
+  Attributes given = to_attributes(op, attributes);
+  try {
+    return to_python(op.schema.bind(std::move(given)));
+  } catch (const Error& error) {
+    throw Error(text(op.qualified_name(), ": ", error.what()));
+  }
+}
+
+void bind_operator(py::module_& module) {
+  py::class_<Operator, std::unique_ptr<Operator, py::nodelete>>(module, "Operator")
+      .def_readonly("framework", &Operator::framework)
+      .def_readonly("name", &Operator::name)
+      .def_readonly("schema", &Operator::schema)
+      .def("dtypes",
+           [](const Operator& op, const std::string& device) {
+             return names_of(op.dtypes(device == "cpu" ? Device::CPU : Device::CUDA));
+           })
+      .def("bind", bind_attributes)
+      .def("infer", infer)
+      .def("gradient_steps", gradient_steps)
+      .def("run", run);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  py::register_local_exception_translator(translate_errors);
+  keep_forked_children_serial();
+  bind_schema(module);
+  bind_operator(module);
+  module.def("find_operator", find_operator, py::return_value_policy::reference);
+  module.def("all_operators", all_operators, py::return_value_policy::reference);
+  module.def("cpu_isa", [] { return name_of(kernels::cpu_isa()); });
+  module.attr("WITH_CUDA") = static_cast<bool>(OPREGISTRY_WITH_CUDA);
+}
+
+}  // namespace opregistry::python

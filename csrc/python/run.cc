@@ -1,0 +1,120 @@
+#include "python/run.h"
+
+#include <pthread.h>
+#include <pybind11/numpy.h>
+
+#include <optional>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace opregistry::python {
+namespace {
+
+bool is_forked_child = false;
+
+// A shorter call keeps the GIL, which costs more to take back than the call does.
+constexpr int64_t kElementsWorthReleasingFor = 4096;
+
+void* address_of(py::handle buffer) {
+  if (py::isinstance<py::array>(buffer)) {
+    return const_cast<void*>(py::reinterpret_borrow<py::array>(buffer).data());
+  }
+  static const py::handle data_ptr = PyUnicode_InternFromString("data_ptr");
+  return reinterpret_cast<void*>(buffer.attr(data_ptr)().cast<uintptr_t>());
+}
+
+class PythonHost final : public Host {
+ public:
+  PythonHost(py::handle allocate, py::handle given, uintptr_t stream, int threads)
+      : allocate_(allocate), stream_(stream), threads_(threads) {
+    for (py::handle index : given) given_.push_back(index.cast<size_t>());
+  }
+
+  void* allocate_output(size_t index, DType dtype, const Shape& shape) override {
+    const py::gil_scoped_acquire gil;
+    if (outputs_.size() <= index) outputs_.resize(index + 1);
+    outputs_[index] = allocate(dtype, shape, index);
+    return address_of(outputs_[index]);
+  }
+
+  bool output_is_given(size_t index) const override {
+    return std::count(given_.begin(), given_.end(), index);
+  }
+
+  void* allocate_scratch(size_t bytes) override {
+    const py::gil_scoped_acquire gil;
+    scratch_.push_back(allocate(DType::UInt8, {static_cast<int64_t>(bytes)}, -1));
+    return address_of(scratch_.back());
+  }
+
+  CUstream_st* stream() const override { return reinterpret_cast<CUstream_st*>(stream_); }
+
+#ifdef _OPENMP
+  int thread_count() const override {
+    return is_forked_child ? 1 : threads_ > 0 ? threads_ : omp_get_max_threads();
+  }
+
+  // Always the full team: changing its size makes libgomp stop and start threads.
+  void run_tasks(int count, const std::function<void(int)>& task) override {
+#pragma omp parallel for num_threads(thread_count()) schedule(static, 1)
+    for (int i = 0; i < count; ++i) task(i);
+  }
+#endif
+
+  py::list outputs(size_t count) {
+    outputs_.resize(count);
+    py::list list(count);
+    for (size_t i = 0; i < count; ++i) list[i] = outputs_[i] ? outputs_[i] : py::none();
+    return list;
+  }
+
+ private:
+  py::object allocate(DType dtype, const Shape& shape, int64_t index) const {
+    py::tuple sizes(shape.size());
+    for (size_t i = 0; i < shape.size(); ++i) sizes[i] = shape[i];
+    return allocate_(static_cast<int>(dtype), sizes, index);
+  }
+
+  py::handle allocate_;
+  uintptr_t stream_;
+  int threads_;
+  std::vector<size_t> given_;
+  std::vector<py::object> outputs_, scratch_;
+};
+
+Tensor to_tensor(py::handle input) {
+  if (input.is_none()) return {};
+  const auto fields = py::reinterpret_borrow<py::tuple>(input);
+  const py::tuple sizes = fields[2];
+  Shape shape(sizes.size());
+  for (size_t i = 0; i < shape.size(); ++i) shape[i] = sizes[i].cast<int64_t>();
+  return {address_of(fields[0]), DType(fields[1].cast<int>()), std::move(shape)};
+}
+
+}  // namespace
+
+py::list run(const Operator& op, const py::list& inputs, const py::dict& attributes,
+             const py::object& allocate, const py::tuple& given, bool channels_last, int device,
+             uintptr_t stream, int threads) {
+  PythonHost host(allocate, given, stream, threads);
+  Call call{host, device < 0 ? Device::CPU : Device::CUDA, device,
+            channels_last ? Layout::ChannelsLast : Layout::RowMajor};
+  call.attributes = to_attributes(op, attributes);
+  call.inputs.reserve(inputs.size());
+  int64_t elements = 0;
+  for (py::handle input : inputs) elements += call.inputs.emplace_back(to_tensor(input)).count();
+  {
+    std::optional<py::gil_scoped_release> release;
+    if (elements > kElementsWorthReleasingFor) release.emplace();
+    op.run(call);
+  }
+  return host.outputs(call.outputs.size());
+}
+
+void keep_forked_children_serial() {
+  pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+}
+
+}  // namespace opregistry::python

@@ -1,0 +1,136 @@
+#include "kernel.h"
+
+#include <thread>
+
+#include "scratch.h"
+
+namespace opregistry::ort {
+namespace {
+
+template <class T, class Getter>
+std::optional<std::vector<T>> read_list(Getter getter, const KernelInfo* info, const char* name) {
+  size_t count = 0;
+  if (!succeeded(getter(info, name, nullptr, &count))) return std::nullopt;
+  std::vector<T> values(count);
+  if (count) check(getter(info, name, values.data(), &count));
+  return values;
+}
+
+// In the type that the file has; the schema converts or refuses it. The list getters come last
+// because they succeed, with no elements, on an attribute of any other type.
+std::optional<Attribute> read_attribute(const KernelInfo* info, const char* name) {
+  if (int64_t value; succeeded(KernelInfoGetAttribute_int64(info, name, &value))) return value;
+  if (float value; succeeded(KernelInfoGetAttribute_float(info, name, &value))) return double{value};
+  if (const auto chars = read_list<char>(KernelInfoGetAttribute_string, info, name)) {
+    return std::string(chars->data());
+  }
+  const auto floats = read_list<float>(KernelInfoGetAttributeArray_float, info, name);
+  if (floats && !floats->empty()) return Floats(floats->begin(), floats->end());
+  return read_list<int64_t>(KernelInfoGetAttributeArray_int64, info, name);
+}
+
+Tensor read_input(KernelContext* context, size_t index) {
+  const Value* value = nullptr;
+  check(KernelContext_GetInput(context, index, &value));
+  if (!value) return {};
+  TypeAndShape* info = nullptr;
+  check(GetTensorTypeAndShape(value, &info));
+  const std::unique_ptr<TypeAndShape, decltype(ReleaseTensorTypeAndShapeInfo)> owner(info, {});
+  int dtype = 0;
+  size_t rank = 0;
+  void* data = nullptr;
+  check(GetTensorElementType(info, &dtype));
+  check(GetDimensionsCount(info, &rank));
+  Shape shape(rank);
+  check(GetDimensions(info, shape.data(), rank));
+  check(GetTensorMutableData(value, &data));
+  return {data, DType(dtype), std::move(shape)};
+}
+
+CUstream_st* stream_of(KernelContext* context, Device device) {
+  void* stream = nullptr;
+  if (device == Device::CUDA) check(KernelContext_GetGPUComputeStream(context, &stream));
+  return static_cast<CUstream_st*>(stream);
+}
+
+class SessionHost final : public Host {
+ public:
+  SessionHost(KernelContext* context, Device device)
+      : context_(context),
+        device_(device),
+        stream_(stream_of(context, device)),
+        cpu_scratch_(context),
+        cuda_scratch_(stream_) {
+    check(KernelContext_GetOutputCount(context, &output_count));
+  }
+
+  void* allocate_output(size_t index, DType dtype, const Shape& shape) override {
+    Value* value = nullptr;
+    if (index < output_count) {
+      check(KernelContext_GetOutput(context_, index, shape.data(), shape.size(), &value));
+    }
+    // The node leaves this output out, but the kernel still needs somewhere to write.
+    if (!value) return allocate_scratch(std::max<size_t>(element_count(shape) * size_of(dtype), 1));
+    void* data = nullptr;
+    check(GetTensorMutableData(value, &data));
+    return data;
+  }
+
+  void* allocate_scratch(size_t bytes) override {
+    return device_ == Device::CUDA ? cuda_scratch_.allocate(bytes) : cpu_scratch_.allocate(bytes);
+  }
+
+  // The API does not tell how many threads the session has, so offer work for every core.
+  int thread_count() const override {
+    static const int cores = std::max(1u, std::thread::hardware_concurrency());
+    return cores;
+  }
+
+  void run_tasks(int count, const std::function<void(int)>& task) override {
+    using Task = std::function<void(int)>;
+    const auto call = [](void* user, size_t index) { (*static_cast<Task*>(user))(index); };
+    check(KernelContext_ParallelFor(context_, call, count, 0, const_cast<Task*>(&task)));
+  }
+
+  CUstream_st* stream() const override { return stream_; }
+
+  size_t output_count = 0;
+
+ private:
+  KernelContext* context_;
+  Device device_;
+  CUstream_st* stream_;
+  CpuScratch cpu_scratch_;
+  CudaScratch cuda_scratch_;
+};
+
+}  // namespace
+
+NodeKernel::NodeKernel(const Operator& op, Device device, const KernelInfo* info)
+    : op_(op), device_(device) {
+  for (const AttributeSpec& spec : op.schema.attributes) {
+    std::vector<std::string> spellings = spec.aliases;
+    spellings.push_back(spec.name);
+    for (const std::string& name : spellings) {
+      if (auto value = read_attribute(info, name.c_str())) attributes_.set(name, std::move(*value));
+    }
+  }
+  try {
+    attributes_ = op.schema.bind(attributes_);
+  } catch (const Error& error) {
+    throw Error(text(op.qualified_name(), ": ", error.what()));
+  }
+}
+
+void NodeKernel::compute(KernelContext* context) const {
+  SessionHost host(context, device_);
+  Call call{host, device_};
+  call.attributes = attributes_;
+  call.output_count = host.output_count;
+  size_t input_count = 0;
+  check(KernelContext_GetInputCount(context, &input_count));
+  for (size_t i = 0; i < input_count; ++i) call.inputs.push_back(read_input(context, i));
+  op_.run(call);
+}
+
+}  // namespace opregistry::ort

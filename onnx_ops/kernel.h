@@ -1,0 +1,22 @@
+// One node of a session: its attributes, and the call that runs it.
+#pragma once
+
+#include "opregistry/registry.h"
+#include "ort_abi.h"
+
+namespace opregistry::ort {
+
+class NodeKernel {
+ public:
+  NodeKernel(const Operator& op, Device device, const KernelInfo* info);
+
+  // Holds no state, so concurrent runs of a session are safe.
+  void compute(KernelContext* context) const;
+
+ private:
+  const Operator& op_;
+  Device device_;
+  Attributes attributes_;
+};
+
+}  // namespace opregistry::ort

@@ -1,0 +1,62 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+WITH_CUDA: bool
+
+class Port:
+    name: str
+    optional: bool
+    variadic: bool
+    image: bool
+    omitted_by: str
+    dtypes: list[str]
+
+class AttributeSpec:
+    name: str
+    type: str
+    default: Any
+    choices: list[str]
+    aliases: list[str]
+
+class Schema:
+    inputs: list[Port]
+    outputs: list[Port]
+    attributes: list[AttributeSpec]
+    aliases: list[str]
+    quirk: str
+    onnx: str
+    torch: str
+    prefers_half: bool
+
+class Operator:
+    framework: str
+    name: str
+    schema: Schema
+    def dtypes(self, device: str, /) -> list[str]: ...
+    def bind(self, attributes: dict[str, Any], /) -> dict[str, Any]: ...
+    def infer(
+        self,
+        inputs: Sequence[tuple[int, Sequence[Any]] | None],
+        attributes: dict[str, Any],
+        unknown: Callable[[], Any],
+        /,
+    ) -> list[tuple[int, list[Any]] | None]: ...
+    def gradient_steps(
+        self, attributes: dict[str, Any], wanted: Sequence[bool], output_count: int, /
+    ) -> list[tuple[str, list[str], list[str], dict[str, Any]]]: ...
+    def run(
+        self,
+        inputs: list[tuple[Any, int, tuple[int, ...]] | None],
+        attributes: dict[str, Any],
+        allocate: Callable[[int, tuple[int, ...], int], Any],
+        given: tuple[int, ...],
+        channels_last: bool,
+        device: int,
+        stream: int,
+        threads: int,
+        /,
+    ) -> list[Any]: ...
+
+def find_operator(framework: str, name: str, /) -> Operator | None: ...
+def all_operators() -> list[Operator]: ...
+def cpu_isa() -> str: ...

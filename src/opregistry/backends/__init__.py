@@ -1,0 +1,1 @@
+"""The runtimes. They know standard ONNX, core and training nodes, and nothing of any framework."""

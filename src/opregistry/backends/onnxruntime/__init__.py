@@ -1,0 +1,1 @@
+"""Writes lowered graphs as ONNX, and runs them in onnxruntime."""

@@ -1,0 +1,34 @@
+"""From a lowered graph to the ONNX message."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from opregistry.errors import UnsupportedError
+from opregistry.graph.symbols import is_derived
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    proto = ir.to_proto(model)
+    for output in proto.graph.output:
+        if not output.type.tensor_type.HasField("shape"):
+            raise UnsupportedError(f"The rank of the output {output.name!r} depends on the data, which ONNX cannot say.")
+    _tidy(proto.graph)
+    return proto
+
+
+def _tidy(graph: onnx.GraphProto) -> None:
+    """Keeps the types that a runtime cannot infer, and drops the names that the builder made up."""
+    custom = {name for node in graph.node if node.domain for name in node.output}
+    kept = [info for info in graph.value_info if info.name in custom]
+    del graph.value_info[:]
+    graph.value_info.extend(kept)
+    for info in (*graph.input, *graph.output, *graph.value_info):
+        for dim in info.type.tensor_type.shape.dim:
+            if is_derived(dim.dim_param):
+                dim.ClearField("dim_param")
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _tidy(attribute.g)

@@ -1,0 +1,65 @@
+"""From a name, as a user or a model file spells it, to entries."""
+
+from __future__ import annotations
+
+import difflib
+
+from opregistry.catalog import sources
+from opregistry.catalog.entry import Entry
+from opregistry.errors import UnknownOperatorError
+
+
+def find(framework: str, name: str) -> Entry | None:
+    """The operator of exactly this framework that has this name or alias."""
+    main = sources.spellings(framework).get(name) if framework in sources.frameworks() else None
+    return None if main is None else sources.entry(framework, main)
+
+
+def entries(framework: str | None = None) -> list[Entry]:
+    return [
+        sources.entry(each, name)
+        for each in _searched(framework)
+        for name in sorted(set(sources.spellings(each).values()))
+    ]
+
+
+def matches(query: str) -> list[Entry]:
+    """Every operator that `name` or `framework::name` may mean. None at all is an error."""
+    framework, _, name = query.strip().rpartition("::")
+    found = [entry for each in _searched(framework) if (entry := find(each, name))]
+    if found:
+        return found
+    near = suggestions(name, framework) or suggestions(name)
+    hint = f" Did you mean {', '.join(near)}?" if near else ""
+    raise UnknownOperatorError(f"There is no operator {query!r}.{hint}")
+
+
+def resolve(query: str) -> Entry:
+    """The one operator that a name means. Within a framework, its main dialect comes first."""
+    found = matches(query)
+    if len({entry.framework.partition(".")[0] for entry in found}) > 1:
+        names = ", ".join(entry.qualified_name for entry in found)
+        raise UnknownOperatorError(f"Several frameworks have {query!r}. Choose one of {names}.")
+    return found[0]
+
+
+def suggestions(name: str, framework: str | None = None) -> list[str]:
+    by_key: dict[str, dict[str, str]] = {}
+    for each in _searched(framework):
+        for spelling in sources.spellings(each):
+            family = each.partition(".")[0]
+            by_key.setdefault(_key(spelling), {}).setdefault(family, f"{each}::{spelling}")
+    keys = difflib.get_close_matches(_key(name), by_key, n=4, cutoff=0.7)
+    return [qualified for key in keys for qualified in by_key[key].values()][:5]
+
+
+def _key(name: str) -> str:
+    return name.lower().replace("_contrib_", "").replace("_", "")
+
+
+def _searched(framework: str | None) -> list[str]:
+    """A framework with its dialects, such as paddle.fluid, or all of them."""
+    known = sources.frameworks()
+    if framework and framework not in known:
+        raise UnknownOperatorError(f"There is no framework {framework!r}. There are {', '.join(known)}.")
+    return [each for each in known if not framework or framework in (each, each.partition(".")[0])]

@@ -1,0 +1,120 @@
+"""Merges the three sources of an entry: the legacy table, the lowering index and the core's schema.
+
+data/<framework>.json            what the legacy framework registered
+data/<framework>.lowerings.json  generated from the lowerings' signatures
+data/<framework>.left-out.toml   name patterns that will not be supported, under their reasons
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import tomllib
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from opregistry import _core
+from opregistry.catalog.entry import Attribute, Entry
+
+DATA = Path(__file__).with_name("data")
+
+Record = dict[str, Any]
+
+
+@cache
+def frameworks() -> tuple[str, ...]:
+    with_files = {path.name.removesuffix(".json").removesuffix(".lowerings") for path in DATA.glob("*.json")}
+    return tuple(sorted(with_files | {op.framework for op in _core.all_operators()}))
+
+
+@cache
+def spellings(framework: str) -> dict[str, str]:
+    """Every name and alias of a framework, mapped to the operator's main name."""
+    aliases = {name: record.get("aliases", []) for name, record in _legacy(framework).items()}
+    for name in _lowerings(framework):
+        aliases.setdefault(name, [])
+    for op in _core.all_operators():
+        if op.framework == framework:
+            aliases[op.name] = aliases.get(op.name, []) + op.schema.aliases
+    by_alias = {alias: name for name, others in aliases.items() for alias in others}
+    return by_alias | {name: name for name in aliases}
+
+
+@cache
+def entry(framework: str, name: str) -> Entry:
+    """`name` is a main name."""
+    legacy, lowering = _legacy(framework).get(name, {}), _lowerings(framework).get(name, {})
+    record = legacy | lowering
+    kernel = _core.find_operator(framework, name)
+    described = Entry(
+        framework,
+        name,
+        aliases=tuple(dict.fromkeys(legacy.get("aliases", []) + (kernel.schema.aliases if kernel else []))),
+        inputs=tuple(record.get("inputs", ())),
+        outputs=tuple(record.get("outputs", ())),
+        attributes={key: _attribute(key, **spec) for key, spec in record.get("attributes", {}).items()},
+        quirk=record.get("quirk", ""),
+        onnx=record.get("onnx", ""),
+        torch=record.get("torch", ""),
+        lowering_module=record.get("module", ""),
+    )
+    if kernel:
+        return _with_kernel(described, kernel)
+    return described if lowering else dataclasses.replace(described, why_left_out=_reason(framework, name))
+
+
+def _with_kernel(described: Entry, kernel: _core.Operator) -> Entry:
+    schema = kernel.schema
+    return dataclasses.replace(
+        described,
+        kernel=kernel,
+        inputs=tuple(map(_port_name, schema.inputs)),
+        outputs=tuple(map(_port_name, schema.outputs)),
+        attributes={
+            spec.name: _attribute(spec.name, spec.type, spec.default, spec.default is None, spec.choices)
+            for spec in schema.attributes
+        },
+        quirk=schema.quirk or described.quirk,
+        onnx=schema.onnx or described.onnx,
+        torch=schema.torch or described.torch,
+    )
+
+
+def _port_name(port: _core.Port) -> str:
+    return port.name + ("*" if port.variadic else "?" if port.optional else "")
+
+
+def _attribute(
+    name: str, type: str = "", default: Any = None, required: bool = False, choices: Any = ()
+) -> Attribute:
+    default = tuple(default) if isinstance(default, list) else default
+    return Attribute(name, type, default, required, tuple(choices))
+
+
+def _reason(framework: str, name: str) -> str:
+    for reason, patterns in _left_out(framework).items():
+        if any(fnmatchcase(name, pattern) for pattern in patterns):
+            return reason
+    return ""
+
+
+@cache
+def _legacy(framework: str) -> dict[str, Record]:
+    return dict(json.loads(_read(f"{framework}.json") or "{}"))
+
+
+@cache
+def _lowerings(framework: str) -> dict[str, Record]:
+    return dict(json.loads(_read(f"{framework}.lowerings.json") or "{}"))
+
+
+@cache
+def _left_out(framework: str) -> dict[str, list[str]]:
+    return tomllib.loads(_read(f"{framework}.left-out.toml"))
+
+
+def _read(file: str) -> str:
+    path = DATA / file
+    return path.read_text(encoding="utf-8") if path.exists() else ""

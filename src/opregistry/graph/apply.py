@@ -1,0 +1,100 @@
+"""Writes one legacy operator into a graph: as a core node, or through its lowering."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opregistry import _core, catalog
+from opregistry.catalog import Entry
+from opregistry.core import DOMAIN_PREFIX
+from opregistry.errors import NoKernelError, UnsupportedError
+from opregistry.graph.builder import Builder
+from opregistry.graph.lowering import lowering_of
+from opregistry.graph.tape import Target, attribute
+from opregistry.graph.value import Dim, DType, Value
+
+
+def check(entry: Entry, attributes: Mapping[str, Any], target: Target) -> None:
+    """Raises what `apply` would raise for these attributes, whatever the inputs."""
+    if lowering := lowering_of(entry):
+        lowering.signature.bind_attributes(lowering.relevant(attributes))
+    elif entry.kernel is None:
+        raise UnsupportedError("not supported" + (f" ({entry.why_left_out})" if entry.why_left_out else ""))
+    elif target.native is False:
+        raise UnsupportedError("it has no form in standard ONNX; use native=True, or --native")
+    else:
+        entry.kernel.bind(dict(attributes))
+
+
+def apply(g: Builder, entry: Entry, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Any]:
+    lowering = lowering_of(entry)
+    if lowering is None:
+        check(entry, attributes, g.target)
+        assert entry.kernel is not None
+        return core_node(g, entry.kernel, inputs, attributes)
+
+    relevant = lowering.relevant(attributes)
+    inputs, keywords = lowering.signature.bind_inputs(inputs), lowering.signature.bind_attributes(relevant)
+    if entry.kernel is not None:
+        native = g.target.runtime in lowering.kernel_wins_in if g.target.native is None else g.target.native
+        try:
+            if native:
+                return core_node(g, entry.kernel, inputs, relevant)
+            # The kernel's checks of shapes and attributes serve its lowering too.
+            _infer(g, entry.kernel, inputs, relevant)
+        except NoKernelError:
+            pass
+    results = lowering.function(g, *inputs, **keywords)
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def apply_by_name(g: Builder, qualified_name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+    outer_count, g.output_count = g.output_count, None
+    results = apply(g, catalog.resolve(qualified_name), inputs, attributes)
+    g.output_count = outer_count
+    return results[0] if len(results) == 1 else results
+
+
+def core_node(
+    g: Builder, kernel: _core.Operator, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+) -> list[Value | None]:
+    types = _infer(g, kernel, inputs, attributes)
+    given = list(inputs)
+    while given and given[-1] is None:
+        given.pop()
+    # Defaults are left out: ONNX would round them to float32.
+    defaults = {spec.name: spec.default for spec in kernel.schema.attributes}
+    typed = [attribute(name, value) for name, value in kernel.bind(dict(attributes)).items() if value != defaults[name]]
+    declared = [each or (DType.FLOAT, None) for each in types]
+    outputs = g.node(DOMAIN_PREFIX + kernel.framework, kernel.name, given, typed, declared)
+    return [output if each else None for output, each in zip(outputs, types, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Free:
+    """What the core's shape functions compute with in place of a free size."""
+
+    g: Builder
+    symbol: str
+
+    def _combined(self, other: _Free | int) -> _Free:
+        return _Free(self.g, self.g.symbols.derived([self.symbol, _to_dim(other)]))
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = _combined
+
+
+def _to_dim(size: _Free | int) -> Dim:
+    return size.symbol if isinstance(size, _Free) else size
+
+
+def _infer(
+    g: Builder, kernel: _core.Operator, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+) -> list[tuple[DType, list[Dim]] | None]:
+    types = [
+        None if value is None else (int(value.dtype), [_Free(g, dim) if isinstance(dim, str) else dim for dim in value.shape])
+        for value in inputs
+    ]
+    results = kernel.infer(types, dict(attributes), lambda: _Free(g, g.symbols.derived()))
+    return [each and (DType(each[0]), [_to_dim(size) for size in each[1]]) for each in results]

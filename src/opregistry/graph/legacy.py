@@ -1,0 +1,64 @@
+"""What a reader yields: an SSA graph whose nodes keep their legacy names and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opregistry.graph.training import FROZEN
+
+# The key of a node's `meta` that holds its attributes as plain Python values, since legacy files have
+# values that no ONNX attribute can hold: doubles, None, nested lists.
+_ATTRIBUTES = "opregistry.attributes"
+
+
+@dataclass
+class LegacyGraph:
+    """A node's domain is its framework. Weights are initializers.
+
+    An input may have a dtype and a shape, which serve where no example is given. Sizes in that shape that
+    are numbers are fixed.
+    """
+
+    graph: ir.Graph
+    # The inputs that only loss heads read. They exist only when losses are kept.
+    labels: frozenset[str] = frozenset()
+    # What the user should know about how the files were read.
+    notes: list[str] = field(default_factory=list)
+
+    def input_names(self, losses: bool = False) -> list[str]:
+        names = [value.name or "" for value in self.graph.inputs]
+        return [name for name in names if name not in self.labels] + [name for name in names if losses and name in self.labels]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [value.name or "" for value in self.graph.outputs]
+
+
+def legacy_node(
+    framework: str, op: str, name: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: Sequence[str]
+) -> ir.Node:
+    node = ir.Node(framework, op, inputs, outputs=[ir.Value(name=output) for output in outputs], name=name)
+    node.meta[_ATTRIBUTES] = dict(attributes)
+    return node
+
+
+def attributes_of(node: ir.Node) -> dict[str, Any]:
+    return dict(node.meta[_ATTRIBUTES])
+
+
+def weight(name: str, array: np.ndarray, trains: bool = True) -> ir.Value:
+    value = ir.Value(name=name, const_value=ir.Tensor(array, name=name))
+    value.meta[FROZEN] = not trains
+    return value
+
+
+def one_node_graph(framework: str, op: str, present: Sequence[bool], attributes: Mapping[str, Any]) -> LegacyGraph:
+    """A direct call. It lists no outputs, which stands for all that the operator gives."""
+    inputs = [ir.Value(name=f"input{index}") if given else None for index, given in enumerate(present)]
+    node = legacy_node(framework, op, op, inputs, attributes, [])
+    return LegacyGraph(ir.Graph([value for value in inputs if value is not None], [], nodes=[node], name=op))

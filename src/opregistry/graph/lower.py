@@ -1,0 +1,171 @@
+"""The lowering pass: from a legacy graph to one of standard ONNX, core and training nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from opregistry import catalog
+from opregistry.core import DOMAIN_PREFIX
+from opregistry.errors import Error, UnsupportedError
+from opregistry.graph import apply
+from opregistry.graph.builder import Builder
+from opregistry.graph.legacy import LegacyGraph, attributes_of
+from opregistry.graph.symbols import Axis, SizeNeeded
+from opregistry.graph.tape import OPSET, Target
+from opregistry.graph.training import FROZEN, WEIGHT
+from opregistry.graph.value import DType, Value
+
+# The oldest that admits the opset, so that the most runtimes load the file.
+IR_VERSION = 8
+
+# The dtype and the sizes of each input that the caller has shown.
+Examples = Mapping[str, tuple[DType, Sequence[Any]]]
+
+
+@dataclass
+class Lowered:
+    model: ir.Model
+    # The input sizes that this graph is only right for.
+    pinned: dict[Axis, int]
+    # For each legacy output, whether the graph has it. Only a direct call can lack one.
+    produced: list[bool]
+
+    @property
+    def core_nodes(self) -> list[ir.Node]:
+        return [node for node in self.model.graph.all_nodes() if node.domain.startswith(DOMAIN_PREFIX)]
+
+
+def lower(source: LegacyGraph, target: Target, examples: Examples) -> Lowered:
+    nodes = _needed_nodes(source.graph)
+    if found := blockers(nodes, target):
+        raise UnsupportedError(found[0] if len(found) == 1 else "\n  ".join([f"{len(found)} things block this model:", *found]))
+    pinned: dict[Axis, int] = {}
+    while True:
+        try:
+            return _lower_once(source, nodes, target, examples, pinned)
+        except SizeNeeded as need:
+            if missing := sorted({name for name, _ in need.axes if name not in examples}):
+                raise Error(f"This model depends on the size of {', '.join(missing)}. Give an example input.") from None
+            pinned |= {(name, axis): int(examples[name][1][axis]) for name, axis in need.axes}
+
+
+def blockers(nodes: Iterable[ir.Node], target: Target) -> list[str]:
+    """Every operator and attribute that cannot be lowered, a line each."""
+    found: dict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        entry = catalog.find(node.domain, node.op_type)
+        try:
+            if entry is None:
+                raise UnsupportedError("no such operator is known")
+            apply.check(entry, attributes_of(node), target)
+        except Error as error:
+            found[_with_operator(node, error)].append(node.name or "")
+    return [
+        f"{reason} (node {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})" for reason, names in found.items()
+    ]
+
+
+def lower_nodes(g: Builder, nodes: Iterable[ir.Node], values: dict[ir.Value, Any]) -> list[Any]:
+    """Lowers nodes in order, reading their inputs from `values` and adding their outputs to it.
+
+    Returns the results of the last one.
+    """
+    results: list[Any] = []
+    for node in nodes:
+        g.prefix, g.output_count = node.name or node.op_type, len(node.outputs) or None
+        entry = catalog.find(node.domain, node.op_type)
+        try:
+            if entry is None:
+                raise UnsupportedError("no such operator is known")
+            inputs = [None if value is None else values[value] for value in node.inputs]
+            results = apply.apply(g, entry, inputs, attributes_of(node))
+            for index, output in enumerate(node.outputs):
+                values[output] = results[index] if index < len(results) else None
+                if values[output] is None and (output.uses() or output.is_graph_output()):
+                    raise UnsupportedError(f"its output {index} is used, but is not supported")
+        except Error as error:
+            where = f" (node {node.name!r})" if node.outputs else ""
+            raise type(error)(_with_operator(node, error) + where) from None
+    return results
+
+
+def _with_operator(node: ir.Node, error: Error) -> str:
+    name = f"{node.domain}::{node.op_type}: "
+    return name + str(error).removeprefix(name)
+
+
+def _needed_nodes(graph: ir.Graph) -> list[ir.Node]:
+    if not graph.outputs:
+        return list(graph)
+    needed = {value.producer() for value in graph.outputs}
+    for node in reversed(graph):
+        if node in needed:
+            needed.update(value.producer() for value in node.inputs if value is not None)
+    return [node for node in graph if node in needed]
+
+
+def _lower_once(
+    source: LegacyGraph, nodes: list[ir.Node], target: Target, examples: Examples, pinned: dict[Axis, int]
+) -> Lowered:
+    graph = source.graph
+    interface = [*source.input_names(losses=True), *graph.initializers]
+    g = Builder(target, interface + source.output_names)
+    by_name = {value.name: value for value in graph.inputs}
+    inputs = {by_name[name]: _input(g, by_name[name], examples, pinned) for name in source.input_names(target.losses)}
+    values: dict[ir.Value, Any] = dict.fromkeys(graph.inputs) | inputs
+    values |= {stored: _weight(g, stored) for stored in graph.initializers.values()}
+
+    last = lower_nodes(g, nodes, values)
+    results = [values[value] for value in graph.outputs] if graph.outputs else last
+    outputs = g.distinct(result for result in results if result is not None)
+    taken = set(interface)
+    for output, name in zip(outputs, source.output_names, strict=False):
+        output.inner.name = g.unique(name) if name in taken else name
+        taken.add(name)
+
+    lowered = ir.Graph(
+        [value.inner for value in inputs.values()],
+        [value.inner for value in outputs],
+        nodes=g.nodes,
+        initializers=g.constants,
+        opset_imports={"": OPSET},
+        name=graph.name or "model",
+    )
+    model = ir.Model(lowered, ir_version=IR_VERSION, producer_name="opregistry")
+    RemoveUnusedNodesPass()(model)
+    lowered.opset_imports.update({node.domain: 1 for node in lowered.all_nodes() if node.domain})
+    return Lowered(model, dict(pinned), [result is not None for result in results])
+
+
+def _input(g: Builder, legacy: ir.Value, examples: Examples, pinned: dict[Axis, int]) -> Value:
+    name = legacy.name or ""
+    declared = None if legacy.shape is None else [dim if isinstance(dim, int) else None for dim in legacy.shape]
+    dtype = legacy.dtype
+    if name in examples:
+        dtype, sizes = examples[name]
+        if declared is None or len(declared) != len(sizes):
+            declared = [None] * len(sizes)
+        # A file's sizes are hints: the legacy runtimes took whatever they were fed.
+        declared = [size if size is not None and size == given else None for size, given in zip(declared, sizes, strict=True)]
+    if dtype is None or declared is None:
+        raise Error(f"The files do not tell the rank and dtype of the input {name!r}. Give an example input.")
+    for axis, size in enumerate(declared):
+        if size is not None:
+            pinned[name, axis] = size
+    dims = [pinned[name, axis] if (name, axis) in pinned else g.symbols.of_input(name, axis) for axis in range(len(declared))]
+    return g.placeholder(name, dtype, dims)
+
+
+def _weight(g: Builder, legacy: ir.Value) -> Value:
+    assert legacy.name is not None and legacy.const_value is not None
+    array = legacy.const_value.numpy()
+    is_float = DType.from_numpy(array.dtype).is_floating_point()
+    value = g.stored(legacy.name, array, foldable=not (g.differentiable and is_float))
+    value.inner.meta.update({WEIGHT: True, FROZEN: bool(legacy.meta.get(FROZEN)) or not is_float})
+    return value

@@ -1,0 +1,229 @@
+"""Appends nodes to a graph, and infers their outputs as it goes."""
+
+from __future__ import annotations
+
+import numbers
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from opregistry.errors import Error
+from opregistry.graph import inference
+from opregistry.graph.symbols import Symbols
+from opregistry.graph.value import Dim, DType, Value, dtype_name
+
+if TYPE_CHECKING:
+    from opregistry.graph.builder import Builder
+
+OPSET = 17
+
+Runtime = Literal["onnx", "torch"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a graph is lowered for."""
+
+    runtime: Runtime
+    # Core nodes wherever they apply, nowhere, or (None) where they are the faster choice.
+    native: bool | None = None
+    # Loss heads keep their labels and their gradients.
+    losses: bool = False
+
+
+class Tape:
+    """`g.Relu(x)` adds the standard ONNX node of that name, with attributes as keywords.
+
+    An input may be a number, a list or an array, which takes the type that the operator calls for.
+    A list may mix numbers with 0-d values.
+    """
+
+    def __init__(self, target: Target, reserved_names: Iterable[str] = ()) -> None:
+        self.target = target
+        self.symbols = Symbols()
+        self.nodes: list[ir.Node] = []
+        self.constants: list[ir.Value] = []
+        # The legacy node being lowered: new nodes are named after it.
+        self.prefix = "node"
+        # How many outputs that node has in its graph. None in a direct call.
+        self.output_count: int | None = None
+        self._taken = set(reserved_names)
+        self._next_suffix: Counter[str] = Counter()
+        self._small_constants: dict[tuple[Any, ...], Value] = {}
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether the graph will be trained, and so must keep what only gradients need."""
+        return self.target.runtime == "torch"
+
+    def __getattr__(self, op_type: str) -> Callable[..., Value]:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return partial(self.op, op_type)
+
+    def op(self, op_type: str, /, *inputs: Any, **attributes: Any) -> Value:
+        return self.ops(op_type, 1, *inputs, **attributes)[0]
+
+    def ops(self, op_type: str, outputs: int, /, *inputs: Any, **attributes: Any) -> list[Value]:
+        """A standard node with several outputs. An attribute of None is left out."""
+        schema = onnx.defs.get_schema(op_type, OPSET)
+        values = self._operands(schema, inputs)
+        attributes = {name: value for name, value in attributes.items() if value is not None}
+        typed = [_standard_attribute(schema, name, value) for name, value in attributes.items()]
+        proto = inference.node_proto(op_type, values, typed, outputs)
+        types = inference.output_types(schema, proto, values, self.symbols)
+        if (folded := inference.fold(proto, values, types, OPSET)) is not None:
+            return [self.const(array) for array in folded]
+
+        dtype, sizes = types[0]
+        items = None
+        if dtype in (DType.INT64, DType.INT32) and sizes is not None and len(sizes) <= 1:
+            items = inference.size_items(op_type, values, attributes, self.symbols)
+        if items is not None and all(isinstance(item, int) for item in items):
+            return [self.const(items if sizes else items[0], dtype)]
+        results = self.node("", op_type, values, typed, types)
+        results[0].items = items
+        return results
+
+    def node(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[Value | None],
+        attributes: Sequence[ir.Attr],
+        types: Sequence[tuple[DType, Sequence[Dim | None] | None]],
+    ) -> list[Value]:
+        """Any node, with the output types that the caller declares. A size of None is a new one."""
+        name = self.unique(f"{self.prefix}/{op_type}")
+        sources = {dim for value in inputs if value is not None for dim in (*(value.dims or ()), *(value.items or ()))}
+        outputs = []
+        for index, (dtype, sizes) in enumerate(types):
+            # A size that comes out unchanged, like the batch, is taken to have no part in the others.
+            changed = [dim for dim in sources.difference(sizes or ()) if isinstance(dim, str)] or sources
+            dims = None if sizes is None else [self.symbols.derived(changed) if size is None else size for size in sizes]
+            outputs.append(self.placeholder(self.unique(f"{name}:{index}"), dtype, dims))
+        inner = [None if value is None else value.inner for value in inputs]
+        self.nodes.append(ir.Node(domain, op_type, inner, attributes, outputs=[out.inner for out in outputs], name=name))
+        return outputs
+
+    def placeholder(self, name: str, dtype: DType, dims: Sequence[Dim] | None) -> Value:
+        inner = ir.Value(name=name, type=ir.TensorType(dtype), shape=None if dims is None else ir.Shape(dims))
+        return Value(cast("Builder", self), inner, dtype, None if dims is None else tuple(dims))
+
+    def const(self, contents: Any, dtype: DType | None = None) -> Value:
+        """Without `dtype`, Python floats become float32 and Python ints int64."""
+        array = np.asarray(contents)
+        if dtype is None and array.dtype == np.float64 and not isinstance(contents, np.ndarray | np.generic):
+            dtype = DType.FLOAT if array.size else DType.INT64
+        with np.errstate(all="ignore"):
+            array = array if dtype is None else array.astype(dtype.numpy(), copy=False)
+        if array.size > inference.SMALL:
+            return self.stored(self.unique(f"{self.prefix}/constant"), array, foldable=True)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._small_constants:
+            self._small_constants[key] = self.stored(self.unique("constant"), array, foldable=True)
+        return self._small_constants[key]
+
+    def stored(self, name: str, array: np.ndarray, foldable: bool) -> Value:
+        value = self.placeholder(name, DType.from_numpy(array.dtype), array.shape)
+        value.inner.const_value = ir.Tensor(array, name=name)
+        self.constants.append(value.inner)
+        if foldable:
+            value.const = array
+            if value.dtype in (DType.INT64, DType.INT32) and array.ndim <= 1 and array.size <= inference.SMALL:
+                value.items = tuple(array.reshape(-1).tolist())
+        return value
+
+    def vector(self, entries: Iterable[Any], dtype: DType = DType.INT64) -> Value:
+        """A 1-D tensor made of numbers, 0-d values and 1-D values."""
+        parts: list[Any] = []
+        for entry in entries:
+            if isinstance(entry, Value):
+                entry = entry if entry.dtype == dtype else self.Cast(entry, to=dtype)
+                parts.append(entry if entry.rank else self.Unsqueeze(entry, [0]))
+            elif parts and isinstance(parts[-1], list):
+                parts[-1].append(entry)
+            else:
+                parts.append([entry])
+        values = [part if isinstance(part, Value) else self.const(part, dtype) for part in parts or [[]]]
+        return values[0] if len(values) == 1 else self.Concat(*values, axis=0)
+
+    def subgraph(
+        self, body: Callable[..., Sequence[Value]], inputs: Sequence[tuple[DType, Sequence[Dim] | None]] = ()
+    ) -> tuple[ir.Graph, list[Value]]:
+        """Records what `body` builds from new inputs of these types. Returns the graph and its outputs."""
+        arguments = [self.placeholder(self.unique(f"{self.prefix}/argument"), *each) for each in inputs]
+        outer, self.nodes = self.nodes, []
+        try:
+            outputs = self.distinct(body(*arguments))
+            name = self.unique(f"{self.prefix}/body")
+            return ir.Graph([a.inner for a in arguments], [o.inner for o in outputs], nodes=self.nodes, name=name), outputs
+        finally:
+            self.nodes = outer
+
+    def distinct(self, values: Iterable[Value]) -> list[Value]:
+        """ONNX wants each output of a graph to be made by a node of that graph, and listed once."""
+        own = {id(node) for node in self.nodes}
+        results: list[Value] = []
+        for value in values:
+            if id(value.inner.producer()) not in own or any(value.inner is other.inner for other in results):
+                [value] = self.node("", "Identity", [value], [], [(value.dtype, value.dims)])
+            results.append(value)
+        return results
+
+    def unique(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._next_suffix[stem] += 1
+            name = f"{stem}_{self._next_suffix[stem]}"
+        self._taken.add(name)
+        return name
+
+    def _operands(self, schema: onnx.defs.OpSchema, inputs: Sequence[Any]) -> list[Value | None]:
+        inputs = list(inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        formals = [schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(inputs))]
+        pairs = list(zip(formals, inputs, strict=True))
+        bound = {formal.type_str: value.dtype for formal, value in pairs if isinstance(value, Value)}
+        return [self._operand(value, bound.get(formal.type_str) or _FIXED_TYPES.get(formal.type_str)) for formal, value in pairs]
+
+    def _operand(self, value: Any, dtype: DType | None) -> Value | None:
+        if value is None or isinstance(value, Value):
+            return value
+        if isinstance(value, list | tuple) and any(isinstance(entry, Value) for entry in value):
+            return self.vector(value, dtype or DType.INT64)
+        if dtype is not None and dtype.is_integer() and isinstance(value, float) and not value.is_integer():
+            raise Error(f"{value} cannot be combined with a tensor of {dtype_name(dtype)}")
+        return self.const(value, dtype)
+
+
+_FIXED_TYPES = {"tensor(int64)": DType.INT64, "tensor(int32)": DType.INT32, "tensor(float)": DType.FLOAT}
+
+
+def _standard_attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:
+    kind = ir.AttributeType(int(schema.attributes[name].type))
+    if kind == ir.AttributeType.TENSOR:
+        return ir.AttrTensor(name, ir.Tensor(np.asarray(value)))
+    convert = _CONVERTERS.get(kind.name.removesuffix("S"), lambda same: same)
+    return ir.Attr(name, kind, tuple(map(convert, value)) if kind.name.endswith("S") else convert(value))
+
+
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {"INT": int, "FLOAT": float, "STRING": str}
+
+
+def attribute(name: str, value: Any) -> ir.Attr:
+    """An attribute of a node that has no ONNX schema, typed by its Python value."""
+    if isinstance(value, np.ndarray):
+        return ir.AttrTensor(name, ir.Tensor(value))
+    if isinstance(value, list | tuple) and any(isinstance(item, float) for item in value):
+        return ir.AttrFloat32s(name, [float(item) for item in value])
+    if isinstance(value, list | tuple) and not value:
+        return ir.AttrInt64s(name, [])
+    return ir.convenience.convert_attribute(name, int(value) if isinstance(value, numbers.Integral) else value)

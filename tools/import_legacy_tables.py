@@ -1,0 +1,112 @@
+"""Turns dumps of the legacy frameworks' registries into the catalog's tables.
+
+    python tools/import_legacy_tables.py FOLDER
+
+FOLDER holds caffe2-ops.json (Caffe2 of torch 1.8.1), mxnet-ops.json (MXNet 1.9.1) and paddle-ops.json
+(Paddle 1.8.5, 2.6.2 and 3.3.1). Only names, types and defaults are kept.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from opregistry.catalog.records import dumps
+from opregistry.catalog.sources import DATA
+
+Table = dict[str, dict[str, Any]]
+
+TYPES = {
+    "bool": "bool boolean",
+    "int": "int long int64_t size_t",
+    "float": "float double float64 real_t",
+    "str": "str string enum",
+    "int[]": "ints longs int[] Shape Shape(tuple) IntArray vector<int> vector<int64_t> tuple_of_<long>",
+    "float[]": "floats float64s float[] vector<float> vector<double> tuple_of_<float> tuple_of_<double>",
+    "str[]": "strings vector<string>",
+}
+TYPE_NAMES = {spelling: name for name, spellings in TYPES.items() for spelling in spellings.split()}
+
+
+def type_name(legacy: str) -> str:
+    bare = re.sub(r" or None| \(non-negative\)|\|tensor", "", legacy)
+    return TYPE_NAMES.get(bare.replace(" ", "_"), bare)
+
+
+def literal(text: str, kind: str) -> Any:
+    """A default that was dumped as Python or C++ text."""
+    python = re.sub(r"(?<=[\d.])f\b", "", text).replace("{", "[").replace("}", "]")
+    try:
+        value = ast.literal_eval({"true": "True", "false": "False"}.get(python, python))
+    except (ValueError, SyntaxError):
+        return text
+    if value is None or (kind == "str" and not isinstance(value, str)):
+        return None if value is None else text
+    return {"bool": bool, "float": float}.get(kind, lambda same: same)(value)
+
+
+def caffe2(dump: dict[str, Any]) -> Table:
+    table = {}
+    for name, op in dump["ops"].items():
+        attributes = {arg: {} for arg in op.get("args", []) + op.get("args_seen_in_corpus", [])}
+        arguments = op.get("torch_schema", "").partition(") ->")[0]
+        for kind, arg in re.findall(r"\b((?:bool|int|float|str)(?:\[\])?) (\w+)", arguments):
+            attributes[arg] = {"type": kind}
+        table[name] = {"inputs": op.get("inputs"), "outputs": op.get("outputs"), "attributes": attributes}
+    return table
+
+
+def mxnet(dump: dict[str, Any]) -> Table:
+    def attribute(spec: dict[str, Any]) -> dict[str, Any]:
+        kind = type_name(spec["type"])
+        value = {"default": literal(spec["default"], kind)} if "default" in spec else {"required": True}
+        return {"type": kind} | value | ({"choices": spec["values"]} if "values" in spec else {})
+
+    return {
+        name: {
+            "aliases": op["aliases"],
+            "inputs": [each + "*" * ("input_count_attr" in op and len(op["inputs"]) == 1) for each in op["inputs"]],
+            "attributes": {key: attribute(spec) for key, spec in op["attrs"].items()},
+        }
+        for name, op in dump["ops"].items()
+    }
+
+
+def paddle_operator(op: dict[str, Any], defaults_are_text: bool) -> dict[str, Any]:
+    attributes = {}
+    for older in [*op.get("older", {}).values(), op]:
+        for key, (legacy_type, *default) in older.get("attrs", {}).items():
+            kind = type_name(legacy_type)
+            values = [literal(each, kind) if defaults_are_text else each for each in default]
+            attributes[key] = {"type": kind} | ({"default": values[0]} if values else {})
+    return {
+        "inputs": [slot.replace("~", "") for slot in op["inputs"]],
+        "outputs": [slot.replace("~", "") for slot in op["outputs"]],
+        "attributes": attributes,
+    }
+
+
+def paddle(dump: dict[str, Any]) -> Table:
+    """PIR's operators, and the kernels that neither PIR nor ProgramDesc has a name for."""
+    table: Table = {name: {} for name in dump["phi_kernels"] if name not in dump["program_desc"]}
+    for name, op in dump["pir"].items():
+        table[name.removeprefix("pd_op.")] = {"aliases": [name]} | paddle_operator(op, defaults_are_text=True)
+    return table
+
+
+def fluid(dump: dict[str, Any]) -> Table:
+    return {name: paddle_operator(op, defaults_are_text=False) for name, op in dump["program_desc"].items()}
+
+
+def main(folder: Path) -> None:
+    for framework, convert in {"caffe2": caffe2, "mxnet": mxnet, "paddle": paddle, "paddle.fluid": fluid}.items():
+        dump = json.loads((folder / f"{framework.partition('.')[0]}-ops.json").read_text())
+        (DATA / f"{framework}.json").write_text(dumps(convert(dump)))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
