@@ -20,7 +20,8 @@ std::optional<std::vector<T>> read_list(Getter getter, const KernelInfo* info, c
 // because they succeed, with no elements, on an attribute of any other type.
 std::optional<Attribute> read_attribute(const KernelInfo* info, const char* name) {
   if (int64_t value; succeeded(KernelInfoGetAttribute_int64(info, name, &value))) return value;
-  if (float value; succeeded(KernelInfoGetAttribute_float(info, name, &value))) return double{value};
+  if (float value; succeeded(KernelInfoGetAttribute_float(info, name, &value)))
+    return double{value};
   if (const auto chars = read_list<char>(KernelInfoGetAttribute_string, info, name)) {
     return std::string(chars->data());
   }

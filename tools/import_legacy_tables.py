@@ -69,7 +69,9 @@ def mxnet(dump: dict[str, Any]) -> Table:
     return {
         name: {
             "aliases": op["aliases"],
-            "inputs": [each + "*" * ("input_count_attr" in op and len(op["inputs"]) == 1) for each in op["inputs"]],
+            "inputs": [
+                each + "*" * ("input_count_attr" in op and len(op["inputs"]) == 1) for each in op["inputs"]
+            ],
             "attributes": {key: attribute(spec) for key, spec in op["attrs"].items()},
         }
         for name, op in dump["ops"].items()
@@ -103,7 +105,12 @@ def fluid(dump: dict[str, Any]) -> Table:
 
 
 def main(folder: Path) -> None:
-    for framework, convert in {"caffe2": caffe2, "mxnet": mxnet, "paddle": paddle, "paddle.fluid": fluid}.items():
+    for framework, convert in {
+        "caffe2": caffe2,
+        "mxnet": mxnet,
+        "paddle": paddle,
+        "paddle.fluid": fluid,
+    }.items():
         dump = json.loads((folder / f"{framework.partition('.')[0]}-ops.json").read_text())
         (DATA / f"{framework}.json").write_text(dumps(convert(dump)))
 

@@ -15,9 +15,7 @@ int64_t evaluate(Dim::Kind kind, int64_t a, int64_t b) {
     case Dim::Kind::Add: overflow = __builtin_add_overflow(a, b, &result); break;
     case Dim::Kind::Subtract: overflow = __builtin_sub_overflow(a, b, &result); break;
     case Dim::Kind::Multiply: overflow = __builtin_mul_overflow(a, b, &result); break;
-    default:
-      OPREGISTRY_CHECK(b > 0, "a size is divided by ", b);
-      result = a / b - (a % b < 0);
+    default: OPREGISTRY_CHECK(b > 0, "a size is divided by ", b); result = a / b - (a % b < 0);
   }
   OPREGISTRY_CHECK(!overflow, "a size does not fit in 64 bits");
   return result;

@@ -102,7 +102,8 @@ TensorTypes Operator::infer(const TensorTypes& inputs, Attributes attributes) co
 void Operator::prepare_outputs(Call& call) const {
   if (!schema.shape_function) {
     const size_t usual = schema.declared ? schema.outputs.size() : legacy_output_count;
-    call.outputs.assign(call.output_count ? call.output_count : usual, Tensor::temporary(call.host));
+    call.outputs.assign(call.output_count ? call.output_count : usual,
+                        Tensor::temporary(call.host));
     return;
   }
   Shapes shapes(call.inputs.size());

@@ -174,8 +174,12 @@ Op& Op::describe(const std::string& description) {
 }
 
 Op& Op::add_alias(const std::string& alias) { return entry_of(*this).schema.alias(alias), *this; }
-Op& Op::set_num_outputs(uint32_t count) { return entry_of(*this).legacy_output_count = count, *this; }
-Op& Op::set_attr_parser(std::function<void(NodeAttrs*)> parser) { return attr_parser = parser, *this; }
+Op& Op::set_num_outputs(uint32_t count) {
+  return entry_of(*this).legacy_output_count = count, *this;
+}
+Op& Op::set_attr_parser(std::function<void(NodeAttrs*)> parser) {
+  return attr_parser = parser, *this;
+}
 
 Op& Op::store(const std::string& key, std::any value) {
   if (key == "FCompute<cpu>") add_compute<mxnet::cpu>(*this, get<mxnet::FCompute>(value));

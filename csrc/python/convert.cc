@@ -40,7 +40,8 @@ std::optional<Attribute> to_attribute(py::handle value) {
     const int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
     return overflow ? std::nullopt : std::optional<Attribute>(number);
   }
-  if (PyTuple_Check(object) || PyList_Check(object)) return from_sequence(value.cast<py::sequence>());
+  if (PyTuple_Check(object) || PyList_Check(object))
+    return from_sequence(value.cast<py::sequence>());
   if (py::hasattr(value, "tolist")) return to_attribute(value.attr("tolist")());  // NumPy's
   if (PyIndex_Check(object)) return to_attribute(value.attr("__index__")());      // torch.SymInt
   if (py::hasattr(value, "__float__")) return to_attribute(value.attr("__float__")());

@@ -10,7 +10,7 @@ from opregistry.errors import Error, FileError, UnknownOperatorError, Unsupporte
 from opregistry.operators import Operator, list_operators, lookup
 
 if TYPE_CHECKING:
-    from opregistry.model import Model, load
+    from opregistry.model import Model, load, load_weights
 
 __version__ = "0.1.0"
 
@@ -23,12 +23,17 @@ __all__ = [
     "UnsupportedError",
     "list_operators",
     "load",
+    "load_weights",
     "lookup",
     "ort_library_path",
 ]
 
 # These need onnx, which is slow to import.
-_DEFERRED = {"Model": "opregistry.model", "load": "opregistry.model"}
+_DEFERRED = {
+    "Model": "opregistry.model",
+    "load": "opregistry.model",
+    "load_weights": "opregistry.model",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -20,10 +20,9 @@ struct OpContext {
   }
 };
 
-using FCompute =
-    std::function<void(const nnvm::NodeAttrs& attrs, const OpContext& ctx,
-                       const std::vector<TBlob>& inputs, const std::vector<OpReqType>& req,
-                       const std::vector<TBlob>& outputs)>;
+using FCompute = std::function<void(
+    const nnvm::NodeAttrs& attrs, const OpContext& ctx, const std::vector<TBlob>& inputs,
+    const std::vector<OpReqType>& req, const std::vector<TBlob>& outputs)>;
 
 // Reads the attribute `req`, which an operator declares to let its caller choose: "write", "add"
 // or "null", once for all outputs or once for each, with commas between.

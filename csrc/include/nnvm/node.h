@@ -50,7 +50,7 @@ struct Node {
   static ObjectPtr Create() { return std::make_shared<Node>(); }
 };
 
-using FGradient =
-    std::function<std::vector<NodeEntry>(const ObjectPtr& node, const std::vector<NodeEntry>& out_grads)>;
+using FGradient = std::function<std::vector<NodeEntry>(const ObjectPtr& node,
+                                                       const std::vector<NodeEntry>& out_grads)>;
 
 }  // namespace nnvm

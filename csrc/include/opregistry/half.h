@@ -68,7 +68,8 @@ struct BFloat16 {
     bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
 #else
     const uint32_t word = bit_cast<uint32_t>(value);
-    bits = value != value ? 0x7fc0 : static_cast<uint16_t>((word + 0x7fff + (word >> 16 & 1)) >> 16);
+    bits =
+        value != value ? 0x7fc0 : static_cast<uint16_t>((word + 0x7fff + (word >> 16 & 1)) >> 16);
 #endif
   }
 

@@ -16,7 +16,10 @@ class OPREGISTRY_API Tensor {
   Tensor() = default;
   // A view of an input.
   Tensor(const void* data, DType dtype, Shape shape)
-      : data_(const_cast<void*>(data)), dtype_(dtype), shape_(std::move(shape)), role_(Role::View) {}
+      : data_(const_cast<void*>(data)),
+        dtype_(dtype),
+        shape_(std::move(shape)),
+        role_(Role::View) {}
 
   // These two get their memory at the first `allocate`, so resizing before that is free.
   static Tensor output(Host& host, size_t index);

@@ -46,9 +46,10 @@ OPREGISTRY_INLINE bool is_aligned(const void* pointer) {
 
 // An integer type of the pack's size. Moving that keeps 16-bit elements paired in registers.
 template <class P>
-using Words = std::conditional_t<
-    sizeof(P) == 16, uint4,
-    std::conditional_t<sizeof(P) == 8, uint2, std::conditional_t<sizeof(P) == 4, uint32_t, uint16_t>>>;
+using Words =
+    std::conditional_t<sizeof(P) == 16, uint4,
+                       std::conditional_t<sizeof(P) == 8, uint2,
+                                          std::conditional_t<sizeof(P) == 4, uint32_t, uint16_t>>>;
 
 template <class P, class T>
 __device__ __forceinline__ P load_aligned(const T* from) {

@@ -70,7 +70,9 @@ OPREGISTRY_INLINE Bits<Floats32> bfloat16_words(Floats32 value) {
 
 #if defined(__AVX512F__)
 
-OPREGISTRY_INLINE Floats32 load(const Half* from) { return _mm512_cvtph_ps(read_as<__m256i>(from)); }
+OPREGISTRY_INLINE Floats32 load(const Half* from) {
+  return _mm512_cvtph_ps(read_as<__m256i>(from));
+}
 OPREGISTRY_INLINE Floats32 load(const BFloat16* from) {
   return bit_cast<Floats32>(_mm512_slli_epi32(_mm512_cvtepu16_epi32(read_as<__m256i>(from)), 16));
 }
@@ -83,7 +85,9 @@ OPREGISTRY_INLINE void store(BFloat16* to, Floats32 value) {
 
 #elif defined(__AVX2__)
 
-OPREGISTRY_INLINE Floats32 load(const Half* from) { return _mm256_cvtph_ps(read_as<__m128i>(from)); }
+OPREGISTRY_INLINE Floats32 load(const Half* from) {
+  return _mm256_cvtph_ps(read_as<__m128i>(from));
+}
 OPREGISTRY_INLINE Floats32 load(const BFloat16* from) {
   return bit_cast<Floats32>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(read_as<__m128i>(from)), 16));
 }

@@ -17,13 +17,9 @@ void refuse_improbable_input(const BinaryCrossEntropy& loss) {
 
 }  // namespace
 
-void kl_div_forward(const SimdCpu& cpu, const KlDiv& loss) {
-  run_kl_div_forward(cpu, loss);
-}
+void kl_div_forward(const SimdCpu& cpu, const KlDiv& loss) { run_kl_div_forward(cpu, loss); }
 
-void kl_div_backward(const SimdCpu& cpu, const KlDiv& loss) {
-  run_kl_div_backward(cpu, loss);
-}
+void kl_div_backward(const SimdCpu& cpu, const KlDiv& loss) { run_kl_div_backward(cpu, loss); }
 
 void binary_cross_entropy_forward(const SimdCpu& cpu, const BinaryCrossEntropy& loss) {
   if (run_cross_entropy_forward(cpu, loss)) refuse_improbable_input(loss);

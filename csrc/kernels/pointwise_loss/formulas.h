@@ -40,7 +40,8 @@ struct CrossEntropyLoss {
     constexpr auto kEpsilon = Lane<V>(kCrossEntropyEpsilon);
     const V complement = 1 - input;
     // THNN subtracts in double. Giving back what float rounded away keeps small inputs accurate.
-    const V log_complement = math::log_of_normal(complement + kEpsilon) + ((1 - complement) - input);
+    const V log_complement =
+        math::log_of_normal(complement + kEpsilon) + ((1 - complement) - input);
     const V likelihood =
         target * math::log_of_normal(input + kEpsilon) + (1 - target) * log_complement;
     return nan_unless_probability(input, -likelihood * weight);

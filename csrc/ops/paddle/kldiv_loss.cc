@@ -30,8 +30,8 @@ Shapes backward_shapes(const Shapes& inputs, const Attributes&) {
   return {shape};
 }
 
-kernels::KlDiv describe(const DenseTensor& x, const DenseTensor& label, const std::string& reduction,
-                        bool log_target, void* out) {
+kernels::KlDiv describe(const DenseTensor& x, const DenseTensor& label,
+                        const std::string& reduction, bool log_target, void* out) {
   double factor = 1;
   if (reduction == "mean") factor = 1.0 / x.numel();
   if (reduction == "batchmean" && x.rank() > 0) factor = 1.0 / x.size(0);
@@ -81,12 +81,14 @@ OPREGISTRY_SCHEMA(paddle, kldiv_loss_grad)
 OPREGISTRY_GRADIENT(paddle, kldiv_loss,
                     single_step("kldiv_loss_grad", {"in:0", "in:1", "gout:0"}, {"gin:0"}));
 
-PD_REGISTER_KERNEL(kldiv_loss, CPU, ALL_LAYOUT, KLDivLossKernel, float, double, float16, bfloat16) {}
+PD_REGISTER_KERNEL(kldiv_loss, CPU, ALL_LAYOUT, KLDivLossKernel, float, double, float16, bfloat16) {
+}
 PD_REGISTER_KERNEL(kldiv_loss_grad, CPU, ALL_LAYOUT, KLDivLossGradKernel, float, double, float16,
                    bfloat16) {}
 
 #if OPREGISTRY_WITH_CUDA
-PD_REGISTER_KERNEL(kldiv_loss, GPU, ALL_LAYOUT, KLDivLossKernel, float, double, float16, bfloat16) {}
+PD_REGISTER_KERNEL(kldiv_loss, GPU, ALL_LAYOUT, KLDivLossKernel, float, double, float16, bfloat16) {
+}
 PD_REGISTER_KERNEL(kldiv_loss_grad, GPU, ALL_LAYOUT, KLDivLossGradKernel, float, double, float16,
                    bfloat16) {}
 #endif

@@ -51,8 +51,14 @@ kernels::BinaryCrossEntropy describe(Call& call, const Tensor& weights) {
   const Tensor &input = call.inputs[0], &target = call.inputs[1];
   const bool reduce = call.attributes.get<bool>("reduce");
   const bool average = reduce && call.attributes.get<bool>("size_average");
-  return {{call.dtype, input.count(), input.raw(), target.raw(),
-           call.outputs[0].allocate(call.dtype), reduce, average ? 1.0 / input.count() : 1.0, {}},
+  return {{call.dtype,
+           input.count(),
+           input.raw(),
+           target.raw(),
+           call.outputs[0].allocate(call.dtype),
+           reduce,
+           average ? 1.0 / input.count() : 1.0,
+           {}},
           kernels::Operand(weights, target.shape())};
 }
 

@@ -50,7 +50,9 @@ def apply(g: Builder, entry: Entry, inputs: Sequence[Any], attributes: Mapping[s
     return list(results) if isinstance(results, list | tuple) else [results]
 
 
-def apply_by_name(g: Builder, qualified_name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+def apply_by_name(
+    g: Builder, qualified_name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> Any:
     outer_count, g.output_count = g.output_count, None
     results = apply(g, catalog.resolve(qualified_name), inputs, attributes)
     g.output_count = outer_count
@@ -66,7 +68,11 @@ def core_node(
         given.pop()
     # Defaults are left out: ONNX would round them to float32.
     defaults = {spec.name: spec.default for spec in kernel.schema.attributes}
-    typed = [attribute(name, value) for name, value in kernel.bind(dict(attributes)).items() if value != defaults[name]]
+    typed = [
+        attribute(name, value)
+        for name, value in kernel.bind(dict(attributes)).items()
+        if value != defaults[name]
+    ]
     declared = [each or (DType.FLOAT, None) for each in types]
     outputs = g.node(DOMAIN_PREFIX + kernel.framework, kernel.name, given, typed, declared)
     return [output if each else None for output, each in zip(outputs, types, strict=True)]
@@ -93,7 +99,9 @@ def _infer(
     g: Builder, kernel: _core.Operator, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
 ) -> list[tuple[DType, list[Dim]] | None]:
     types = [
-        None if value is None else (int(value.dtype), [_Free(g, dim) if isinstance(dim, str) else dim for dim in value.shape])
+        None
+        if value is None
+        else (int(value.dtype), [_Free(g, dim) if isinstance(dim, str) else dim for dim in value.shape])
         for value in inputs
     ]
     results = kernel.infer(types, dict(attributes), lambda: _Free(g, g.symbols.derived()))

@@ -139,7 +139,9 @@ class Builder(Tape):
             return self.ops("Split", parts, x, axis=axis)
         return self.ops("Split", len(parts), x, list(parts), axis=axis)
 
-    def reduce(self, op_type: str, x: Value, axes: Iterable[int] | None = None, keepdims: bool = False) -> Value:
+    def reduce(
+        self, op_type: str, x: Value, axes: Iterable[int] | None = None, keepdims: bool = False
+    ) -> Value:
         """None is every axis. No axes at all leave `x` as it is, where ONNX would reduce them all."""
         listed = list(range(x.rank)) if axes is None else [self.axis(x, axis) for axis in axes]
         if not listed:

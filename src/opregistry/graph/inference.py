@@ -46,12 +46,16 @@ def node_proto(op_type: str, inputs: Inputs, attributes: Sequence[ir.Attr], outp
     return node
 
 
-def output_types(schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Inputs, symbols: Symbols) -> list[Inferred]:
+def output_types(
+    schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Inputs, symbols: Symbols
+) -> list[Inferred]:
     given = {name: value for name, value in zip(node.input, inputs, strict=True) if value is not None}
     # ONNX admits bfloat16 in few operators, but the torch back end has it in all.
     brain_float = any(value.dtype == DType.BFLOAT16 for value in given.values())
     types = {
-        name: onnx.helper.make_tensor_type_proto(DType.FLOAT16 if value.dtype == DType.BFLOAT16 else value.dtype, value.dims)
+        name: onnx.helper.make_tensor_type_proto(
+            DType.FLOAT16 if value.dtype == DType.BFLOAT16 else value.dtype, value.dims
+        )
         for name, value in given.items()
     }
     contents = {
@@ -70,7 +74,11 @@ def output_types(schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Input
         if brain_float and dtype == DType.FLOAT16 and node.op_type != "Cast":
             dtype = DType.BFLOAT16
         sizes = [
-            dim.dim_value if dim.HasField("dim_value") else dim.dim_param if dim.dim_param in symbols else None
+            dim.dim_value
+            if dim.HasField("dim_value")
+            else dim.dim_param
+            if dim.dim_param in symbols
+            else None
             for dim in tensor.shape.dim
         ]
         return dtype, sizes if tensor.HasField("shape") else None
@@ -92,7 +100,9 @@ def _refine(node: onnx.NodeProto, inputs: Inputs, sizes: list[Dim | None] | None
             return _broadcast(data.dims, target)
         copies_zero = node.op_type == "Reshape" and not any(attribute.i for attribute in node.attribute)
         known = sizes or [None] * len(target)
-        return [known[i] if size == -1 or (size == 0 and copies_zero) else size for i, size in enumerate(target)]
+        return [
+            known[i] if size == -1 or (size == 0 and copies_zero) else size for i, size in enumerate(target)
+        ]
     if node.op_type == "Resize" and len(inputs) > 3 and (target := _vector(inputs[3])):
         return target
     if node.op_type == "Range":
@@ -100,8 +110,14 @@ def _refine(node: onnx.NodeProto, inputs: Inputs, sizes: list[Dim | None] | None
     if node.op_type == "Slice" and data.dims and len(inputs) > 3 and (axes := _vector(inputs[3])):
         known = sizes or [None] * data.rank
         if all(isinstance(axis, int) for axis in axes):
-            return [known[i] if i in axes or i - data.rank in axes else dim for i, dim in enumerate(data.dims)]
-    if sizes is None and data.dims is not None and node.op_type in ("Slice", "Tile", "Pad", "Resize", "TopK", "Split"):
+            return [
+                known[i] if i in axes or i - data.rank in axes else dim for i, dim in enumerate(data.dims)
+            ]
+    if (
+        sizes is None
+        and data.dims is not None
+        and node.op_type in ("Slice", "Tile", "Pad", "Resize", "TopK", "Split")
+    ):
         return [None] * data.rank
     return sizes
 
@@ -118,10 +134,15 @@ def _broadcast(own: tuple[Dim, ...] | None, target: list[Dim | None]) -> list[Di
         return None
     rank = max(len(own), len(target))
     pairs = zip([1] * (rank - len(own)) + list(own), [1] * (rank - len(target)) + target, strict=True)
-    return [b if a in (1, b) else a if b == 1 or isinstance(a, int) else b if isinstance(b, int) else None for a, b in pairs]
+    return [
+        b if a in (1, b) else a if b == 1 or isinstance(a, int) else b if isinstance(b, int) else None
+        for a, b in pairs
+    ]
 
 
-def fold(node: onnx.NodeProto, inputs: Inputs, types: Sequence[Inferred], opset: int) -> list[np.ndarray] | None:
+def fold(
+    node: onnx.NodeProto, inputs: Inputs, types: Sequence[Inferred], opset: int
+) -> list[np.ndarray] | None:
     """The node's results, if its inputs are constants and storing them would not bloat the graph."""
     given = {name: value.const for name, value in zip(node.input, inputs, strict=True) if value is not None}
     arrays = {name: array for name, array in given.items() if array is not None}
@@ -129,7 +150,11 @@ def fold(node: onnx.NodeProto, inputs: Inputs, types: Sequence[Inferred], opset:
         return None
     limit = max(1024, sum(array.size for array in arrays.values()))
     for _, sizes in types:
-        if sizes is None or not all(isinstance(size, int) for size in sizes) or np.prod(np.array(sizes, float)) > limit:
+        if (
+            sizes is None
+            or not all(isinstance(size, int) for size in sizes)
+            or np.prod(np.array(sizes, float)) > limit
+        ):
             return None
     from onnx.reference import ReferenceEvaluator
 
@@ -138,10 +163,14 @@ def fold(node: onnx.NodeProto, inputs: Inputs, types: Sequence[Inferred], opset:
             results: Any = ReferenceEvaluator(node, opsets={"": opset}).run(None, arrays)
         except (ValueError, IndexError, TypeError):
             return None  # the runtime will say what is wrong, if this node is ever reached
-    return [np.asarray(result).astype(dtype.numpy()) for result, (dtype, _) in zip(results, types, strict=True)]
+    return [
+        np.asarray(result).astype(dtype.numpy()) for result, (dtype, _) in zip(results, types, strict=True)
+    ]
 
 
-def size_items(op_type: str, inputs: Inputs, attributes: dict[str, Any], symbols: Symbols) -> tuple[Dim, ...] | None:
+def size_items(
+    op_type: str, inputs: Inputs, attributes: dict[str, Any], symbols: Symbols
+) -> tuple[Dim, ...] | None:
     """Follows sizes through the nodes that build shapes. The output is an integer tensor of rank 0 or 1."""
     if op_type == "Shape":
         dims = inputs[0].dims if inputs[0] is not None else None
@@ -155,7 +184,9 @@ def size_items(op_type: str, inputs: Inputs, attributes: dict[str, Any], symbols
     if op_type == "Concat":
         return tuple(item for items in lists for item in items)
     if op_type == "Gather" and len(numbers) == len(lists[1]):
-        return tuple(first[i] for i in numbers) if all(-len(first) <= i < len(first) for i in numbers) else None
+        return (
+            tuple(first[i] for i in numbers) if all(-len(first) <= i < len(first) for i in numbers) else None
+        )
     if op_type == "Slice" and len(numbers) == len(lists) - 1:
         return first[numbers[0] : numbers[1] : numbers[3] if len(numbers) > 3 else 1]
     if op_type == "ReduceProd":
@@ -163,7 +194,9 @@ def size_items(op_type: str, inputs: Inputs, attributes: dict[str, Any], symbols
     if op_type in _ARITHMETIC and len(lists) == 2 and all(lists):
         length = max(map(len, lists))
         return tuple(
-            _ARITHMETIC[op_type](a, b) if isinstance(a, int) and isinstance(b, int) and b else symbols.derived((a, b))
+            _ARITHMETIC[op_type](a, b)
+            if isinstance(a, int) and isinstance(b, int) and b
+            else symbols.derived((a, b))
             for a, b in zip(*(items * (length // len(items)) for items in lists), strict=True)
         )
     return None

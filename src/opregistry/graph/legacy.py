@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from opregistry.errors import Error
 from opregistry.graph.training import FROZEN
 
 # The key of a node's `meta` that holds its attributes as plain Python values, since legacy files have
@@ -29,18 +32,60 @@ class LegacyGraph:
     labels: frozenset[str] = frozenset()
     # What the user should know about how the files were read.
     notes: list[str] = field(default_factory=list)
+    # The framework and the file layout, in words.
+    format: str = ""
+    # Every file that was read, the graph's first.
+    files: list[Path] = field(default_factory=list)
+    # In a graph read only to be described, the weights that were not found: initializers with no contents.
+    missing_weights: list[str] = field(default_factory=list)
 
     def input_names(self, losses: bool = False) -> list[str]:
         names = [value.name or "" for value in self.graph.inputs]
-        return [name for name in names if name not in self.labels] + [name for name in names if losses and name in self.labels]
+        return [name for name in names if name not in self.labels] + [
+            name for name in names if losses and name in self.labels
+        ]
 
     @property
     def output_names(self) -> list[str]:
         return [value.name or "" for value in self.graph.outputs]
 
+    def cut(self, names: Sequence[str]) -> None:
+        """Makes these tensors the outputs, and drops the inputs that they do not need."""
+        graph = self.graph
+        made = [output for node in graph for output in node.outputs]
+        known = {value.name or "": value for value in (*graph.inputs, *graph.initializers.values(), *made)}
+        for name in names:
+            if name not in known:
+                near = difflib.get_close_matches(name, known, n=3)
+                hint = f" Did you mean {', '.join(map(repr, near))}?" if near else ""
+                raise Error(f"The model has no tensor {name!r}.{hint}")
+        graph.outputs[:] = [known[name] for name in names]
+        read = {value for node in needed_nodes(graph) for value in values_read(node)} | set(graph.outputs)
+        graph.inputs[:] = [value for value in graph.inputs if value in read]
+
+
+def needed_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """Those that the outputs depend on, in order. A graph that lists no outputs needs all."""
+    if not graph.outputs:
+        return list(graph)
+    needed = {value.producer() for value in graph.outputs}
+    for node in reversed(graph):
+        if node in needed:
+            needed.update(value.producer() for value in values_read(node))
+    return [node for node in graph if node in needed]
+
+
+def values_read(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs if value is not None]
+
 
 def legacy_node(
-    framework: str, op: str, name: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], outputs: Sequence[str]
+    framework: str,
+    op: str,
+    name: str,
+    inputs: Sequence[ir.Value | None],
+    attributes: Mapping[str, Any],
+    outputs: Sequence[str],
 ) -> ir.Node:
     node = ir.Node(framework, op, inputs, outputs=[ir.Value(name=output) for output in outputs], name=name)
     node.meta[_ATTRIBUTES] = dict(attributes)
@@ -57,7 +102,9 @@ def weight(name: str, array: np.ndarray, trains: bool = True) -> ir.Value:
     return value
 
 
-def one_node_graph(framework: str, op: str, present: Sequence[bool], attributes: Mapping[str, Any]) -> LegacyGraph:
+def one_node_graph(
+    framework: str, op: str, present: Sequence[bool], attributes: Mapping[str, Any]
+) -> LegacyGraph:
     """A direct call. It lists no outputs, which stands for all that the operator gives."""
     inputs = [ir.Value(name=f"input{index}") if given else None for index, given in enumerate(present)]
     node = legacy_node(framework, op, op, inputs, attributes, [])

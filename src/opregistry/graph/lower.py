@@ -15,7 +15,7 @@ from opregistry.core import DOMAIN_PREFIX
 from opregistry.errors import Error, UnsupportedError
 from opregistry.graph import apply
 from opregistry.graph.builder import Builder
-from opregistry.graph.legacy import LegacyGraph, attributes_of
+from opregistry.graph.legacy import LegacyGraph, attributes_of, needed_nodes
 from opregistry.graph.symbols import Axis, SizeNeeded
 from opregistry.graph.tape import OPSET, Target
 from opregistry.graph.training import FROZEN, WEIGHT
@@ -42,16 +42,20 @@ class Lowered:
 
 
 def lower(source: LegacyGraph, target: Target, examples: Examples) -> Lowered:
-    nodes = _needed_nodes(source.graph)
+    nodes = needed_nodes(source.graph)
     if found := blockers(nodes, target):
-        raise UnsupportedError(found[0] if len(found) == 1 else "\n  ".join([f"{len(found)} things block this model:", *found]))
+        raise UnsupportedError(
+            found[0] if len(found) == 1 else "\n  ".join([f"{len(found)} things block this model:", *found])
+        )
     pinned: dict[Axis, int] = {}
     while True:
         try:
             return _lower_once(source, nodes, target, examples, pinned)
         except SizeNeeded as need:
             if missing := sorted({name for name, _ in need.axes if name not in examples}):
-                raise Error(f"This model depends on the size of {', '.join(missing)}. Give an example input.") from None
+                raise Error(
+                    f"This model depends on the size of {', '.join(missing)}. Give an example input."
+                ) from None
             pinned |= {(name, axis): int(examples[name][1][axis]) for name, axis in need.axes}
 
 
@@ -67,7 +71,8 @@ def blockers(nodes: Iterable[ir.Node], target: Target) -> list[str]:
         except Error as error:
             found[_with_operator(node, error)].append(node.name or "")
     return [
-        f"{reason} (node {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})" for reason, names in found.items()
+        f"{reason} (node {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})"
+        for reason, names in found.items()
     ]
 
 
@@ -100,16 +105,6 @@ def _with_operator(node: ir.Node, error: Error) -> str:
     return name + str(error).removeprefix(name)
 
 
-def _needed_nodes(graph: ir.Graph) -> list[ir.Node]:
-    if not graph.outputs:
-        return list(graph)
-    needed = {value.producer() for value in graph.outputs}
-    for node in reversed(graph):
-        if node in needed:
-            needed.update(value.producer() for value in node.inputs if value is not None)
-    return [node for node in graph if node in needed]
-
-
 def _lower_once(
     source: LegacyGraph, nodes: list[ir.Node], target: Target, examples: Examples, pinned: dict[Axis, int]
 ) -> Lowered:
@@ -117,9 +112,14 @@ def _lower_once(
     interface = [*source.input_names(losses=True), *graph.initializers]
     g = Builder(target, interface + source.output_names)
     by_name = {value.name: value for value in graph.inputs}
-    inputs = {by_name[name]: _input(g, by_name[name], examples, pinned) for name in source.input_names(target.losses)}
+    inputs = {
+        by_name[name]: _input(g, by_name[name], examples, pinned)
+        for name in source.input_names(target.losses)
+    }
     values: dict[ir.Value, Any] = dict.fromkeys(graph.inputs) | inputs
-    values |= {stored: _weight(g, stored) for stored in graph.initializers.values()}
+    values |= {
+        stored: _weight(g, stored) for stored in graph.initializers.values() if stored.const_value is not None
+    }
 
     last = lower_nodes(g, nodes, values)
     results = [values[value] for value in graph.outputs] if graph.outputs else last
@@ -145,20 +145,28 @@ def _lower_once(
 
 def _input(g: Builder, legacy: ir.Value, examples: Examples, pinned: dict[Axis, int]) -> Value:
     name = legacy.name or ""
-    declared = None if legacy.shape is None else [dim if isinstance(dim, int) else None for dim in legacy.shape]
+    declared = (
+        None if legacy.shape is None else [dim if isinstance(dim, int) else None for dim in legacy.shape]
+    )
     dtype = legacy.dtype
     if name in examples:
         dtype, sizes = examples[name]
         if declared is None or len(declared) != len(sizes):
             declared = [None] * len(sizes)
         # A file's sizes are hints: the legacy runtimes took whatever they were fed.
-        declared = [size if size is not None and size == given else None for size, given in zip(declared, sizes, strict=True)]
+        declared = [
+            size if size is not None and size == given else None
+            for size, given in zip(declared, sizes, strict=True)
+        ]
     if dtype is None or declared is None:
         raise Error(f"The files do not tell the rank and dtype of the input {name!r}. Give an example input.")
     for axis, size in enumerate(declared):
         if size is not None:
             pinned[name, axis] = size
-    dims = [pinned[name, axis] if (name, axis) in pinned else g.symbols.of_input(name, axis) for axis in range(len(declared))]
+    dims = [
+        pinned[name, axis] if (name, axis) in pinned else g.symbols.of_input(name, axis)
+        for axis in range(len(declared))
+    ]
     return g.placeholder(name, dtype, dims)
 
 

@@ -49,7 +49,9 @@ class Framework:
             for name in names:
                 if (self.name, name) in LOWERINGS:
                     raise ValueError(f"{self.name}::{name} already has a lowering")
-                LOWERINGS[self.name, name] = Lowering(self, function, onnx, torch, outputs, ignore, kernel_wins_in)
+                LOWERINGS[self.name, name] = Lowering(
+                    self, function, onnx, torch, outputs, ignore, kernel_wins_in
+                )
             return function
 
         return declare
@@ -75,7 +77,9 @@ class Lowering:
         kept = {}
         for name, value in attributes.items():
             if name in parameters:
-                if isinstance(value, str) and not (parameters[name].takes_text and self.framework.parse(value) is not None):
+                if isinstance(value, str) and not (
+                    parameters[name].takes_text and self.framework.parse(value) is not None
+                ):
                     value = self.framework.parse(value)
                 kept[name] = value
             elif name not in self.ignore and not self.framework.ignores(name):

@@ -68,7 +68,9 @@ class Signature:
         """Keyword arguments for the lowering. None stands for the default, unless the type admits it."""
         if unknown := [name for name in given if name not in self.attributes]:
             known = ", ".join(self.attributes) or "none"
-            raise UnsupportedError(f"attribute {', '.join(unknown)} is not supported; the attributes are {known}")
+            raise UnsupportedError(
+                f"attribute {', '.join(unknown)} is not supported; the attributes are {known}"
+            )
         bound = {}
         for name, parameter in self.attributes.items():
             admits_none = types.NoneType in _alternatives(parameter.annotation)
@@ -121,7 +123,10 @@ def _convert(value: Any, annotation: Any) -> Any:
                 return arguments[arguments.index(value)]
         elif origin is tuple:
             if value is not None:
-                return tuple(_convert(item, arguments[0]) for item in (value if isinstance(value, list | tuple) else [value]))
+                return tuple(
+                    _convert(item, arguments[0])
+                    for item in (value if isinstance(value, list | tuple) else [value])
+                )
         elif kind in (bool, int, float):
             if isinstance(value, numbers.Real) and _fits(value, kind):
                 return kind(value)

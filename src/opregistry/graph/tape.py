@@ -101,15 +101,26 @@ class Tape:
     ) -> list[Value]:
         """Any node, with the output types that the caller declares. A size of None is a new one."""
         name = self.unique(f"{self.prefix}/{op_type}")
-        sources = {dim for value in inputs if value is not None for dim in (*(value.dims or ()), *(value.items or ()))}
+        sources = {
+            dim
+            for value in inputs
+            if value is not None
+            for dim in (*(value.dims or ()), *(value.items or ()))
+        }
         outputs = []
         for index, (dtype, sizes) in enumerate(types):
             # A size that comes out unchanged, like the batch, is taken to have no part in the others.
             changed = [dim for dim in sources.difference(sizes or ()) if isinstance(dim, str)] or sources
-            dims = None if sizes is None else [self.symbols.derived(changed) if size is None else size for size in sizes]
+            dims = (
+                None
+                if sizes is None
+                else [self.symbols.derived(changed) if size is None else size for size in sizes]
+            )
             outputs.append(self.placeholder(self.unique(f"{name}:{index}"), dtype, dims))
         inner = [None if value is None else value.inner for value in inputs]
-        self.nodes.append(ir.Node(domain, op_type, inner, attributes, outputs=[out.inner for out in outputs], name=name))
+        self.nodes.append(
+            ir.Node(domain, op_type, inner, attributes, outputs=[out.inner for out in outputs], name=name)
+        )
         return outputs
 
     def placeholder(self, name: str, dtype: DType, dims: Sequence[Dim] | None) -> Value:
@@ -136,7 +147,11 @@ class Tape:
         self.constants.append(value.inner)
         if foldable:
             value.const = array
-            if value.dtype in (DType.INT64, DType.INT32) and array.ndim <= 1 and array.size <= inference.SMALL:
+            if (
+                value.dtype in (DType.INT64, DType.INT32)
+                and array.ndim <= 1
+                and array.size <= inference.SMALL
+            ):
                 value.items = tuple(array.reshape(-1).tolist())
         return value
 
@@ -163,7 +178,9 @@ class Tape:
         try:
             outputs = self.distinct(body(*arguments))
             name = self.unique(f"{self.prefix}/body")
-            return ir.Graph([a.inner for a in arguments], [o.inner for o in outputs], nodes=self.nodes, name=name), outputs
+            return ir.Graph(
+                [a.inner for a in arguments], [o.inner for o in outputs], nodes=self.nodes, name=name
+            ), outputs
         finally:
             self.nodes = outer
 
@@ -192,7 +209,10 @@ class Tape:
         formals = [schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(inputs))]
         pairs = list(zip(formals, inputs, strict=True))
         bound = {formal.type_str: value.dtype for formal, value in pairs if isinstance(value, Value)}
-        return [self._operand(value, bound.get(formal.type_str) or _FIXED_TYPES.get(formal.type_str)) for formal, value in pairs]
+        return [
+            self._operand(value, bound.get(formal.type_str) or _FIXED_TYPES.get(formal.type_str))
+            for formal, value in pairs
+        ]
 
     def _operand(self, value: Any, dtype: DType | None) -> Value | None:
         if value is None or isinstance(value, Value):
@@ -208,7 +228,7 @@ _FIXED_TYPES = {"tensor(int64)": DType.INT64, "tensor(int32)": DType.INT32, "ten
 
 
 def _standard_attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:
-    kind = ir.AttributeType(int(schema.attributes[name].type))
+    kind = ir.AttributeType(schema.attributes[name].type.value)
     if kind == ir.AttributeType.TENSOR:
         return ir.AttrTensor(name, ir.Tensor(np.asarray(value)))
     convert = _CONVERTERS.get(kind.name.removesuffix("S"), lambda same: same)
@@ -226,4 +246,6 @@ def attribute(name: str, value: Any) -> ir.Attr:
         return ir.AttrFloat32s(name, [float(item) for item in value])
     if isinstance(value, list | tuple) and not value:
         return ir.AttrInt64s(name, [])
-    return ir.convenience.convert_attribute(name, int(value) if isinstance(value, numbers.Integral) else value)
+    return ir.convenience.convert_attribute(
+        name, int(value) if isinstance(value, numbers.Integral) else value
+    )

@@ -28,7 +28,9 @@ def freeze(*weights: Value) -> None:
 
 
 def stop_gradient(g: Builder, x: Value) -> Value:
-    return _shaped_like(g, x, "StopGradient", [x]) if g.differentiable and x.is_float and x.const is None else x
+    return (
+        _shaped_like(g, x, "StopGradient", [x]) if g.differentiable and x.is_float and x.const is None else x
+    )
 
 
 def batch_norm(
@@ -59,7 +61,9 @@ def dropout(g: Builder, x: Value, ratio: float, shared_axes: Sequence[int] = ())
     """The identity, except in training, where kept elements grow by 1 / (1 - ratio)."""
     if not g.differentiable or ratio == 0:
         return x
-    return _shaped_like(g, x, "Dropout", [x], ratio=ratio, shared_axes=[g.axis(x, axis) for axis in shared_axes])
+    return _shaped_like(
+        g, x, "Dropout", [x], ratio=ratio, shared_axes=[g.axis(x, axis) for axis in shared_axes]
+    )
 
 
 def maximum(g: Builder, a: Any, b: Any, ties: Literal["first", "second"]) -> Value:

@@ -21,12 +21,16 @@ _MOST_VARIANTS = 8
 class Variants(Generic[Compiled]):
     def __init__(self, source: LegacyGraph, target: Target, compile: Callable[[Lowered], Compiled]) -> None:
         self._source, self._target, self._compile = source, target, compile
-        self._known: deque[tuple[Hashable, Mapping[tuple[str, int], int], Compiled]] = deque(maxlen=_MOST_VARIANTS)
+        self._known: deque[tuple[Hashable, Mapping[tuple[str, int], int], Compiled]] = deque(
+            maxlen=_MOST_VARIANTS
+        )
 
     def for_inputs(self, examples: Examples) -> Compiled:
         kinds = tuple((name, dtype, len(sizes)) for name, (dtype, sizes) in examples.items())
         for known_kinds, pinned, compiled in tuple(self._known):
-            if kinds == known_kinds and all(examples[name][1][axis] == size for (name, axis), size in pinned.items()):
+            if kinds == known_kinds and all(
+                examples[name][1][axis] == size for (name, axis), size in pinned.items()
+            ):
                 return compiled
         lowered = lower(self._source, self._target, examples)
         compiled = self._compile(lowered)

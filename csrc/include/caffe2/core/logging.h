@@ -9,12 +9,12 @@
 #define CAFFE_ENFORCE(condition, ...) \
   OPREGISTRY_CHECK(condition, "check failed: " #condition ". ", ##__VA_ARGS__)
 
-#define OPREGISTRY_CAFFE_COMPARE(op, a, b, ...)                                                   \
-  do {                                                                                            \
-    const auto& enforce_left = (a);                                                               \
-    const auto& enforce_right = (b);                                                              \
-    OPREGISTRY_CHECK(enforce_left op enforce_right, "check failed: " #a " " #op " " #b " (",      \
-                     enforce_left, " against ", enforce_right, "). ", ##__VA_ARGS__);             \
+#define OPREGISTRY_CAFFE_COMPARE(op, a, b, ...)                                              \
+  do {                                                                                       \
+    const auto& enforce_left = (a);                                                          \
+    const auto& enforce_right = (b);                                                         \
+    OPREGISTRY_CHECK(enforce_left op enforce_right, "check failed: " #a " " #op " " #b " (", \
+                     enforce_left, " against ", enforce_right, "). ", ##__VA_ARGS__);        \
   } while (false)
 
 #define CAFFE_ENFORCE_EQ(...) OPREGISTRY_CAFFE_COMPARE(==, __VA_ARGS__)

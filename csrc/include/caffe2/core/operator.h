@@ -70,7 +70,8 @@ class OperatorBase {
 template <class Context>
 class Operator : public OperatorBase {
  public:
-  Operator(const OperatorDef& def, Workspace* ws) : OperatorBase(def, ws), context_(ws->call.host) {}
+  Operator(const OperatorDef& def, Workspace* ws)
+      : OperatorBase(def, ws), context_(ws->call.host) {}
 
  protected:
   Context context_;

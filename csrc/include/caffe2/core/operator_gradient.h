@@ -64,9 +64,9 @@ vector<opregistry::GradientStep> gradient_steps(const char* type,
 }  // namespace detail
 }  // namespace caffe2
 
-#define REGISTER_GRADIENT(name, ...)                                                  \
+#define REGISTER_GRADIENT(name, ...)                                                   \
   OPREGISTRY_GRADIENT(caffe2, name, [](const ::opregistry::GradientRequest& request) { \
-    return ::caffe2::detail::gradient_steps<__VA_ARGS__>(#name, request);             \
+    return ::caffe2::detail::gradient_steps<__VA_ARGS__>(#name, request);              \
   })
 
 // An operator without a maker has no gradient, so these have nothing to register.

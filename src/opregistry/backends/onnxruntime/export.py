@@ -13,7 +13,9 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     proto = ir.to_proto(model)
     for output in proto.graph.output:
         if not output.type.tensor_type.HasField("shape"):
-            raise UnsupportedError(f"The rank of the output {output.name!r} depends on the data, which ONNX cannot say.")
+            raise UnsupportedError(
+                f"The rank of the output {output.name!r} depends on the data, which ONNX cannot say."
+            )
     _tidy(proto.graph)
     return proto
 

@@ -22,7 +22,7 @@ class MissingKernel(UnsupportedError):
 class Session:
     def __init__(self, lowered: Lowered) -> None:
         graph = lowered.model.graph
-        self._widened = {value.name for value in graph.inputs if value.dtype in HALF_TYPES}
+        self._widened = {value.name for value in graph.inputs if int(value.dtype or 0) in HALF_TYPES}
         self._output_dtypes = [value.dtype.numpy() for value in graph.outputs if value.dtype is not None]
         proto = to_proto(lowered.model)
         widen(proto.graph)
@@ -31,18 +31,26 @@ class Session:
         if lowered.core_nodes:
             options.register_custom_ops_library(ort_library_path())
         try:
-            self._session = onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                proto.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
         except Exception as error:  # its exceptions share no narrower base
             raise _translated(error) from None
 
     def __call__(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        wide = {name: array.astype(np.float32) if name in self._widened else array for name, array in feeds.items()}
+        wide = {
+            name: array.astype(np.float32) if name in self._widened else array
+            for name, array in feeds.items()
+        }
         try:
             outputs = self._session.run(None, wide)
         except Exception as error:
             raise _translated(error) from None
         with np.errstate(over="ignore"):
-            return [array.astype(dtype, copy=False) for array, dtype in zip(outputs, self._output_dtypes, strict=True)]
+            return [
+                array.astype(dtype, copy=False)
+                for array, dtype in zip(outputs, self._output_dtypes, strict=True)
+            ]
 
 
 def _translated(error: Exception) -> Error:
@@ -51,5 +59,10 @@ def _translated(error: Exception) -> Error:
     if "NOT_IMPLEMENTED" in message:
         return MissingKernel("onnxruntime cannot run this graph: " + message.rpartition(" : ")[2])
     node = re.search(r"Name:'(.*?)(?:/\w+|_nchwc)?' Status Message: (.*)", message)
-    cause = re.sub(r"/\S+:\d+ .*?\) (?:const )?(?:\[with .*?\] )?", "", node[2] if node else message.rpartition(" : ")[2], count=1)
+    cause = re.sub(
+        r"/\S+:\d+ .*?\) (?:const )?(?:\[with .*?\] )?",
+        "",
+        node[2] if node else message.rpartition(" : ")[2],
+        count=1,
+    )
     return Error(f"Node {node[1]!r} failed: {cause}" if node else f"onnxruntime failed: {cause}")

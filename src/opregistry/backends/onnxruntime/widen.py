@@ -25,7 +25,9 @@ def widen(graph: onnx.GraphProto) -> None:
                 _widen_tensor(attribute.t)
         if node.op_type == "Cast" and node.attribute[0].i in HALF_TYPES:
             rounded = node.output[0] + "/rounded"
-            graph.node.insert(index + 1, onnx.helper.make_node("Cast", [rounded], node.output, to=TensorProto.FLOAT))
+            graph.node.insert(
+                index + 1, onnx.helper.make_node("Cast", [rounded], node.output, to=TensorProto.FLOAT)
+            )
             node.output[0] = rounded
 
 

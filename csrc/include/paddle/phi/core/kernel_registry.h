@@ -71,7 +71,7 @@ void register_kernels(const char* name, Instantiate instantiate) {
 }  // namespace phi::detail
 
 // The braces that follow the macro become the body of a function that nothing calls.
-#define PD_REGISTER_KERNEL(name, backend, layout, function, ...)                           \
-  OPREGISTRY_AT_LOAD(::phi::detail::register_kernels<__VA_ARGS__>(                         \
+#define PD_REGISTER_KERNEL(name, backend, layout, function, ...)                             \
+  OPREGISTRY_AT_LOAD(::phi::detail::register_kernels<__VA_ARGS__>(                           \
       #name, [](auto zero) { return &function<decltype(zero), ::phi::backend##Context>; })); \
   [[maybe_unused]] static void OPREGISTRY_UNIQUE(paddle_kernel_options_)()

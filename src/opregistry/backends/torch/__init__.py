@@ -1,0 +1,1 @@
+"""Runs core operators on torch tensors, and turns lowered graphs into modules and source."""

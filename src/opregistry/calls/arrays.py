@@ -1,0 +1,36 @@
+"""A direct call on NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opregistry.calls import given_outputs
+from opregistry.catalog import Entry
+from opregistry.core import arrays
+from opregistry.errors import Error, NoKernelError
+
+
+def call(entry: Entry, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Any]:
+    dense = [None if value is None else arrays.dense(value, f"input {i}") for i, value in enumerate(inputs)]
+    if "out" not in attributes and "req" not in attributes:
+        return _fresh(entry, dense, attributes)
+    buffers = given_outputs.take(entry, attributes)
+    if not all(each is None or (isinstance(each, np.ndarray) and each.flags.writeable) for each in buffers):
+        raise Error(f"{entry.qualified_name}: `out` must hold writable arrays")
+    results = _fresh(entry, dense, given_outputs.as_writes(attributes))
+    return given_outputs.store(entry, results, buffers, attributes)
+
+
+def _fresh(entry: Entry, inputs: Sequence[np.ndarray | None], attributes: dict[str, Any]) -> list[Any]:
+    if entry.kernel is not None:
+        try:
+            return arrays.run(entry.kernel, inputs, attributes)
+        except NoKernelError:
+            if not entry.lowering_module:
+                raise
+    from opregistry.calls.lowered_arrays import call_lowering
+
+    return call_lowering(entry, inputs, attributes)

@@ -1,0 +1,70 @@
+"""Finds a file's format. Each subpackage that has a `reader` module is one, and follows `Reader`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, cast
+
+import numpy as np
+
+from opregistry.errors import FileError
+from opregistry.files import read_bytes
+
+if TYPE_CHECKING:
+    from opregistry.graph.legacy import LegacyGraph
+
+
+@dataclass(frozen=True)
+class Request:
+    # A file, arrays by name, or None for the file that lies beside the graph.
+    weights: Path | Mapping[str, np.ndarray] | None = None
+    # The tensors that will be made the outputs. The reader must give values of these names.
+    outputs: Sequence[str] | None = None
+    # The graph is only to be described. Weights that are missing go into `LegacyGraph.missing_weights`.
+    weights_optional: bool = False
+
+
+class Reader(Protocol):
+    def find(self, path: Path) -> Path | None:
+        """The graph file that a file, folder or prefix stands for. None if it is not of this format."""
+
+    def read(self, graph_file: Path, request: Request) -> LegacyGraph: ...
+
+    def read_weights(self, file: Path) -> dict[str, np.ndarray] | None:
+        """None if the file is not of this format."""
+
+
+@cache
+def _readers() -> list[Reader]:
+    names = [f"{__name__}.{each.name}.reader" for each in pkgutil.iter_modules(__path__) if each.ispkg]
+    return [cast(Reader, importlib.import_module(name)) for name in names if importlib.util.find_spec(name)]
+
+
+def read(path: Path, request: Request) -> LegacyGraph:
+    found = [(reader, file) for reader in _readers() if (file := reader.find(path))]
+    if len(found) > 1:
+        raise FileError(f"{path} may mean {' or '.join(str(file) for _, file in found)}. Name one file.")
+    if not found:
+        if path.is_dir():
+            raise FileError(f"There is no model in the folder {path}.")
+        read_bytes(path)
+        raise FileError(f"{path} is not a model in a format that opregistry reads.")
+    [(reader, file)] = found
+    legacy = reader.read(file, request)
+    if request.outputs:
+        legacy.cut(request.outputs)
+    return legacy
+
+
+def read_weights(file: Path) -> dict[str, np.ndarray]:
+    for reader in _readers():
+        if (arrays := reader.read_weights(file)) is not None:
+            return arrays
+    read_bytes(file)
+    raise FileError(f"{file} is not a weights file in a format that opregistry reads.")

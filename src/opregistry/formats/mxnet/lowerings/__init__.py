@@ -1,0 +1,1 @@
+"""MXNet's operators in standard ONNX, a module to a family."""

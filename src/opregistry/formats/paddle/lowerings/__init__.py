@@ -1,0 +1,1 @@
+"""Paddle's operators in standard ONNX, a module to a family."""

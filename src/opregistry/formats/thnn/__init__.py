@@ -1,0 +1,1 @@
+"""The criteria of THNN, the C library under Lua Torch and early PyTorch."""

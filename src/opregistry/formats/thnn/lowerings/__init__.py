@@ -1,0 +1,1 @@
+"""THNN's operators in standard ONNX, a module to a family."""

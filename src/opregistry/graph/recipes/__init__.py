@@ -1,0 +1,1 @@
+"""What several frameworks share, written once in standard ONNX."""
