@@ -1,0 +1,99 @@
+"""Stacked recurrent layers, time-major, with PyTorch's and cuDNN's formulas and order of gates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from opregistry.graph import Builder, DType, Value, training
+
+Mode = Literal["lstm", "gru", "rnn_tanh", "rnn_relu"]
+
+# Where each of ONNX's gates lies in the given order, which is (i, f, g, o) or (r, z, n).
+_GATE_ORDER = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn_tanh": (0,), "rnn_relu": (0,)}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One direction of one layer. The matrices have a row for each unit of each gate."""
+
+    input_weight: Value
+    hidden_weight: Value
+    input_bias: Value | None = None
+    hidden_bias: Value | None = None
+
+
+def gate_count(mode: Mode) -> int:
+    return len(_GATE_ORDER[mode])
+
+
+def recurrent(
+    g: Builder,
+    mode: Mode,
+    x: Value,
+    layers: Sequence[Sequence[Cell]],
+    hidden: Value | None = None,
+    cell: Value | None = None,
+    lengths: Value | None = None,
+    dropout: float = 0.0,
+) -> list[Value]:
+    """Each layer has a forward cell, and may have a backward one.
+
+    x is (steps, batch, channels), and the states are (layers * directions, batch, units), or None for zeros.
+    Returns the output (steps, batch, directions * units), the last hidden state and, for an LSTM, the last
+    cell state. Past a sequence's length the output is 0 and the states rest. Dropout acts between layers.
+    """
+    lengths = None if lengths is None else g.cast(lengths, DType.INT32)
+    finals = []
+    for index, cells in enumerate(layers):
+        first, stop = index * len(cells), (index + 1) * len(cells)
+        states = [
+            state if state is None or len(layers) == 1 else g.slice(state, 0, first, stop)
+            for state in ([hidden, cell] if mode == "lstm" else [hidden])
+        ]
+        x, *last = _layer(g, mode, training.dropout(g, x, dropout) if index else x, cells, lengths, states)
+        finals.append(last)
+    return [x, *(g.concat(states, 0) for states in zip(*finals, strict=True))]
+
+
+def _layer(
+    g: Builder,
+    mode: Mode,
+    x: Value,
+    cells: Sequence[Cell],
+    lengths: Value | None,
+    states: Sequence[Value | None],
+) -> list[Value]:
+    order = _GATE_ORDER[mode]
+    units = g.static_size(cells[0].hidden_weight, 1)
+
+    def reordered(rows: Value | None) -> Value:
+        if rows is None:
+            return g.full([len(order) * units], 0, x.dtype)
+        gates = g.split(rows, len(order), 0) if len(order) > 1 else [rows]
+        return g.concat([gates[position] for position in order], 0)
+
+    bias = None
+    if any(each.input_bias is not None or each.hidden_bias is not None for each in cells):
+        bias = g.stack([g.concat([reordered(c.input_bias), reordered(c.hidden_bias)], 0) for c in cells], 0)
+    attributes: dict[str, Any] = {
+        "hidden_size": units,
+        "direction": "bidirectional" if len(cells) == 2 else None,
+        "linear_before_reset": 1 if mode == "gru" else None,
+        "activations": ["Relu"] * len(cells) if mode == "rnn_relu" else None,
+    }
+    y, *last = g.ops(
+        mode.partition("_")[0].upper(),
+        1 + len(states),
+        x,
+        g.stack([reordered(each.input_weight) for each in cells], 0),
+        g.stack([reordered(each.hidden_weight) for each in cells], 0),
+        bias,
+        lengths,
+        *states,
+        **attributes,
+    )
+    if len(cells) == 1:
+        return [g.squeeze(y, [1]), *last]
+    return [g.Reshape(g.transpose(y, [0, 2, 1, 3]), [0, 0, 2 * units]), *last]
