@@ -21,7 +21,7 @@ def call(entry: Entry, inputs: Sequence[Any], attributes: dict[str, Any]) -> lis
     if not all(each is None or (isinstance(each, np.ndarray) and each.flags.writeable) for each in buffers):
         raise Error(f"{entry.qualified_name}: `out` must hold writable arrays")
     results = _fresh(entry, dense, given_outputs.as_writes(attributes))
-    return given_outputs.store(entry, results, buffers, attributes)
+    return given_outputs.store(entry.qualified_name, results, buffers, attributes)
 
 
 def _fresh(entry: Entry, inputs: Sequence[np.ndarray | None], attributes: dict[str, Any]) -> list[Any]:

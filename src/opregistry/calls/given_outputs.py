@@ -12,13 +12,7 @@ from opregistry.errors import Error
 def take(entry: Entry, attributes: dict[str, Any]) -> list[Any]:
     """Removes `out` from the attributes, and returns it as a list."""
     given = None if "out" in entry.attributes else attributes.pop("out", None)
-    buffers = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    for index, request in enumerate(requests(attributes, max(len(entry.outputs), 1))):
-        if request == "add" and (index >= len(buffers) or buffers[index] is None):
-            if len(set(requests(attributes, len(entry.outputs)))) == 1 and index >= len(buffers) > 0:
-                continue  # one word stands for all outputs, of which the last may not exist
-            raise Error(f"{entry.qualified_name}: req is add for output {index}, so `out` must hold it")
-    return buffers
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def requests(attributes: Mapping[str, Any], count: int) -> list[str]:
@@ -35,25 +29,25 @@ def as_writes(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {**attributes, "req": ",".join("write" if word == "add" else word for word in words)}
 
 
-def check(entry: Entry, index: int, buffer: Any, dtype: Any, shape: Sequence[int]) -> None:
-    if (getattr(buffer, "dtype", None), tuple(getattr(buffer, "shape", ()))) != (dtype, tuple(shape)):
-        raise Error(f"{entry.qualified_name}: out[{index}] must be {dtype}{list(shape)}, like the result")
-
-
 def store(
-    entry: Entry, results: Sequence[Any], buffers: Sequence[Any], attributes: Mapping[str, Any]
+    operator: str, results: Sequence[Any], buffers: Sequence[Any], attributes: Mapping[str, Any]
 ) -> list[Any]:
     """Moves fresh results into the buffers. Nothing is written unless all of them fit."""
     if len(buffers) > len(results):
-        raise Error(f"{entry.qualified_name}: `out` has {len(buffers)} entries for {len(results)} outputs")
-    words = requests(attributes, len(results))
-    written = [i for i, buffer in enumerate(buffers) if buffer is not None and results[i] is not None]
-    for index in written:
-        check(entry, index, buffers[index], results[index].dtype, results[index].shape)
-    for index in written:
-        if words[index] == "add":
-            buffers[index][...] += results[index]
-        else:
-            buffers[index][...] = results[index]
+        raise Error(f"{operator}: `out` has {len(buffers)} entries for {len(results)} outputs")
     padded = [*buffers, *[None] * (len(results) - len(buffers))]
+    words = requests(attributes, len(results))
+    moves = [each for each in zip(words, padded, results, strict=False) if each[2] is not None]
+    for word, buffer, result in moves:
+        if buffer is None and word == "add":
+            raise Error(f"{operator}: req is add, so `out` must hold the tensor to add to")
+        if buffer is not None and _type(buffer) != _type(result):
+            raise Error(f"{operator}: `out` holds {_type(buffer)} for a result of {_type(result)}")
+    for word, buffer, result in moves:
+        if buffer is not None:
+            buffer[...] = buffer + result if word == "add" else result
     return [result if buffer is None else buffer for buffer, result in zip(padded, results, strict=True)]
+
+
+def _type(tensor: Any) -> str:
+    return f"{tensor.dtype}{list(tensor.shape)} on {getattr(tensor, 'device', 'cpu')}"

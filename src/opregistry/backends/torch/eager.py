@@ -1,0 +1,118 @@
+"""Runs a core operator on the memory of torch tensors. It knows nothing of autograd or tracing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opregistry import _core
+from opregistry.core import DTYPE_CODES
+from opregistry.errors import Error, NoKernelError
+
+DTYPES: dict[int, torch.dtype] = {code: getattr(torch, name) for name, code in DTYPE_CODES.items()}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+Inputs = Sequence[Tensor | None]
+Type = tuple[torch.dtype, list[Any]]
+
+
+class Kernel:
+    """A core operator, with what a call needs of its schema read once."""
+
+    def __init__(self, core: _core.Operator) -> None:
+        self.core = core
+        self.framework, self.name = core.framework, core.name
+        self.qualified_name = f"{core.framework}::{core.name}"
+        self.schema = core.schema
+        self.inputs, self.outputs = self.schema.inputs, self.schema.outputs
+        self.takes_requests = any(spec.name == "req" for spec in self.schema.attributes)
+        self._image_inputs = [index for index, port in enumerate(self.inputs) if port.image]
+        self._image_outputs = [index for index, port in enumerate(self.outputs) if port.image]
+
+    def run(self, inputs: Inputs, attributes: dict[str, Any], out: Inputs = ()) -> list[Tensor | None]:
+        """A tensor in `out` must have its output's type, and be laid out as `memory_format` says."""
+        device = self.device_of(inputs)
+        channels_last = bool(self._image_inputs) and self.is_channels_last(inputs)
+        views: list[Any] = []
+        for index, tensor in enumerate(inputs):
+            if tensor is None:
+                views.append(None)
+                continue
+            if channels_last and index in self._image_inputs and tensor.dim() == 4:
+                tensor = tensor.contiguous(memory_format=torch.channels_last)
+            elif not tensor.is_contiguous():
+                tensor = tensor.contiguous()
+            views.append(
+                (tensor.resolve_neg() if tensor.is_neg() else tensor, self._code(tensor), tensor.shape)
+            )
+
+        def allocate(dtype: int, shape: tuple[int, ...], index: int) -> Tensor:
+            if 0 <= index < len(out) and (given := out[index]) is not None:
+                return given
+            if channels_last:
+                layout = self.memory_format(index, len(shape), channels_last)
+                return torch.empty(shape, dtype=DTYPES[dtype], device=device, memory_format=layout)
+            return torch.empty(shape, dtype=DTYPES[dtype], device=device)
+
+        given = tuple(index for index, tensor in enumerate(out) if tensor is not None) if out else ()
+        if device.type == "cpu":
+            gpu, stream = -1, 0
+        elif device.type == "cuda":
+            gpu, stream = device.index, torch._C._cuda_getCurrentRawStream(device.index)
+        else:
+            raise NoKernelError(f"{self.qualified_name} has no kernel for {device.type}")
+        threads = torch.get_num_threads()
+        return self.core.run(views, attributes, allocate, given, channels_last, gpu, stream, threads)
+
+    def infer(
+        self, inputs: Inputs, attributes: dict[str, Any], unknown: Callable[[], Any] = int
+    ) -> list[Type | None]:
+        """Checks a call and gives its output types. `unknown` makes a size that depends on the data."""
+        types = [None if tensor is None else (self._code(tensor), tuple(tensor.shape)) for tensor in inputs]
+        return [each and (DTYPES[each[0]], each[1]) for each in self.core.infer(types, attributes, unknown)]
+
+    def is_channels_last(self, inputs: Inputs) -> bool:
+        for index in self._image_inputs:
+            image = inputs[index] if index < len(inputs) else None
+            if (
+                image is not None
+                and not image.is_contiguous()
+                and image.is_contiguous(memory_format=torch.channels_last)
+            ):
+                return True
+        return False
+
+    def memory_format(self, output: int, rank: int, channels_last: bool) -> torch.memory_format:
+        is_image = channels_last and rank == 4 and output in self._image_outputs
+        return torch.channels_last if is_image else torch.contiguous_format
+
+    def device_of(self, inputs: Inputs) -> torch.device:
+        found = None
+        for tensor in inputs:
+            if tensor is None:
+                continue
+            if found is None:
+                found = tensor.device
+            elif tensor.device != found:
+                raise Error(f"{self.qualified_name}: its inputs are on both {found} and {tensor.device}")
+        return found or torch.device("cpu")
+
+    def _code(self, tensor: Tensor) -> int:
+        code = _CODES.get(tensor.dtype)
+        if code is None or tensor.layout is not torch.strided:
+            raise Error(f"{self.qualified_name}: it takes no {tensor.layout} tensor of {tensor.dtype}")
+        return code
+
+
+_KERNELS: dict[tuple[str, str], Kernel] = {}
+
+
+def kernel_named(framework: str, name: str) -> Kernel:
+    if (kernel := _KERNELS.get((framework, name))) is None:
+        if (core := _core.find_operator(framework, name)) is None:
+            raise Error(f"The core has no operator {framework}::{name}.")
+        kernel = _KERNELS[framework, name] = Kernel(core)
+    return kernel

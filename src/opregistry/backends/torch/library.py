@@ -1,0 +1,49 @@
+"""Defines torch.ops.<framework>.<name> for every core operator, from its schema."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import torch
+
+from opregistry import _core
+from opregistry.backends.torch import dispatch, signatures
+from opregistry.backends.torch.eager import Kernel, kernel_named
+
+
+def register_all() -> None:
+    """Safe to repeat, as after loading a plugin."""
+    for core in _core.all_operators():
+        if core.schema.outputs:
+            for name in (core.name, *core.schema.aliases):
+                _define(kernel_named(core.framework, core.name), name)
+
+
+@cache
+def _library(framework: str) -> torch.library.Library:
+    return torch.library.Library(signatures.namespace(framework), "FRAGMENT")
+
+
+@cache
+def _define(kernel: Kernel, name: str) -> None:
+    library, returns = _library(kernel.framework), signatures.returns(kernel)
+
+    def run(*arguments: Any, **attributes: Any) -> Any:
+        outputs = dispatch.call(kernel, signatures.flat(arguments), attributes)
+        if returns == "Tensor[]":
+            return [output for output in outputs if output is not None]
+        outputs += [None] * (len(kernel.outputs) - len(outputs))
+        return outputs[0] if len(kernel.outputs) == 1 else tuple(outputs)
+
+    def run_into(*arguments: Any, out: Any, **attributes: Any) -> None:
+        dispatch.call_into(kernel, signatures.flat(arguments), attributes, out)
+
+    # Composite, so that one function decides on autocast, export and the lowering before a tracer looks.
+    tags = [torch.Tag.pt2_compliant_tag]
+    library.define(f"{name}({signatures.parameters(kernel)}) -> {returns}", tags=tags)
+    library.impl(name, run, "CompositeImplicitAutograd")
+    if kernel.takes_requests:
+        library.define(f"{name}.out({signatures.parameters(kernel, 'Tensor(a!)?[] out')}) -> ()", tags=tags)
+        library.impl(f"{name}.out", run_into, "CompositeImplicitAutograd")
+    dispatch.prepare(kernel)
