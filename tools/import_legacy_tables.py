@@ -93,10 +93,17 @@ def paddle_operator(op: dict[str, Any], defaults_are_text: bool) -> dict[str, An
 
 
 def paddle(dump: dict[str, Any]) -> Table:
-    """PIR's operators, and the kernels that neither PIR nor ProgramDesc has a name for."""
+    """PIR's operators, and the kernels that neither PIR nor ProgramDesc has a name for.
+
+    An in-place form that takes the same operands is an alias.
+    """
     table: Table = {name: {} for name in dump["phi_kernels"] if name not in dump["program_desc"]}
     for name, op in dump["pir"].items():
         table[name.removeprefix("pd_op.")] = {"aliases": [name]} | paddle_operator(op, defaults_are_text=True)
+    for name in [name for name in table if name.endswith("_")]:
+        plain = table.get(name[:-1], {})
+        if plain.get("aliases") and plain["inputs"] == table[name]["inputs"]:
+            plain["aliases"] += [name, *table.pop(name)["aliases"]]
     return table
 
 

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from opregistry import catalog
+from opregistry.catalog import lists
 from opregistry.core import FLOAT_DTYPES
 from opregistry.errors import UnsupportedError
 
@@ -63,6 +64,8 @@ class Operator:
     def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
         if not self.supported:
             raise UnsupportedError(f"{self.qualified_name} is {self.support}.")
+        if any(isinstance(value, list | tuple | int | float) for value in inputs):
+            inputs, attributes = _tensors_only(self._entry, inputs, attributes)
         torch = sys.modules.get("torch")
         on_tensors = torch is not None and any(isinstance(value, torch.Tensor) for value in inputs)
         outputs = (_tensor_call() if on_tensors else _array_call())(self._entry, inputs, attributes)
@@ -85,6 +88,24 @@ def lookup(name: str) -> Operator:
 def list_operators(framework: str | None = None) -> list[Operator]:
     """Every legacy operator that is known, supported or not."""
     return [Operator(entry) for entry in catalog.entries(framework)]
+
+
+def _tensors_only(
+    entry: catalog.Entry, inputs: tuple[Any, ...], attributes: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Spreads Paddle's lists of tensors, and turns numbers given for its constant operands into attributes."""
+    if not entry.framework.startswith("paddle"):
+        return inputs, attributes
+    operands = list(inputs)
+    for index, (slot, value) in enumerate(zip(entry.inputs, inputs, strict=False)):
+        items = list(value) if isinstance(value, list | tuple) else [value]
+        if slot.rstrip("*?") in entry.attributes and all(isinstance(item, int | float) for item in items):
+            operands[index], attributes = None, {slot.rstrip("*?"): value} | attributes
+        elif isinstance(value, list | tuple):
+            operands[index] = items if all(hasattr(item, "shape") for item in items) else tuple(items)
+    if any(isinstance(each, list) for each in operands):
+        attributes = attributes | {lists.LENGTHS: lists.lengths_of(operands)}
+    return tuple(lists.flat(operands)), attributes
 
 
 def _without_absent_tail(outputs: list[Any]) -> list[Any]:

@@ -65,6 +65,11 @@ def entry(framework: str, name: str) -> Entry:
     return described if lowering else dataclasses.replace(described, why_left_out=_reason(framework, name))
 
 
+def legacy_record(framework: str, name: str) -> Record:
+    """What the legacy framework itself registered under a main name. Empty if it has no such operator."""
+    return _legacy(framework).get(name, {})
+
+
 def _with_kernel(described: Entry, kernel: _core.Operator) -> Entry:
     schema = kernel.schema
     return dataclasses.replace(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,27 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from opregistry.catalog import lists
 from opregistry.errors import Error
 from opregistry.graph.training import FROZEN
 
 # The key of a node's `meta` that holds its attributes as plain Python values, since legacy files have
 # values that no ONNX attribute can hold: doubles, None, nested lists.
 _ATTRIBUTES = "opregistry.attributes"
+# The keys that say which of a node's inputs and outputs form lists.
+_INPUT_LISTS = "opregistry.input_lists"
+_OUTPUT_LISTS = "opregistry.output_lists"
+
+
+@dataclass(frozen=True)
+class Body:
+    """How a lowering gets an attribute that is a graph. `body(*inputs)` lowers it in place, and gives its outputs."""
+
+    graph: ir.Graph
+    lower: Callable[[ir.Graph, Sequence[Any]], list[Any]]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.lower(self.graph, inputs)
 
 
 @dataclass
@@ -76,20 +91,50 @@ def needed_nodes(graph: ir.Graph) -> list[ir.Node]:
 
 
 def values_read(node: ir.Node) -> list[ir.Value]:
-    return [value for value in node.inputs if value is not None]
+    """Its inputs, and whatever its subgraphs read."""
+    read = [value for value in node.inputs if value is not None]
+    for graph in subgraphs(node):
+        read += [*graph.outputs, *(value for inner in needed_nodes(graph) for value in values_read(inner))]
+    return read
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [each.as_graph() for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
 
 
 def legacy_node(
     framework: str,
     op: str,
     name: str,
-    inputs: Sequence[ir.Value | None],
+    inputs: Sequence[ir.Value | list[ir.Value] | None],
     attributes: Mapping[str, Any],
-    outputs: Sequence[str],
+    outputs: Sequence[str | list[str]],
 ) -> ir.Node:
-    node = ir.Node(framework, op, inputs, outputs=[ir.Value(name=output) for output in outputs], name=name)
+    """An input or output may be a list. An attribute may be an `ir.Graph`, which may read outer values."""
+    graphs = [ir.AttrGraph(key, value) for key, value in attributes.items() if isinstance(value, ir.Graph)]
+    results = [ir.Value(name=output) for output in lists.flat(outputs)]
+    node = ir.Node(framework, op, lists.flat(inputs), graphs, outputs=results, name=name)
     node.meta[_ATTRIBUTES] = dict(attributes)
+    node.meta[_INPUT_LISTS], node.meta[_OUTPUT_LISTS] = lists.lengths_of(inputs), lists.lengths_of(outputs)
     return node
+
+
+def operands_of(node: ir.Node, values: Mapping[ir.Value, Any]) -> list[Any]:
+    """What `values` holds for the node's inputs, with its lists restored."""
+    given = [None if value is None else values[value] for value in node.inputs]
+    return lists.grouped(given, node.meta.get(_INPUT_LISTS, ()))
+
+
+def results_for(node: ir.Node, results: Sequence[Any]) -> list[Any]:
+    """A lowering's result for each of the node's outputs, or None where it has none."""
+    lengths = node.meta.get(_OUTPUT_LISTS) or (None,) * len(node.outputs)
+    paired: list[Any] = []
+    for length, result in zip(lengths, [*results, *[None] * len(lengths)], strict=False):
+        items = lists.flat([result])
+        if length and result is not None and len(items) != length:
+            raise Error(f"it gives a list of {len(items)} tensors, where the graph has {length}")
+        paired += (items + [None] * (length or 1))[: 1 if length is None else length]
+    return paired
 
 
 def attributes_of(node: ir.Node) -> dict[str, Any]:
@@ -107,5 +152,8 @@ def one_node_graph(
 ) -> LegacyGraph:
     """A direct call. It lists no outputs, which stands for all that the operator gives."""
     inputs = [ir.Value(name=f"input{index}") if given else None for index, given in enumerate(present)]
-    node = legacy_node(framework, op, op, inputs, attributes, [])
+    attributes = dict(attributes)
+    node = legacy_node(
+        framework, op, op, lists.grouped(inputs, attributes.pop(lists.LENGTHS, ())), attributes, []
+    )
     return LegacyGraph(ir.Graph([value for value in inputs if value is not None], [], nodes=[node], name=op))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,20 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from opregistry import catalog
+from opregistry.catalog import lists
 from opregistry.core import DOMAIN_PREFIX
 from opregistry.errors import Error, UnsupportedError
 from opregistry.graph import apply
 from opregistry.graph.builder import Builder
-from opregistry.graph.legacy import LegacyGraph, attributes_of, needed_nodes
+from opregistry.graph.legacy import (
+    Body,
+    LegacyGraph,
+    attributes_of,
+    needed_nodes,
+    operands_of,
+    results_for,
+    subgraphs,
+)
 from opregistry.graph.symbols import Axis, SizeNeeded
 from opregistry.graph.tape import OPSET, Target
 from opregistry.graph.training import FROZEN, WEIGHT
@@ -62,12 +71,12 @@ def lower(source: LegacyGraph, target: Target, examples: Examples) -> Lowered:
 def blockers(nodes: Iterable[ir.Node], target: Target) -> list[str]:
     """Every operator and attribute that cannot be lowered, a line each."""
     found: dict[str, list[str]] = defaultdict(list)
-    for node in nodes:
+    for node in with_inner_nodes(nodes):
         entry = catalog.find(node.domain, node.op_type)
         try:
             if entry is None:
                 raise UnsupportedError("no such operator is known")
-            apply.check(entry, attributes_of(node), target)
+            apply.check(entry, _attributes(node, lambda graph, inputs: []), target)
         except Error as error:
             found[_with_operator(node, error)].append(node.name or "")
     return [
@@ -76,11 +85,34 @@ def blockers(nodes: Iterable[ir.Node], target: Target) -> list[str]:
     ]
 
 
+def with_inner_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """These nodes, each followed by those that its subgraphs need."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from with_inner_nodes(needed_nodes(graph))
+
+
+def _attributes(node: ir.Node, lower_body: Callable[[ir.Graph, Sequence[Any]], list[Any]]) -> dict[str, Any]:
+    return {
+        name: Body(value, lower_body) if isinstance(value, ir.Graph) else value
+        for name, value in attributes_of(node).items()
+    }
+
+
 def lower_nodes(g: Builder, nodes: Iterable[ir.Node], values: dict[ir.Value, Any]) -> list[Any]:
     """Lowers nodes in order, reading their inputs from `values` and adding their outputs to it.
 
     Returns the results of the last one.
     """
+
+    def lower_body(graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
+        outer = g.prefix, g.output_count
+        values.update(zip(graph.inputs, inputs, strict=True))
+        lower_nodes(g, needed_nodes(graph), values)
+        g.prefix, g.output_count = outer
+        return [values[value] for value in graph.outputs]
+
     results: list[Any] = []
     for node in nodes:
         g.prefix, g.output_count = node.name or node.op_type, len(node.outputs) or None
@@ -88,10 +120,9 @@ def lower_nodes(g: Builder, nodes: Iterable[ir.Node], values: dict[ir.Value, Any
         try:
             if entry is None:
                 raise UnsupportedError("no such operator is known")
-            inputs = [None if value is None else values[value] for value in node.inputs]
-            results = apply.apply(g, entry, inputs, attributes_of(node))
+            results = apply.apply(g, entry, operands_of(node, values), _attributes(node, lower_body))
+            values.update(zip(node.outputs, results_for(node, results), strict=True))
             for index, output in enumerate(node.outputs):
-                values[output] = results[index] if index < len(results) else None
                 if values[output] is None and (output.uses() or output.is_graph_output()):
                     raise UnsupportedError(f"its output {index} is used, but is not supported")
         except Error as error:
@@ -122,7 +153,7 @@ def _lower_once(
     }
 
     last = lower_nodes(g, nodes, values)
-    results = [values[value] for value in graph.outputs] if graph.outputs else last
+    results = [values[value] for value in graph.outputs] if graph.outputs else lists.flat(last)
     outputs = g.distinct(result for result in results if result is not None)
     taken = set(interface)
     for output, name in zip(outputs, source.output_names, strict=False):

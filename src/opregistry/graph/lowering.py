@@ -27,6 +27,8 @@ class Framework:
     ignores: Callable[[str], bool] = lambda name: False
     # Reads a value that a file stores as text.
     parse: Callable[[str], Any] = lambda text: text
+    # Attributes that change no result while they have this value.
+    idle: Callable[[str, Any], bool] = lambda name, value: False
 
     def op(
         self,
@@ -82,7 +84,9 @@ class Lowering:
                 ):
                     value = self.framework.parse(value)
                 kept[name] = value
-            elif name not in self.ignore and not self.framework.ignores(name):
+            elif not (
+                name in self.ignore or self.framework.ignores(name) or self.framework.idle(name, value)
+            ):
                 kept[name] = value
         return kept
 

@@ -34,6 +34,7 @@ class Signature:
     """Positional parameters after the builder are inputs, and keyword-only ones are attributes.
 
     A trailing underscore is dropped from an attribute's name, so that `lambda_` can stand for `lambda`.
+    An input of type `list[Value]` is one operand that holds a list.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -41,6 +42,7 @@ class Signature:
         self.inputs: list[str] = []
         self.attributes: dict[str, Parameter] = {}
         self._keywords: dict[str, str] = {}
+        self._lists: list[int] = []
         for each in list(inspect.signature(function).parameters.values())[1:]:
             name = each.name.removesuffix("_")
             if each.kind is each.KEYWORD_ONLY:
@@ -49,11 +51,19 @@ class Signature:
             elif each.kind is each.VAR_POSITIONAL:
                 self.inputs.append(name + "*")
             else:
-                self.inputs.append(name + "?" * (types.NoneType in _alternatives(hints[each.name])))
+                kinds = _alternatives(hints[each.name])
+                if is_list := typing.get_origin(kinds[0]) is list:
+                    self._lists.append(len(self.inputs))
+                self.inputs.append(name + "*" * is_list + "?" * (types.NoneType in kinds))
 
     def bind_inputs(self, inputs: Sequence[Any]) -> list[Any]:
-        fixed = [name for name in self.inputs if not name.endswith("*")]
+        fixed = [name for i, name in enumerate(self.inputs) if i in self._lists or not name.endswith("*")]
         given = list(inputs)
+        if self._lists[:1] == [0] and given and not any(isinstance(each, list) for each in given):
+            given = [given]  # a call may spell out the leading list
+        for index in self._lists:
+            if index < len(given) and not isinstance(given[index], list | None):
+                given[index] = [given[index]]
         while given and given[-1] is None:
             given.pop()
         if len(given) > len(fixed) == len(self.inputs):

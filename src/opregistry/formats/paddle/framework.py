@@ -1,0 +1,226 @@
+"""Lets one function serve an operator's PIR and ProgramDesc spellings.
+
+    @op("sum", "reduce_sum dim=axis keep_dim=keepdim", onnx="ReduceSum", torch="torch.sum")
+    def sum_(g: Builder, x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value: ...
+
+A spelling is a name, then `legacy=parameter` pairs, and perhaps `-> Slot Slot` if the function's results are
+not in the order of the legacy outputs. Commas separate several spellings.
+
+Each legacy input goes to the parameter that a pair names, or else to the one of its own name, whatever the
+case and underscores and less a `Tensor` or `TensorList` ending. Failing that, the first input goes to the first
+parameter. An input that goes to a keyword parameter replaces that attribute (see operands.py); of several, the
+last pair wins. One that goes nowhere is refused when it is given. A list of tensors is a `list[Value]`, in the
+results too.
+
+A function that has the keyword `era` is told who wrote the graph. Results take the LoD of the first input if
+they have as many rows, and a 0-d result becomes [1] in the eras that had no 0-d tensors.
+"""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from opregistry.catalog.sources import legacy_record
+from opregistry.errors import Error, UnsupportedError
+from opregistry.formats.paddle import lod
+from opregistry.formats.paddle.operands import ATTRIBUTE_TYPES, Era, dtype_of, from_tensors
+from opregistry.graph import Builder, DType, Framework, Value
+from opregistry.graph.lowering import Function
+from opregistry.graph.tape import Runtime
+
+# Bookkeeping, choices of kernel, and the statistics that quantisation tools leave on float operators.
+_HINTS = frozenset(
+    """op_role op_role_var op_callstack op_namescope op_device struct_name stop_gradient persistable trainable
+    place place_type force_cpu name is_test use_mkldnn use_onednn use_cudnn use_quantizer use_addto use_gpudnn
+    mkldnn_data_type onednn_data_type workspace_size_MB exhaustive_search force_fp32_output x_data_format
+    y_data_format with_quant_attr out_threshold skip_quant quantization_type bit_length activation_bits
+    weight_bits weight_quant_axis enable_int8 fuse_brelu_threshold fuse_alpha fuse_beta origin_id
+    inplace callstack""".split()  # noqa: SIM905
+)
+
+
+def _is_hint(name: str) -> bool:
+    return name in _HINTS or name.startswith(("Scale_", "@", "__")) or name.endswith("0_threshold")
+
+
+def _is_idle_fusion(name: str, value: Any) -> bool:
+    return name.startswith("fuse") and not value
+
+
+paddle = Framework("paddle", _is_hint, idle=_is_idle_fusion)
+fluid = Framework("paddle.fluid", _is_hint, idle=_is_idle_fusion)
+
+
+def op(
+    pir: str,
+    program_desc: str = "",
+    *,
+    onnx: str,
+    torch: str,
+    ignore: Collection[str] = (),
+    kernel_wins_in: Collection[Runtime] = ("onnx", "torch"),
+) -> Callable[[Function], Function]:
+    """Either argument may be empty. The function comes back as it is, for other lowerings to call."""
+
+    def declare(function: Function) -> Function:
+        for framework, spellings in ((paddle, pir), (fluid, program_desc)):
+            for text in filter(str.strip, spellings.split(",")):
+                spelling = _Spelling(function, framework, text)
+                framework.op(
+                    spelling.name,
+                    onnx=onnx,
+                    torch=torch,
+                    outputs=spelling.outputs,
+                    ignore=ignore,
+                    kernel_wins_in=kernel_wins_in,
+                )(spelling.lowering())
+        return function
+
+    return declare
+
+
+@dataclass
+class _Slot:
+    name: str
+    parameter: str | None
+    is_list: bool
+
+
+class _Spelling:
+    def __init__(self, function: Callable[..., Any], framework: Framework, text: str) -> None:
+        words, _, outputs = text.partition("->")
+        self.name, *pairs = words.split()
+        self.outputs = outputs.split()
+        self._function, self._is_pir = function, framework is paddle
+        self._record = legacy_record(framework.name, self.name)
+        self._types = typing.get_type_hints(function)
+        self._parameters = dict(list(inspect.signature(function).parameters.items())[1:])
+        self._tensors = [
+            name for name, each in self._parameters.items() if each.kind is not each.KEYWORD_ONLY
+        ]
+        self._renamed = dict(pair.split("=") for pair in pairs)
+        self._slots = self._match_slots()
+        # From each parameter that is an attribute to its legacy name.
+        slot_names = {slot.name for slot in self._slots}
+        legacy_names = {
+            new: old for old, new in self._renamed.items() if self._is_pir or old not in slot_names
+        }
+        self._attributes = {
+            name: legacy_names.get(name, name.removesuffix("_"))
+            for name in self._parameters
+            if name not in self._tensors and name != "era"
+        }
+
+    def lowering(self) -> Callable[..., Any]:
+        def lower(g: Builder, *inputs: Any, **attributes: Any) -> list[Any]:
+            return self._lower(g, inputs, {name[:-1]: value for name, value in attributes.items()})
+
+        parameters = [inspect.Parameter("g", inspect.Parameter.POSITIONAL_ONLY), *self._legacy_parameters()]
+        lower.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        lower.__annotations__ = {each.name: each.annotation for each in parameters[1:]}
+        lower.__module__, lower.__doc__ = self._function.__module__, self._function.__doc__
+        return lower
+
+    def _match_slots(self) -> list[_Slot]:
+        listed = {slot.rstrip("*?"): "*" in slot for slot in self._record.get("inputs", ())}
+        listed |= {old: False for old in self._renamed if old[0].isupper() and old not in listed}
+        by_key = {_key(name): name for name in self._parameters}
+        slots = []
+        for name, is_list in listed.items():
+            bare = _key(name).removesuffix("list").removesuffix("tensor")
+            parameter = self._renamed.get(name) or by_key.get(_key(name)) or by_key.get(bare)
+            slots.append(_Slot(name, parameter, is_list))
+        taken = {slot.parameter for slot in slots}
+        if slots and self._tensors and slots[0].parameter is None and self._tensors[0] not in taken:
+            slots[0].parameter = self._tensors[0]
+        if not self._record:
+            slots += [_Slot(name, name, False) for name in self._tensors if name not in taken]
+        return slots
+
+    def _legacy_parameters(self) -> list[inspect.Parameter]:
+        """Attributes end in an underscore, which `Signature` drops, as a PIR operand may share their name."""
+        parameters = []
+        for slot in self._slots:
+            optional = list[Value] | None if slot.is_list else Value | None
+            annotation = self._types[slot.parameter] if slot.parameter in self._tensors else optional
+            parameters.append(
+                inspect.Parameter(slot.name, inspect.Parameter.POSITIONAL_ONLY, annotation=annotation)
+            )
+        recorded = {} if self._is_pir else self._record.get("attributes", {})
+        operands = {slot.parameter for slot in self._slots}
+        for name, legacy in self._attributes.items():
+            annotation = ATTRIBUTE_TYPES.get(self._types[name], self._types[name])
+            default = recorded.get(legacy, {}).get("default", self._parameters[name].default)
+            if isinstance(default, DType):
+                default = default.numpy().name
+            if default is inspect.Parameter.empty and name in operands:
+                default = None
+            parameters.append(_keyword(legacy, annotation, default))
+        return parameters if self._is_pir else [*parameters, _keyword("era", Era, "2.6")]
+
+    def _lower(self, g: Builder, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> list[Any]:
+        era = "3" if self._is_pir else attributes.get("era", "2.6")
+        arguments = dict.fromkeys(self._tensors) | self._attribute_values(attributes)
+        if "era" in self._parameters:
+            arguments["era"] = era
+        order = list(self._renamed)
+        given = [(slot, value) for slot, value in zip(self._slots, inputs, strict=True) if _is_given(value)]
+        for slot, value in sorted(
+            given, key=lambda each: order.index(each[0].name) if each[0].name in order else -1
+        ):
+            if slot.parameter is None:
+                raise UnsupportedError(f"input {slot.name} is not supported")
+            if slot.parameter not in self._tensors:
+                value = from_tensors(g, slot.name, value, self._types[slot.parameter])
+            arguments[slot.parameter] = value
+        for name, legacy in self._attributes.items():
+            if name not in arguments and self._parameters[name].default is inspect.Parameter.empty:
+                raise Error(f"attribute {legacy} is required")
+        results = self._function(g, **arguments)
+        first = given[0][1] if given else None
+        return [
+            _finished(g, each, first, era) for each in (results if isinstance(results, tuple) else [results])
+        ]
+
+    def _attribute_values(self, given: dict[str, Any]) -> dict[str, Any]:
+        recorded = {} if self._is_pir else self._record.get("attributes", {})
+        values = {}
+        for name, legacy in self._attributes.items():
+            value = given.get(legacy, recorded.get(legacy, {}).get("default"))
+            if self._types[name] in (DType, DType | None):
+                value = dtype_of(value)
+            if value is not None:
+                values[name] = tuple(value) if isinstance(value, list) else value
+        return values
+
+
+def _key(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    return inspect.Parameter(
+        name + "_", inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def _is_given(operand: Any) -> bool:
+    return bool(operand) if isinstance(operand, list) else operand is not None
+
+
+def _finished(g: Builder, result: Any, first_input: Any, era: Era) -> Any:
+    if isinstance(result, list):
+        return [_finished(g, each, first_input, era) for each in result]
+    if not isinstance(result, Value) or result.dims is None:
+        return result
+    if not result.dims:
+        return g.unsqueeze(result, [0]) if era in ("1.8", "2.4") else result
+    source = first_input[0] if isinstance(first_input, list) else first_input
+    lengths = lod.lengths_of(source) if isinstance(source, Value) else None
+    if lengths is not None and lod.lengths_of(result) is None and source.shape[:1] == result.dims[:1]:
+        return lod.with_lengths(result, lengths)
+    return result
