@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,9 +48,19 @@ def _impostor(head: bytes) -> str:
     return ""
 
 
+def refuse_overwrite(output: Path, inputs: Iterable[Path]) -> None:
+    """Links and other spellings of an input's path count as that input."""
+    if output.exists() and any(each.exists() and output.samefile(each) for each in inputs):
+        raise FileError(f"{output} is an input, and will not be overwritten. Name another file.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which takes the place of `path` if the block succeeds."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        raise FileError(f"Cannot write {path}: it is not a regular file.")
+    if path.name in ("", ".."):
+        raise FileError(f"Cannot write {path}: it is a folder.")
     temporary = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

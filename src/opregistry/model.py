@@ -45,6 +45,17 @@ class Model:
         """What is worth knowing about how the files were read."""
         return list(self._source.notes)
 
+    @property
+    def files(self) -> list[Path]:
+        """Every file that was read, the graph's first."""
+        return list(self._source.files)
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """The stored arrays, under their legacy names."""
+        stored = self._source.graph.initializers.items()
+        return {name: value.const_value.numpy() for name, value in stored if value.const_value is not None}
+
     def run(self, feeds: Inputs, *, native: bool | None = None, device: str = "cpu") -> list[np.ndarray]:
         """The outputs, in the order of `output_names`. A device other than the CPU needs PyTorch."""
         return self._runner(native, device)(self._arrays(feeds, complete=True))

@@ -1,0 +1,38 @@
+"""The command line. Its exit status is 0, 1 for a failed comparison or blockers, or 2 for bad input."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from opregistry.cli import terminal
+from opregistry.cli.commands import app
+
+# These take several values in a row, which the parser knows only as a repeated option.
+_LIST_OPTIONS = ("-i", "--input", "--outputs", "--shape")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with terminal.unwinding_on_sigterm():
+            app(_with_repeated_options(sys.argv[1:] if arguments is None else arguments), "opregistry")
+    except Exception as error:
+        if os.environ.get("OPREGISTRY_TRACEBACK"):
+            raise
+        sys.exit(terminal.report(error))
+
+
+def _with_repeated_options(arguments: Sequence[str]) -> list[str]:
+    """`run MODEL -i a b` becomes `run MODEL -i a -i b`. In `run -i a MODEL`, the last word is the model."""
+    if len(arguments) < 2 or arguments[1].startswith("-"):
+        return list(arguments)
+    repeated: list[str] = []
+    for word in arguments:
+        if len(repeated) > 1 and repeated[-2] in _LIST_OPTIONS and not word.startswith("-"):
+            repeated.append(repeated[-2])
+        repeated.append(word)
+    return repeated
