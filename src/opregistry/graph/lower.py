@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
@@ -33,8 +33,12 @@ from opregistry.graph.value import DType, Value
 # The oldest that admits the opset, so that the most runtimes load the file.
 IR_VERSION = 8
 
-# The dtype and the sizes of each input that the caller has shown.
+# The dtype and the sizes of each input that the caller has shown. A size of None must stay free.
 Examples = Mapping[str, tuple[DType, Sequence[Any]]]
+
+
+class ExampleNeeded(Error):
+    """The files leave open a dtype, rank or size that lowering depends on."""
 
 
 @dataclass
@@ -44,26 +48,35 @@ class Lowered:
     pinned: dict[Axis, int]
     # For each legacy output, whether the graph has it. Only a direct call can lack one.
     produced: list[bool]
+    # What each tensor of the legacy graph became, in the order that they are computed.
+    tensors: dict[ir.Value, ir.Value] = field(default_factory=dict)
 
     @property
     def core_nodes(self) -> list[ir.Node]:
         return [node for node in self.model.graph.all_nodes() if node.domain.startswith(DOMAIN_PREFIX)]
 
 
-def lower(source: LegacyGraph, target: Target, examples: Examples) -> Lowered:
+def lower(
+    source: LegacyGraph, target: Target, examples: Examples, fixed: Mapping[Axis, int] | None = None
+) -> Lowered:
+    """`fixed` gives the input sizes to pin, whether or not a lowering needs them."""
     nodes = needed_nodes(source.graph)
     if found := blockers(nodes, target):
         raise UnsupportedError(
             found[0] if len(found) == 1 else "\n  ".join([f"{len(found)} things block this model:", *found])
         )
-    pinned: dict[Axis, int] = {}
+    pinned = dict(fixed or {})
     while True:
         try:
             return _lower_once(source, nodes, target, examples, pinned)
         except SizeNeeded as need:
-            if missing := sorted({name for name, _ in need.axes if name not in examples}):
-                raise Error(
-                    f"This model depends on the size of {', '.join(missing)}. Give an example input."
+            if unknown := [
+                f"axis {axis} of {name!r}"
+                for name, axis in sorted(need.axes)
+                if name not in examples or examples[name][1][axis] is None
+            ]:
+                raise ExampleNeeded(
+                    f"This model depends on the size of {', '.join(unknown)}. Give an example input."
                 ) from None
             pinned |= {(name, axis): int(examples[name][1][axis]) for name, axis in need.axes}
 
@@ -171,7 +184,8 @@ def _lower_once(
     model = ir.Model(lowered, ir_version=IR_VERSION, producer_name="opregistry")
     RemoveUnusedNodesPass()(model)
     lowered.opset_imports.update({node.domain: 1 for node in lowered.all_nodes() if node.domain})
-    return Lowered(model, dict(pinned), [result is not None for result in results])
+    tensors = {legacy: value.inner for legacy, value in values.items() if isinstance(value, Value)}
+    return Lowered(model, dict(pinned), [result is not None for result in results], tensors)
 
 
 def _input(g: Builder, legacy: ir.Value, examples: Examples, pinned: dict[Axis, int]) -> Value:
@@ -190,7 +204,9 @@ def _input(g: Builder, legacy: ir.Value, examples: Examples, pinned: dict[Axis, 
             for size, given in zip(declared, sizes, strict=True)
         ]
     if dtype is None or declared is None:
-        raise Error(f"The files do not tell the rank and dtype of the input {name!r}. Give an example input.")
+        raise ExampleNeeded(
+            f"The files do not tell the rank and dtype of the input {name!r}. Give an example input."
+        )
     for axis, size in enumerate(declared):
         if size is not None:
             pinned[name, axis] = size
@@ -206,5 +222,6 @@ def _weight(g: Builder, legacy: ir.Value) -> Value:
     array = legacy.const_value.numpy()
     is_float = DType.from_numpy(array.dtype).is_floating_point()
     value = g.stored(legacy.name, array, foldable=not (g.differentiable and is_float))
+    value.stands_for = legacy.name
     value.inner.meta.update({WEIGHT: True, FROZEN: bool(legacy.meta.get(FROZEN)) or not is_float})
     return value

@@ -79,7 +79,7 @@ class Tape:
         proto = inference.node_proto(op_type, values, typed, outputs)
         types = inference.output_types(schema, proto, values, self.symbols)
         if (folded := inference.fold(proto, values, types, OPSET)) is not None:
-            return [self.const(array) for array in folded]
+            return [self._folded(array, op_type, values[0]) for array in folded]
 
         dtype, sizes = types[0]
         items = None
@@ -201,6 +201,16 @@ class Tape:
             name = f"{stem}_{self._next_suffix[stem]}"
         self._taken.add(name)
         return name
+
+    def _folded(self, array: np.ndarray, op_type: str, operand: Value | None) -> Value:
+        """What is folded from a weight is named after it: `w/Transpose`, or `w/` for the same numbers."""
+        if operand is None or not operand.stands_for or not operand.is_float:
+            return self.const(array)
+        same = op_type in ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+        stem = operand.stands_for if same else f"{operand.stands_for}/{op_type}"
+        value = self.stored(self.unique(stem + "/" * same), array, foldable=True)
+        value.stands_for = stem
+        return value
 
     def _operands(self, schema: onnx.defs.OpSchema, inputs: Sequence[Any]) -> list[Value | None]:
         inputs = list(inputs)

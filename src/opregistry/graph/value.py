@@ -43,6 +43,8 @@ class Value:
     const: np.ndarray | None = None
     # The contents of a 0-d or 1-D tensor of sizes, some of which may be free.
     items: tuple[Dim, ...] | None = None
+    # The name of the weight that this is, or was folded from.
+    stands_for: str = ""
 
     # Makes NumPy defer to the reflected operators below.
     __array_ufunc__ = None
