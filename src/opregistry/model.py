@@ -11,12 +11,13 @@ import onnx
 
 from opregistry import formats
 from opregistry.backends.onnxruntime.export import to_proto
-from opregistry.core.arrays import dense
-from opregistry.errors import Error
-from opregistry.files import StrPath, replacing
+from opregistry.backends.onnxruntime.writer import write_onnx
+from opregistry.feeds import checked_arrays, explaining
+from opregistry.files import StrPath
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import Examples, lower
 from opregistry.graph.tape import Target
+from opregistry.porting import Ported, Shapes, port
 from opregistry.runner import ArrayRunner, examples_of, require_torch
 
 if TYPE_CHECKING:
@@ -58,16 +59,32 @@ class Model:
 
     def run(self, feeds: Inputs, *, native: bool | None = None, device: str = "cpu") -> list[np.ndarray]:
         """The outputs, in the order of `output_names`. A device other than the CPU needs PyTorch."""
-        return self._runner(native, device)(self._arrays(feeds, complete=True))
+        arrays = checked_arrays(self._source, feeds, complete=True)
+        with explaining(self._source, examples_of(arrays)):
+            return self._runner(native, device)(arrays)
 
     def core_nodes(self, feeds: Inputs, *, native: bool | None = None, device: str = "cpu") -> list[str]:
         """The operator of each node that `run` would give to a core kernel."""
-        compiled = self._runner(native, device).compiled(self._arrays(feeds, complete=True))
+        arrays = checked_arrays(self._source, feeds, complete=True)
+        with explaining(self._source, examples_of(arrays)):
+            compiled = self._runner(native, device).compiled(arrays)
         return [node.op_type for node in compiled.lowered.core_nodes]
 
-    def to_onnx(self, example_inputs: Inputs | None = None, native: bool = False) -> onnx.ModelProto:
-        """Standard ONNX. With `native`, core operators stay as nodes that need `ort_library_path()`."""
-        return to_proto(lower(self._source, Target("onnx", native), self._examples(example_inputs)).model)
+    def to_onnx(
+        self,
+        example_inputs: Inputs | None = None,
+        native: bool = False,
+        *,
+        opset: int | None = None,
+        shapes: Shapes | None = None,
+    ) -> onnx.ModelProto:
+        """Standard ONNX. With `native`, core operators stay as nodes that need `ort_library_path()`.
+
+        example_inputs: lend their dtypes and ranks. Their sizes stay free.
+        opset: 11 or later. The default is 17, or an ONNX file's own.
+        shapes: for an input, a number for each size to fix and a name for each to leave free.
+        """
+        return to_proto(self._port(example_inputs, native, opset, shapes).model)
 
     def to_torch(
         self, example_inputs: Inputs | None = None, native: bool | None = None, losses: bool = False
@@ -76,13 +93,22 @@ class Model:
         require_torch("to_torch")
         from opregistry.backends.torch.module import to_module
 
-        return to_module(lower(self._source, Target("torch", native, losses), self._examples(example_inputs)))
+        examples = self._examples(example_inputs)
+        with explaining(self._source, examples):
+            lowered = lower(self._source, Target("torch", native, losses), examples)
+        return to_module(lowered)
 
-    def save(self, path: StrPath, example_inputs: Inputs | None = None, native: bool = False) -> None:
-        """Writes what `to_onnx` gives."""
-        proto = self.to_onnx(example_inputs, native)
-        with replacing(Path(path)) as temporary:
-            temporary.write_bytes(proto.SerializeToString())
+    def save(
+        self,
+        path: StrPath,
+        example_inputs: Inputs | None = None,
+        native: bool = False,
+        *,
+        opset: int | None = None,
+        shapes: Shapes | None = None,
+    ) -> None:
+        """Writes what `to_onnx` gives. Past 2 GB, the weights go beside it, to `<path>.data`."""
+        write_onnx(self._port(example_inputs, native, opset, shapes).model, Path(path), self._source.files)
 
     def __repr__(self) -> str:
         return f"<model {self._source.graph.name}: {self.input_names} -> {self.output_names}>"
@@ -93,22 +119,10 @@ class Model:
         return self._runners[native, device]
 
     def _examples(self, given: Inputs | None) -> Examples:
-        return examples_of(self._arrays(given or {}, complete=False))
+        return examples_of(checked_arrays(self._source, {} if given is None else given, complete=False))
 
-    def _arrays(self, given: Inputs, complete: bool) -> dict[str, np.ndarray]:
-        names = self.input_names
-        if not isinstance(given, Mapping):
-            raise Error(f"Give the inputs as a dict, with the keys {names}.")
-        if unknown := [name for name in given if name not in self._source.input_names(losses=True)]:
-            raise Error(f"The model has no input {unknown[0]!r}. Its inputs are {names}.")
-        if complete and (missing := [name for name in names if name not in given]):
-            raise Error(f"The input {missing[0]!r} is missing. The model's inputs are {names}.")
-        wanted = names if complete else list(given)
-        return {name: dense(_on_host(given[name]), f"The input {name!r}") for name in wanted}
-
-
-def _on_host(value: Any) -> Any:
-    return value.detach().cpu() if hasattr(value, "detach") else value
+    def _port(self, given: Inputs | None, native: bool, opset: int | None, shapes: Shapes | None) -> Ported:
+        return port(self._source, self._examples(given), bool(native), opset, shapes or {})
 
 
 def load(

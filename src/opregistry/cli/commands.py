@@ -58,6 +58,22 @@ def list_(
 
 
 @app.command()
+def inspect(
+    model: options.ModelPath,
+    inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    weights: options.Weights = None,
+    outputs: options.Outputs = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's inputs, outputs and operators, and every blocker at once. It needs no weights."""
+    from opregistry.cli.inspection import inspect_model
+
+    source = options.Source(model, weights, outputs)
+    raise typer.Exit(inspect_model(source, inputs or [], shapes or [], as_json))
+
+
+@app.command()
 def run(
     model: options.ModelPath,
     inputs: options.Inputs = None,
@@ -68,24 +84,75 @@ def run(
     outputs: options.Outputs = None,
     native: options.Native = None,
     device: options.Device = "cpu",
+    size: options.Size = None,
+    channels: options.Channels = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="The names of the classes, one a line.")
+    ] = None,
 ) -> None:
     """Run a model, and summarise its outputs."""
+    image = options.image_options(size, channels, mean, scale)
     from opregistry.cli.run import run_model
 
-    run_model(options.Source(model, weights, outputs), inputs or [], out, native, device)
+    source = options.Source(model, weights, outputs)
+    run_model(source, inputs or [], image, out=out, labels=labels, native=native, device=device)
 
 
 @app.command()
 def port(
-    model: options.ModelPath,
-    out: Annotated[Path, Option("-o", "--out", metavar="OUT", help="The file to write.")],
+    models: Annotated[
+        list[Path], Argument(metavar="MODEL ...", help="Graph files, or folders that hold one each.")
+    ],
+    out: Annotated[
+        Path, Option("-o", "--out", metavar="OUT", help="The file to write, or a folder for several models.")
+    ],
     to: Annotated[options.Form, Option(help="What to write.")] = options.Form.ONNX,
     inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    opset: Annotated[int | None, Option(metavar="N", help="11 or later. The default is 17.")] = None,
     weights: options.Weights = None,
     outputs: options.Outputs = None,
-    native: Annotated[bool, Option("--native", help="Keep core operators.")] = False,
+    native: Annotated[
+        bool, Option("--native", help="Keep core operators, which need opregistry where the result runs.")
+    ] = False,
+    check: Annotated[bool, Option(help="Run the ONNX file, and compare it with the native path.")] = True,
+    size: options.Size = None,
+    channels: options.Channels = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
 ) -> None:
-    """Write a model as standard ONNX, as PyTorch source, or as bare weights."""
-    from opregistry.cli.port import port_model
+    """Write models as standard ONNX, as PyTorch source, or as bare weights."""
+    image = options.image_options(size, channels, mean, scale)
+    from opregistry.cli.port import Job, port_models
 
-    port_model(options.Source(model, weights, outputs), out, to, inputs or [], native)
+    job = Job(to, inputs or [], image, shapes or [], opset, native, check)
+    raise typer.Exit(port_models([options.Source(model, weights, outputs) for model in models], out, job))
+
+
+@app.command()
+def verify(
+    model: options.ModelPath,
+    recording: Annotated[Path, Argument(metavar="RECORDING.npz", help="As `opregistry recorder` makes one.")],
+    rtol: Annotated[float, Option(min=0, metavar="X", help="Relative tolerance.")] = 1e-3,
+    atol: Annotated[float, Option(min=0, metavar="X", help="Absolute tolerance.")] = 1e-4,
+    weights: options.Weights = None,
+    native: options.Native = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Compare a model's outputs with those that the old framework gave."""
+    from opregistry.cli.comparison import Tolerance
+    from opregistry.cli.verify import verify_model
+
+    raise typer.Exit(
+        verify_model(options.Source(model, weights), recording, Tolerance(rtol, atol), native, device)
+    )
+
+
+@app.command()
+def recorder(framework: Annotated[options.Recorded, Argument(help="The old framework.")]) -> None:
+    """Print a script that makes a recording for `verify`. It runs where the old framework is installed."""
+    from opregistry.recording import script
+
+    typer.echo(script(framework), nl=False)

@@ -9,38 +9,60 @@ from pathlib import Path
 import numpy as np
 
 from opregistry.cli.arrays import read_arrays, with_prefix
-from opregistry.errors import Error, FileError
-from opregistry.model import Model
+from opregistry.cli.images import SIZE_INPUTS, image_feed, size_input
+from opregistry.cli.options import ImageOptions
+from opregistry.cli.terminal import say
+from opregistry.errors import Error
+from opregistry.graph.legacy import LegacyGraph
 
 
 @dataclass
 class Feeds:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
+    # The names of the classes, where the model's folder has them.
+    labels: list[str] = field(default_factory=list)
 
 
-def read_feeds(model: Model, arguments: Sequence[str]) -> Feeds:
-    """Files without a name go, in order, to the inputs that are left."""
+def read_feeds(legacy: LegacyGraph, arguments: Sequence[str], options: ImageOptions) -> Feeds:
+    """Files without a name go, in order, to the inputs that are left. A named one overrides an archive."""
+    names = legacy.input_names()
     feeds = Feeds()
-    unnamed = []
+    # An image stays a path until its input is known.
+    given: dict[str, np.ndarray | Path] = {}
+    unnamed: list[np.ndarray | Path] = []
     for argument in arguments:
-        name, file = _name_and_file(argument, model.input_names)
+        name, file = _name_and_file(argument, names)
         feeds.files.append(file)
         contents = read_arrays(file)
-        if contents is None:
-            raise FileError(f"{file} is not a .npy or .npz file.")
         if isinstance(contents, dict):
-            contents = _from_archive(contents, name, model.input_names, file)
+            contents = _from_archive(contents, name, names, file)
         if isinstance(contents, dict):
-            feeds.arrays = contents | feeds.arrays
+            given = {**contents, **given}
         elif name is None:
-            unnamed.append(contents)
+            unnamed.append(file if contents is None else contents)
         else:
-            feeds.arrays[name] = contents
-    left = [name for name in model.input_names if name not in feeds.arrays]
-    if len(unnamed) > len(left):
-        raise Error(f"There are more files than inputs. The model's inputs are {model.input_names}.")
-    feeds.arrays |= dict(zip(left, unnamed, strict=False))
+            given[name] = file if contents is None else contents
+    for each in unnamed:
+        left = [
+            name
+            for name in names
+            if name not in given and not (isinstance(each, Path) and name in SIZE_INPUTS)
+        ]
+        if not left:
+            raise Error(f"There are more files than inputs. The model's inputs are {names}.")
+        given[left[0]] = each
+
+    feeds.arrays = {name: array for name, array in given.items() if not isinstance(array, Path)}
+    images = {name: file for name, file in given.items() if isinstance(file, Path)}
+    if not images and options != ImageOptions():
+        raise Error("--size, --channels, --mean and --scale apply to images, and no input is one.")
+    for name, file in images.items():
+        feeds.arrays[name], geometry, feeds.labels = image_feed(legacy, name, file, options)
+        for value in legacy.graph.inputs:
+            if value.name in SIZE_INPUTS and value.name not in feeds.arrays:
+                feeds.arrays[value.name] = row = size_input(value, geometry)
+                say(f"Filled {value.name!r} with [{', '.join(f'{number:.6g}' for number in row[0])}].")
     return feeds
 
 

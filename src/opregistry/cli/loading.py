@@ -1,15 +1,70 @@
-"""Reads the model that a command names."""
+"""Reads the model that a command names, and finds out what it takes."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from opregistry import formats
+from opregistry.backends.onnxruntime.editor import dims_of
+from opregistry.backends.onnxruntime.naming import name_sizes
 from opregistry.cli.options import Source
 from opregistry.cli.terminal import say, working
-from opregistry.model import Model, load
+from opregistry.errors import Error
+from opregistry.graph.legacy import LegacyGraph
+from opregistry.graph.lower import lower
+from opregistry.graph.tape import Target
+from opregistry.graph.value import DType, dtype_name
 
 
-def load_model(source: Source) -> Model:
+@dataclass(frozen=True)
+class TensorType:
+    """Whatever is not known is None. A free size has a name, or is None."""
+
+    dtype: DType | None
+    dims: list[int | str | None] | None
+
+    @staticmethod
+    def of(value: ir.Value) -> TensorType:
+        return TensorType(value.dtype, dims_of(value))
+
+    def __str__(self) -> str:
+        if self.dtype is None and self.dims is None:
+            return "type not recorded"
+        sizes = (
+            "..." if self.dims is None else ", ".join("?" if dim is None else str(dim) for dim in self.dims)
+        )
+        return f"{dtype_name(self.dtype) if self.dtype else ''}[{sizes}]"
+
+
+def read_quietly(source: Source, weights_optional: bool = False) -> LegacyGraph:
     with working(f"Reading {source.path}"):
-        model = load(source.path, source.weights, outputs=source.outputs)
-    for note in model.notes:
+        return formats.read(source.path, formats.Request(source.weights, source.outputs, weights_optional))
+
+
+def read_source(source: Source) -> LegacyGraph:
+    legacy = read_quietly(source)
+    say_notes(legacy)
+    return legacy
+
+
+def say_notes(legacy: LegacyGraph) -> None:
+    for note in legacy.notes:
         say(f"Note: {note}")
-    return model
+
+
+def image_input_type(legacy: LegacyGraph, name: str) -> TensorType:
+    """What the files declare, with the number of channels that the first layer takes."""
+    inputs = {value.name or "": value for value in legacy.graph.inputs}
+    assumed = {
+        key: (value.dtype or DType.FLOAT, [None] * (4 if key == name else 2))
+        for key, value in inputs.items()
+        if value.shape is None or value.dtype is None
+    }
+    try:
+        graph = lower(legacy, Target("onnx"), assumed).model.graph
+    except Error:
+        return TensorType.of(inputs[name])
+    name_sizes(graph, {})
+    return TensorType.of(next(value for value in graph.inputs if value.name == name))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from opregistry.errors import Error
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A graph file, or the folder that holds one.")]
 Weights = Annotated[
@@ -38,6 +42,12 @@ class Form(StrEnum):
     WEIGHTS = "weights"
 
 
+class Recorded(StrEnum):
+    CAFFE2 = "caffe2"
+    MXNET = "mxnet"
+    PADDLE = "paddle"
+
+
 @dataclass(frozen=True)
 class Source:
     """Which model to read, and how."""
@@ -45,3 +55,77 @@ class Source:
     path: Path
     weights: Path | None = None
     outputs: list[str] | None = None
+
+
+class ChannelOrder(StrEnum):
+    RGB = "rgb"
+    BGR = "bgr"
+    GRAY = "gray"
+    RGBA = "rgba"
+    BGRA = "bgra"
+
+
+Size = Annotated[str | None, Option(metavar="H,W", help="Resize an image. One number makes it square.")]
+Channels = Annotated[
+    ChannelOrder | None, Option(help="An image's channels. The default is bgr for Caffe2, and otherwise rgb.")
+]
+Mean = Annotated[
+    str | None, Option(metavar="M[,M,M]", help="Subtracted from pixels, which run from 0 to 255.")
+]
+Scale = Annotated[str | None, Option(metavar="S[,S,S]", help="Multiplies them after that, as in 1/255.")]
+Shapes = Annotated[
+    list[str] | None,
+    Option(
+        "--shape",
+        metavar="NAME=N,3,H,W ...",
+        help="An input's sizes: numbers are fixed, and names stay free.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    size: tuple[int, int] | None = None
+    channels: str | None = None
+    mean: tuple[float, ...] | None = None
+    scale: tuple[float, ...] | None = None
+
+
+def image_options(
+    size: str | None, channels: str | None, mean: str | None, scale: str | None
+) -> ImageOptions:
+    sides = (size or "").replace("x", ",").split(",")
+    if size is not None and (len(sides) > 2 or not all(side.strip().isdecimal() for side in sides)):
+        raise Error(f"--size takes a height and a width, as in 224,224, not {size!r}.")
+    pair = None if size is None else (int(sides[0]), int(sides[-1]))
+    return ImageOptions(pair, channels, _numbers("--mean", mean), _numbers("--scale", scale))
+
+
+def number(text: str) -> float:
+    """It may be a fraction."""
+    numerator, slash, denominator = text.partition("/")
+    value = float(numerator) / (float(denominator) if slash else 1)
+    if not math.isfinite(value):
+        raise ValueError(f"{text} is not finite")
+    return value
+
+
+def _numbers(option: str, text: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if text is None else tuple(map(number, text.split(",")))
+    except (ValueError, ZeroDivisionError):
+        raise Error(f"{option} takes numbers or fractions with commas between them, not {text!r}.") from None
+
+
+def parse_shapes(arguments: Sequence[str], input_names: Sequence[str]) -> dict[str, list[int | str]]:
+    """A model with one input needs no name. -1 and ? are free sizes too."""
+    shapes = {}
+    for argument in arguments:
+        name, equals, sizes = argument.rpartition("=")
+        if not equals and len(input_names) != 1:
+            raise Error(f"Write NAME={argument}, where NAME is one of {list(input_names)}.")
+        words = [word.strip() for word in sizes.strip("[]()").split(",") if word.strip()]
+        shapes[name if equals else input_names[0]] = [
+            int(word) if word.isdecimal() else "?" if word == "-1" else word for word in words
+        ]
+    return shapes

@@ -2,26 +2,144 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from opregistry.backends.onnxruntime.writer import write_onnx
+from opregistry.cli import self_check
 from opregistry.cli.inputs import read_feeds
-from opregistry.cli.loading import load_model
-from opregistry.cli.options import Form, Source
-from opregistry.cli.terminal import say
+from opregistry.cli.loading import TensorType, read_source
+from opregistry.cli.options import Form, ImageOptions, Source, parse_shapes
+from opregistry.cli.terminal import FAILED, counted, explain, report, say, say_table, working
 from opregistry.cli.weights import port_weights
-from opregistry.errors import UnsupportedError
+from opregistry.core import DOMAIN_PREFIX
+from opregistry.errors import Error, UnsupportedError
+from opregistry.feeds import checked_arrays
 from opregistry.files import refuse_overwrite
+from opregistry.porting import Ported, port
+from opregistry.runner import examples_of
+
+_SUFFIXES = {Form.ONNX: ".onnx", Form.TORCH: "", Form.WEIGHTS: ".npz"}
+# File names that say less than their folder's does.
+_USUAL_STEMS = ("model", "inference", "predict_net", "__model__")
 
 
-def port_model(source: Source, out: Path, form: Form, inputs: Sequence[str], native: bool) -> None:
-    if form is Form.WEIGHTS:
-        port_weights(source, out)
-        return
-    if form is Form.TORCH:
+@dataclass(frozen=True)
+class Job:
+    form: Form
+    inputs: Sequence[str]
+    image: ImageOptions
+    shapes: Sequence[str]
+    opset: int | None
+    native: bool
+    check: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    summary: str
+
+
+def port_models(sources: Sequence[Source], out: Path, job: Job) -> int:
+    if job.opset is not None and job.form is not Form.ONNX:
+        raise Error(f"--opset does not apply to --to {job.form}.")
+    if len(sources) == 1:
+        into_folder = out.is_dir() and job.form is not Form.TORCH
+        return _port_one(sources[0], _targets(sources, out, job.form)[0] if into_folder else out, job).status
+    if sources[0].weights is not None:
+        raise Error("--weights belongs to one model, and several are named.")
+    if not out.is_dir() and (out.exists() or out.suffix.lower() in (".onnx", ".npz", ".safetensors", ".py")):
+        raise Error(f"With several models, -o names a folder, not {out}.")
+
+    outcomes: list[tuple[Path, str, Outcome]] = []
+    for source, target in zip(sources, _targets(sources, out, job.form), strict=True):
+        say(f"{source.path} ({len(outcomes) + 1} of {len(sources)})", bold=True)
+        try:
+            refuse_overwrite(target, [each.path for each in sources])
+            outcome = _port_one(source, target, job)
+            result = f"{'ported' if outcome.status == 0 else 'FAILED its check'}: {target}"
+        except Exception as error:
+            outcome, result = Outcome(report(error), explain(error).split("\n")[0][:100]), "FAILED"
+        outcomes.append((source.path, result, outcome))
+        say()
+    say_table(
+        [(path, result, each.summary) for path, result, each in outcomes], ("model", "result", "detail"), ""
+    )
+    return max(outcome.status for *_, outcome in outcomes)
+
+
+def _targets(sources: Sequence[Source], folder: Path, form: Form) -> list[Path]:
+    stems: list[str] = []
+    for source in sources:
+        path = source.path.resolve()
+        stem = path.name if path.is_dir() else re.sub(r"-symbol$", "", path.stem)
+        stem = first = path.parent.name if stem in _USUAL_STEMS and not path.is_dir() else stem
+        count = 1
+        while stem in stems:
+            count += 1
+            stem = f"{first}_{count}"
+        stems.append(stem)
+    return [folder / (stem + _SUFFIXES[form]) for stem in stems]
+
+
+def _port_one(source: Source, out: Path, job: Job) -> Outcome:
+    if job.form is Form.WEIGHTS:
+        return Outcome(0, port_weights(source, out))
+    if job.form is Form.TORCH:
         raise UnsupportedError("PyTorch source cannot be written yet.")
-    model = load_model(source)
-    feeds = read_feeds(model, inputs)
-    refuse_overwrite(out, [*model.files, *feeds.files])
-    model.save(out, feeds.arrays, native)
-    say(f"Wrote {out}.")
+    try:
+        summary, reference = _write_onnx(source, out, job)
+        if reference is None:
+            return Outcome(0, summary)
+        with working(f"Checking {out}"):
+            verdict = self_check.check_file(out, reference, with_library=job.native)
+    except self_check.NotChecked as reason:
+        say(f"Not checked: {reason}.")
+        return Outcome(0, "not checked")
+    runtime = "onnxruntime with the library" if job.native else "stock onnxruntime"
+    say(f"Check {'passed' if verdict.passed else 'FAILED'}: {verdict.text}.", bold=True)
+    say(f"  It ran the file in {runtime} against the native path, on {reference.described}.")
+    say("  That compares two of opregistry's own paths. `opregistry verify` compares with the old framework.")
+    return Outcome(0 if verdict.passed else FAILED, f"{summary}, {verdict.text}")
+
+
+def _write_onnx(source: Source, out: Path, job: Job) -> tuple[str, self_check.Reference | None]:
+    """The model's weights are freed when this returns, before the check loads them from the file."""
+    legacy = read_source(source)
+    feeds = read_feeds(legacy, job.inputs, job.image)
+    inputs = [*legacy.files, *feeds.files]
+    refuse_overwrite(out, inputs)
+    examples = examples_of(checked_arrays(legacy, feeds.arrays, complete=False))
+    with working(f"Porting {source.path}"):
+        ported = port(legacy, examples, job.native, job.opset, parse_shapes(job.shapes, legacy.input_names()))
+        written = write_onnx(ported.model, out, inputs)
+    graph = ported.model.graph
+    summary = f"{counted(sum(1 for _ in graph.all_nodes()), 'node')}, opset {graph.opset_imports['']}"
+    megabytes = sum(file.stat().st_size for file in written) / 1e6
+    say(
+        f"Wrote {' and '.join(map(str, written))}: {summary}, {megabytes:,.{0 if megabytes > 10 else 2}f} MB."
+    )
+    _describe(ported)
+    if not job.check:
+        return summary, None
+    with working(f"Running {source.path}"):
+        return summary, self_check.native_reference(legacy, graph, feeds.arrays)
+
+
+def _describe(ported: Ported) -> None:
+    graph = ported.model.graph
+    rows = [("input", value) for value in graph.inputs if value.const_value is None]
+    rows += [("output", value) for value in graph.outputs]
+    say_table((role, value.name, TensorType.of(value)) for role, value in rows)
+    if custom := sum(node.domain.startswith(DOMAIN_PREFIX) for node in graph.all_nodes()):
+        say(f"It has {counted(custom, 'core node')}, so onnxruntime needs opregistry.ort_library_path().")
+    if not ported.data_dependent:
+        return
+    listed = ", ".join(f"{count} {name}" for name, count in ported.data_dependent.most_common())
+    say(f"Data-dependent nodes, which TensorRT or an NPU may refuse: {listed}.")
+    if ported.cut:
+        say(f"  To cut before them: --outputs {shlex.join(ported.cut)}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,23 +11,36 @@ import numpy as np
 
 from opregistry.cli.arrays import type_text, write_npy, write_npz
 from opregistry.cli.inputs import read_feeds
-from opregistry.cli.loading import load_model
-from opregistry.cli.options import Source
+from opregistry.cli.loading import read_source
+from opregistry.cli.options import ImageOptions, Source
 from opregistry.cli.terminal import counted, say, say_table, working
 from opregistry.errors import Error
-from opregistry.files import refuse_overwrite
+from opregistry.files import read_text, refuse_overwrite
+from opregistry.model import Model
+
+_TOP_CLASSES = 5
+_ROWS_SHOWN = 4
 
 
 def run_model(
-    source: Source, inputs: Sequence[str], out: Path | None, native: bool | None, device: str
+    source: Source,
+    inputs: Sequence[str],
+    image: ImageOptions,
+    *,
+    out: Path | None,
+    labels: Path | None,
+    native: bool | None,
+    device: str,
 ) -> None:
-    model = load_model(source)
-    feeds = read_feeds(model, inputs)
+    legacy = read_source(source)
+    model = Model(legacy)
+    feeds = read_feeds(legacy, inputs, image)
+    class_names = feeds.labels if labels is None else read_text(labels).splitlines()
     one_array = out is not None and out.suffix.lower() == ".npy"
     if one_array and len(model.output_names) != 1:
         raise Error(f"{out} can hold one array, but the outputs are {model.output_names}. Name a .npz file.")
     if out is not None:
-        refuse_overwrite(out, [*model.files, *feeds.files])
+        refuse_overwrite(out, [*legacy.files, *feeds.files, *filter(None, [labels])])
 
     with working(f"Running {source.path}"):
         results = model.run(feeds.arrays, native=native, device=device)
@@ -35,10 +49,39 @@ def run_model(
     say(f"{counted(kernels.total(), 'node')} ran on core kernels{listed and ': '}{listed}.")
     named = list(zip(model.output_names, results, strict=True))
     say_table((name, type_text(array), _range_text(array)) for name, array in named)
+    for name, array in named:
+        _say_top_classes(name, array, class_names, only_output=len(named) == 1)
 
-    if out is not None:
-        write_npy(out, results[0]) if one_array else write_npz(out, dict(named))
-        say(f"Wrote {out}.")
+    if out is None:
+        return
+    if one_array:
+        write_npy(out, results[0])
+    else:
+        write_npz(out, dict(named))
+    say(f"Wrote {out}.")
+
+
+def _say_top_classes(name: str, array: np.ndarray, class_names: Sequence[str], only_output: bool) -> None:
+    if (
+        array.ndim < 2
+        or array.dtype.kind != "f"
+        or array.shape[1] < 2
+        or array.size != math.prod(array.shape[:2])
+    ):
+        return
+    rows: np.ndarray = array.reshape(array.shape[:2]).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        probabilities = bool((rows >= 0).all() and np.allclose(rows.sum(1), 1, atol=1e-2))
+    if not (probabilities or only_output):
+        return
+    named = len(class_names) == rows.shape[1]
+    if class_names and not named:
+        say(f"Note: {counted(len(class_names), 'label')} do not fit the {rows.shape[1]} columns of {name}.")
+    for index, row in enumerate(rows[:_ROWS_SHOWN]):
+        where = f"{name}[{index}]" if len(rows) > 1 else name
+        say(f"Top classes of {where}{'' if probabilities or named else ', if it holds scores'}:")
+        best = np.argsort(-row, kind="stable")[:_TOP_CLASSES]
+        say_table((column, f"{row[column]:.4f}", class_names[column] if named else "") for column in best)
 
 
 def _range_text(array: np.ndarray) -> str:

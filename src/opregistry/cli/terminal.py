@@ -61,7 +61,7 @@ def counted(number: int, noun: str) -> str:
 
 def explain(error: Exception) -> str:
     if isinstance(error, Error):
-        return str(error)
+        return str(error).replace("Give an example input.", "Give an example input with -i, or --shape.")
     if isinstance(error, MemoryError):
         return "There is not enough memory."
     if isinstance(error, OSError):

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from opregistry import formats
 from opregistry.cli.arrays import write_npz
-from opregistry.cli.loading import load_model
+from opregistry.cli.loading import read_source
 from opregistry.cli.options import Source
 from opregistry.cli.terminal import counted, say
 from opregistry.errors import Error, FileError
 from opregistry.files import refuse_overwrite, replacing
-from opregistry.model import load_weights
+from opregistry.model import Model
 
 
 def port_weights(source: Source, out: Path) -> str:
@@ -31,17 +32,10 @@ def port_weights(source: Source, out: Path) -> str:
 
 def _read(source: Source) -> tuple[dict[str, np.ndarray], list[Path]]:
     """A weights file needs no graph."""
-    unreadable = None
-    if source.path.is_file() and source.weights is None:
-        try:
-            return load_weights(source.path), [source.path]
-        except FileError as error:
-            unreadable = error
-    try:
-        model = load_model(source)
-    except FileError as error:
-        raise (unreadable if unreadable and "is not a model" in str(error) else error) from None
-    return model.weights, model.files
+    if source.weights is None and source.path.is_file() and (arrays := formats.weights_in(source.path)):
+        return arrays, [source.path]
+    legacy = read_source(source)
+    return Model(legacy).weights, legacy.files
 
 
 def _write_safetensors(file: Path, arrays: Mapping[str, np.ndarray]) -> None:

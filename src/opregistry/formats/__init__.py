@@ -62,9 +62,13 @@ def read(path: Path, request: Request) -> LegacyGraph:
     return legacy
 
 
+def weights_in(file: Path) -> dict[str, np.ndarray] | None:
+    """None if it is not a weights file."""
+    return next((arrays for reader in _readers() if (arrays := reader.read_weights(file)) is not None), None)
+
+
 def read_weights(file: Path) -> dict[str, np.ndarray]:
-    for reader in _readers():
-        if (arrays := reader.read_weights(file)) is not None:
-            return arrays
+    if (arrays := weights_in(file)) is not None:
+        return arrays
     read_bytes(file)
     raise FileError(f"{file} is not a weights file in a format that opregistry reads.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -44,7 +44,7 @@ class Value:
     # The contents of a 0-d or 1-D tensor of sizes, some of which may be free.
     items: tuple[Dim, ...] | None = None
     # The name of the weight that this is, or was folded from.
-    stands_for: str = ""
+    stands_for: str = field(default="", kw_only=True)
 
     # Makes NumPy defer to the reflected operators below.
     __array_ufunc__ = None

@@ -8,6 +8,39 @@ import onnx_ir as ir
 from opregistry.errors import UnsupportedError
 from opregistry.graph.symbols import is_derived
 
+# Runtimes read smaller tensors while they infer shapes, so those stay in the message.
+_SMALLEST_WEIGHT = 1024
+
+
+def split_off_weights(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
+    """The message without its large initializers, and those by name."""
+    stored = model.graph.initializers
+    large = {
+        name: tensor
+        for name, value in stored.items()
+        if (tensor := value.const_value) is not None
+        and tensor.dtype != ir.DataType.STRING
+        and tensor.nbytes >= _SMALLEST_WEIGHT
+    }
+    detached = [stored.pop(name) for name in large]
+    try:
+        return to_proto(model), large
+    finally:
+        for value in detached:
+            stored.add(value)
+
+
+def stub(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
+    """An initializer with no contents."""
+    return onnx.TensorProto(name=name, data_type=int(tensor.dtype), dims=tensor.shape.numpy())
+
+
+def external(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> onnx.TensorProto:
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     proto = ir.to_proto(model)

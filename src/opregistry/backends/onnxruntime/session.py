@@ -6,17 +6,30 @@ import re
 from collections.abc import Mapping
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import onnxruntime
 
-from opregistry.backends.onnxruntime.export import to_proto
+from opregistry.backends.onnxruntime.export import external, split_off_weights, stub
 from opregistry.backends.onnxruntime.widen import HALF_TYPES, widen
 from opregistry.core import ort_library_path
 from opregistry.errors import Error, UnsupportedError
 from opregistry.graph.lower import Lowered
 
+# A C++ file and function, with which most of onnxruntime's messages begin.
+_SOURCE_LOCATION = r"/\S+:\d+ .*?\) (?:const )?(?:\[with .*?\] )?"
+
 
 class MissingKernel(UnsupportedError):
     """onnxruntime does not have an operator for one of the graph's types."""
+
+
+class NodeFailure(Error):
+    """`node` is onnxruntime's name for it, which holds the name of its legacy node."""
+
+    def __init__(self, message: str, node: str = "", cause: str = "") -> None:
+        super().__init__(message)
+        self.node, self.cause = node, cause
 
 
 class Session:
@@ -24,9 +37,22 @@ class Session:
         graph = lowered.model.graph
         self._widened = {value.name for value in graph.inputs if int(value.dtype or 0) in HALF_TYPES}
         self._output_dtypes = [value.dtype.numpy() for value in graph.outputs if value.dtype is not None]
-        proto = to_proto(lowered.model)
+        proto, weights = split_off_weights(lowered.model)
         widen(proto.graph)
         options = onnxruntime.SessionOptions()
+        # Handed over beside the message, the weights are copied less, and may pass its limit of 2 GB.
+        self._weights = {}
+        for name, tensor in weights.items():
+            array = tensor.numpy().astype(np.float32) if int(tensor.dtype) in HALF_TYPES else tensor.numpy()
+            if array.dtype.kind in "fiub":
+                array = np.require(array, requirements=["C", "A"])
+                self._weights[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array)
+                initializer = external(stub(name, ir.Tensor(array)), "memory", 0, array.nbytes)
+            else:
+                initializer = onnx.numpy_helper.from_array(array, name)
+            proto.graph.initializer.append(initializer)
+        if self._weights:
+            options.add_external_initializers(list(self._weights), list(self._weights.values()))
         options.log_severity_level = 4
         if lowered.core_nodes:
             options.register_custom_ops_library(ort_library_path())
@@ -35,7 +61,7 @@ class Session:
                 proto.SerializeToString(), options, ["CPUExecutionProvider"]
             )
         except Exception as error:  # its exceptions share no narrower base
-            raise _translated(error) from None
+            raise translated(error) from None
 
     def __call__(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         wide = {
@@ -45,7 +71,7 @@ class Session:
         try:
             outputs = self._session.run(None, wide)
         except Exception as error:
-            raise _translated(error) from None
+            raise translated(error) from None
         with np.errstate(over="ignore"):
             return [
                 array.astype(dtype, copy=False)
@@ -53,16 +79,16 @@ class Session:
             ]
 
 
-def _translated(error: Exception) -> Error:
-    """Cuts onnxruntime's message down to the legacy node and the cause."""
+def translated(error: Exception) -> Error:
+    """Cuts onnxruntime's message down to the node and the cause."""
     message = " ".join(str(error).split())
     if "NOT_IMPLEMENTED" in message:
         return MissingKernel("onnxruntime cannot run this graph: " + message.rpartition(" : ")[2])
-    node = re.search(r"Name:'(.*?)(?:/\w+|_nchwc)?' Status Message: (.*)", message)
-    cause = re.sub(
-        r"/\S+:\d+ .*?\) (?:const )?(?:\[with .*?\] )?",
-        "",
-        node[2] if node else message.rpartition(" : ")[2],
-        count=1,
-    )
-    return Error(f"Node {node[1]!r} failed: {cause}" if node else f"onnxruntime failed: {cause}")
+    # A failure in a subgraph is wrapped in that of the node that ran it.
+    *_, inner = message.split("Non-zero status code")
+    node = re.search(r"Name:'(.*?)' Status Message: (.*)", inner)
+    cause = re.sub(_SOURCE_LOCATION, "", node[2] if node else message.rpartition(" : ")[2], count=1)
+    cause = cause.rpartition(" was false. ")[2] or cause
+    if node is None:
+        return Error(f"onnxruntime failed: {cause}")
+    return NodeFailure(f"Node {node[1].rpartition('/')[0] or node[1]!r} failed: {cause}", node[1], cause)

@@ -1,0 +1,139 @@
+"""Runs a ported file in stock onnxruntime, and compares it with the legacy model on core kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+
+from opregistry.backends.onnxruntime.editor import dims_of
+from opregistry.backends.onnxruntime.session import MissingKernel, translated
+from opregistry.cli.arrays import type_text
+from opregistry.cli.comparison import Tolerance, compare
+from opregistry.cli.images import SIZE_INPUTS, Geometry, size_input
+from opregistry.core import ort_library_path
+from opregistry.errors import Error
+from opregistry.feeds import checked_arrays
+from opregistry.graph.legacy import LegacyGraph
+from opregistry.model import Model
+from opregistry.runner import ArrayRunner
+
+Arrays = Mapping[str, np.ndarray]
+
+# Tried in turn for free sizes, since a dense layer after convolutions admits only one.
+_USUAL_SIZES = (224, 112, 128, 96, 100, 64, 48, 32, 28, 24, 16, 12, 227, 256, 299, 320, 4, 1)
+_RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
+
+
+class NotChecked(Exception):
+    """Says why no comparison could be made."""
+
+
+@dataclass
+class Reference:
+    feeds: Arrays
+    outputs: list[np.ndarray]
+    # The feeds in words.
+    described: str
+
+
+@dataclass
+class Verdict:
+    passed: bool
+    text: str
+
+
+def native_reference(legacy: LegacyGraph, ported: ir.Graph, given: Arrays) -> Reference:
+    """The given inputs serve if the file takes them. The others are random."""
+    if any(node.op_type.startswith(_RANDOM_OPERATORS) for node in ported.all_nodes()):
+        raise NotChecked("the model draws random numbers")
+    inputs = [value for value in ported.inputs if value.const_value is None]
+    arrays = checked_arrays(legacy, given, complete=False)
+    usable = {
+        value.name or "": arrays[value.name]
+        for value in inputs
+        if value.name in arrays and _fits(arrays[value.name], value)
+    }
+    if len(usable) == len(inputs):
+        return Reference(usable, Model(legacy).run(usable, native=True), "the given input")
+    runner = ArrayRunner(legacy, native=True)
+    for feeds in _random_feeds(inputs, usable):
+        try:
+            outputs = runner(feeds)
+        except Error:
+            continue
+        made = ", ".join(f"{name} {type_text(array)}" for name, array in feeds.items() if name not in usable)
+        return Reference(feeds, outputs, f"a random input ({made})")
+    raise NotChecked("the model ran on no random input that was tried; give one with -i, or --shape")
+
+
+def _fits(array: np.ndarray, value: ir.Value) -> bool:
+    pairs = zip(dims_of(value) or (), array.shape, strict=False)
+    return all(dim == size for dim, size in pairs if isinstance(dim, int))
+
+
+def _random_feeds(inputs: list[ir.Value], given: Arrays) -> Iterator[dict[str, np.ndarray]]:
+    tried: list[dict[str, list[int]]] = []
+    for usual in _USUAL_SIZES:
+        shapes = {
+            value.name or "": [
+                dim
+                if isinstance(dim, int)
+                else 1
+                if axis == 0
+                else 3
+                if (axis, len(dims)) == (1, 4)
+                else usual
+                for axis, dim in enumerate(dims)
+            ]
+            for value in inputs
+            for dims in [dims_of(value) or []]
+        }
+        if shapes in tried:
+            continue
+        tried.append(shapes)
+        height, width = next((shape[-2:] for shape in shapes.values() if len(shape) == 4), (usual, usual))
+        random = np.random.default_rng(0)
+        feeds = {}
+        for value, (name, shape) in zip(inputs, shapes.items(), strict=True):
+            dtype = (value.dtype or ir.DataType.FLOAT).numpy()
+            if name in SIZE_INPUTS and len(shape) == 2:
+                feeds[name] = size_input(value, Geometry((height, width), (height, width))).repeat(
+                    shape[0], 0
+                )
+            else:
+                # 0 and 1 are valid as nearly any index.
+                feeds[name] = np.asarray(
+                    random.integers(0, 2, shape) if dtype.kind in "iub" else random.random(shape, np.float32),
+                    dtype,
+                )
+        yield feeds | dict(given)
+
+
+def check_file(file: Path, reference: Reference, with_library: bool) -> Verdict:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    if with_library:
+        options.register_custom_ops_library(ort_library_path())
+    if any(array.dtype.name == "bfloat16" for array in (*reference.feeds.values(), *reference.outputs)):
+        raise NotChecked("onnxruntime takes no bfloat16 arrays")
+    try:
+        session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        results = session.run(None, reference.feeds)
+    except Exception as error:  # its exceptions share no narrower base
+        if isinstance(cause := translated(error), MissingKernel):
+            raise NotChecked(str(cause).rstrip(".")) from None
+        return Verdict(False, f"it does not run. {cause}")
+    largest = 0.0
+    for output, result, expected in zip(session.get_outputs(), results, reference.outputs, strict=True):
+        tolerance = Tolerance(1e-2, 1e-2) if expected.dtype == np.float16 else Tolerance(1e-3, 1e-4)
+        found = compare(result, expected, tolerance.scaled_to(expected))
+        if not found.matches:
+            return Verdict(False, f"in {output.name}, {found.text}")
+        largest = max(largest, found.largest)
+    empty = all(array.size == 0 for array in reference.outputs)
+    return Verdict(True, "every output is empty on both" if empty else f"largest difference {largest:.2g}")
