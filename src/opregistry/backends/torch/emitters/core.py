@@ -1,0 +1,50 @@
+"""Core operators, as calls of `torch.ops`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opregistry import _core
+from opregistry.backends.torch.generator.operand import Operand
+from opregistry.backends.torch.generator.scope import CORE, Scope, emits
+from opregistry.backends.torch.generator.text import (
+    Quoted,
+    call,
+)
+from opregistry.core import DOMAIN_PREFIX
+from opregistry.errors import UnsupportedError
+
+
+@emits(CORE[1], domain=CORE[0])
+def core_operator(s: Scope, /, *inputs: Operand | None, **attributes: Any) -> list[str]:
+    framework = s.node.domain.removeprefix(DOMAIN_PREFIX)
+    kernel = _core.find_operator(framework, s.node.op_type)
+    if kernel is None:
+        raise UnsupportedError("the core has no such operator")
+    ports = kernel.schema.inputs
+    arguments: list[Any] = [*inputs, *[None] * (len(ports) - len(inputs))]
+    for position, port in enumerate(ports):
+        if port.variadic:
+            stop = len(inputs) - (len(ports) - 1 - position)
+            arguments = [*arguments[:position], list(inputs[position:stop]), *inputs[stop:]]
+    given = {name: list(value) if isinstance(value, tuple) else value for name, value in attributes.items()}
+    bound = kernel.bind(given)
+    keywords = {name: _literal(bound[name]) for name in attributes}
+    expression = call(_member(_member("torch.ops", framework), kernel.name), *arguments, **keywords)
+    outputs = kernel.schema.outputs
+    if len(outputs) == 1 and not outputs[0].variadic:
+        return [expression]
+    if any(port.variadic for port in outputs) or len(outputs) != len(s.node.outputs):
+        results = s.let(expression)
+        return [f"{results}[{index}]" for index in range(len(s.node.outputs))]
+    return s.unpack(expression, len(outputs))
+
+
+def _member(owner: str, name: str) -> str:
+    return f"{owner}.{name}" if name.isidentifier() else call("getattr", owner, Quoted(name))
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_literal(item) for item in value]
+    return Quoted(value) if isinstance(value, str) else value

@@ -1,0 +1,161 @@
+"""Normalisations, softmax, and the losses built on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opregistry.backends.torch.emitters.layers import layer, slot_of, vector_slot
+from opregistry.backends.torch.generator.operand import Operand
+from opregistry.backends.torch.generator.scope import Scope, emits
+from opregistry.backends.torch.generator.text import (
+    Quoted,
+    call,
+    code,
+    torch_dtype,
+    unless,
+)
+from opregistry.errors import UnsupportedError
+from opregistry.graph import Ints
+from opregistry.graph.training import DOMAIN
+from opregistry.graph.value import DType
+
+
+def _batch_norm(
+    s: Scope, x: Operand, operands: Sequence[Operand], kind: str, epsilon: float, momentum: float | None
+) -> str:
+    scale, bias, mean, variance = operands
+    options = {"eps": unless(1e-5, epsilon), "momentum": unless(0.1, momentum)}
+    slots = dict(
+        zip(("weight", "bias", "running_mean", "running_var"), map(vector_slot, operands), strict=True)
+    )
+    if found := layer(s, call(kind, mean.length, **options), **slots):
+        return call(found, x)
+    statistics = [
+        f"{each}" if each.value.const_value is not None else f"{each}.detach()" for each in (mean, variance)
+    ]
+    if momentum is None:
+        return call("F.batch_norm", x, *statistics, scale, bias, **options)
+    function = "biased_batch_norm" if kind == "BiasedBatchNorm" else "F.batch_norm"
+    return call(function, x, *statistics, scale, bias, "self.training", momentum, epsilon)
+
+
+@emits("BatchNormalization")
+def fixed_batch_norm(
+    s: Scope,
+    x: Operand,
+    *operands: Operand,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> str:
+    if training_mode:
+        raise UnsupportedError("training_mode=1 has no form in PyTorch")
+    if x.dims is not None and x.rank < 2:
+        return f"{_batch_norm(s, Operand(x.value, lambda: f'{x}.view(-1, 1)'), operands, 'FrozenBatchNorm', epsilon, None)}.view_as({x})"
+    return _batch_norm(s, x, operands, "FrozenBatchNorm", epsilon, None)
+
+
+@emits("BatchNorm", domain=DOMAIN)
+def batch_norm(
+    s: Scope, x: Operand, *operands: Operand, epsilon: float, momentum: float, unbiased: int
+) -> str:
+    if x.rank < 2:
+        return fixed_batch_norm(s, x, *operands, epsilon=epsilon)
+    kind = f"nn.BatchNorm{min(max(x.rank - 2, 1), 3)}d" if unbiased else "BiasedBatchNorm"
+    if unbiased and x.rank > 5:
+        flat = Operand(x.value, lambda: f"{x}.flatten(4)")
+        return f"{_batch_norm(s, flat, operands, kind, epsilon, round(1 - momentum, 12))}.view_as({x})"
+    return _batch_norm(s, x, operands, kind, epsilon, round(1 - momentum, 12))
+
+
+@emits("InstanceNormalization")
+def instance_norm(s: Scope, x: Operand, scale: Operand, bias: Operand, *, epsilon: float = 1e-5) -> str:
+    """As a group norm, which unlike torch's instance norm takes any rank."""
+    channels, eps = scale.size(0), unless(1e-5, epsilon)
+    if isinstance(channels, int):
+        constructor = call("nn.GroupNorm", channels, channels, eps=eps)
+        if found := layer(s, constructor, weight=vector_slot(scale), bias=vector_slot(bias)):
+            return call(found, x)
+    return call("torch.group_norm", x, channels, scale, bias, eps=eps)
+
+
+@emits("LayerNormalization")
+def layer_norm(
+    s: Scope,
+    x: Operand,
+    scale: Operand,
+    bias: Operand | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[str]:
+    axes, eps = tuple(range(axis % x.rank, x.rank)), unless(1e-5, epsilon)
+    given = {"weight": scale} | ({} if bias is None else {"bias": bias})
+    sizes = tuple(x.size(each) for each in axes)
+    fitting = all(
+        each.rank == len(axes)
+        and all(a == b or (a != 1 and isinstance(b, str)) for a, b in zip(each.shape, sizes, strict=True))
+        for each in given.values()
+    )
+    if not fitting:
+        result = f"{call('F.layer_norm', x, sizes, eps=eps)} * {scale}" + (
+            "" if bias is None else f" + {bias}"
+        )
+    else:
+        shape = scale.shape[0] if scale.rank == 1 else scale.shape
+        constructor = call("nn.LayerNorm", shape, eps=eps, bias=False if bias is None else None)
+        slots = {role: slot_of(each) for role, each in given.items()}
+        found = layer(s, constructor, **slots)
+        result = call(found, x) if found else call("F.layer_norm", x, sizes, *given.values(), eps=eps)
+    if not s.uses(1) and not s.uses(2):
+        return [result]
+    wide = f"{x}.to({torch_dtype(DType(stash_type))})"
+    variance, mean = s.unpack(call("torch.var_mean", wide, axes, correction=0, keepdim=True), 2)
+    return [result, mean, f"torch.rsqrt({variance} + {code(epsilon)})"]
+
+
+@emits("LRN")
+def local_response_norm(
+    s: Scope, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> str:
+    if size % 2:
+        return call("F.local_response_norm", x, size, alpha, beta, bias)
+    # An even window leans the other way in torch.
+    return f"{call('F.local_response_norm', f'{x}.flip(1)', size, alpha, beta, bias)}.flip(1)"
+
+
+@emits("LpNormalization")
+def lp_normalization(s: Scope, x: Operand, *, axis: int = -1, p: int = 2) -> str:
+    return call("F.normalize", x, p, axis, eps=f"torch.finfo({x}.dtype).tiny")
+
+
+@emits("MeanVarianceNormalization")
+def mean_variance_normalization(s: Scope, x: Operand, *, axes: Ints = (0, 2, 3)) -> str:
+    deviation, mean = s.unpack(call("torch.std_mean", x, axes, correction=0, keepdim=True), 2)
+    return f"({x} - {mean}) / ({deviation} + 1e-9)"
+
+
+@emits("Softmax", "LogSoftmax")
+def softmax(s: Scope, x: Operand, *, axis: int = -1) -> str:
+    return call("F.softmax" if s.node.op_type == "Softmax" else "F.log_softmax", x, dim=axis)
+
+
+@emits("Hardmax")
+def hardmax(s: Scope, x: Operand, *, axis: int = -1) -> str:
+    return f"torch.zeros_like({x}).scatter({axis}, {x}.argmax({axis}, keepdim=True), 1)"
+
+
+@emits("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def likelihood_loss(
+    s: Scope,
+    x: Operand,
+    target: Operand,
+    weight: Operand | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = Quoted("mean"),
+) -> list[str]:
+    logs = s.let(f"F.log_softmax({x}, dim=1)" if s.node.op_type.startswith("Softmax") else f"{x}")
+    options = {"weight": weight, "ignore_index": ignore_index, "reduction": unless("mean", reduction)}
+    return [call("F.nll_loss", logs, f"{target}.long()", **options), logs]

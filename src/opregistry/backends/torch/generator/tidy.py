@@ -1,0 +1,158 @@
+"""Makes a generated method read as a person's: no dead lines, nested calls, and a few reused variables.
+
+Reusing a variable also frees the tensor that it held.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, count
+
+from opregistry.backends.torch.generator.layout import WIDTH
+
+_TEMPORARY = re.compile(r"_[tn]\d+")
+_DEEPEST_NESTING = 3
+
+
+def tidy(function: ast.FunctionDef) -> None:
+    reads, writes = _mentions(function, ast.Load), _mentions(function, ast.Store)
+    _drop_dead(function.body, reads)
+    _inline(function.body, reads, writes, depth=2)
+    _rename(function, reads)
+
+
+def _names(node: ast.AST, context: type[ast.expr_context] = ast.expr_context) -> list[ast.Name]:
+    return [each for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)]
+
+
+def _mentions(node: ast.AST, context: type[ast.expr_context]) -> Counter[str]:
+    return Counter(name.id for name in _names(node, context))
+
+
+def _blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
+    return [statement.body, statement.orelse] if isinstance(statement, ast.If | ast.For | ast.While) else []
+
+
+def _target(statement: ast.stmt) -> str:
+    if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
+        return statement.targets[0].id
+    return ""
+
+
+def _drop_dead(block: list[ast.stmt], reads: Counter[str]) -> None:
+    kept: list[ast.stmt] = []
+    for statement in reversed(block):
+        for inner in _blocks(statement):
+            _drop_dead(inner, reads)
+        if isinstance(statement, ast.If | ast.For | ast.While) and not statement.body:
+            statement.body.append(ast.Pass())
+        targets = _names(statement.targets[0]) if isinstance(statement, ast.Assign) else []
+        if targets and not any(reads[name.id] for name in targets):
+            reads.subtract(_mentions(statement, ast.Load))
+        else:
+            kept.append(statement)
+    block[:] = reversed(kept)
+
+
+def _inline(block: list[ast.stmt], reads: Counter[str], writes: Counter[str], depth: int) -> None:
+    """Moves a value that is read once into its reader. A tensor moves one line only, to keep the order."""
+    kept: list[ast.stmt] = []
+    numbers: dict[str, ast.Assign] = {}
+    moved: set[ast.stmt] = set()
+    room = WIDTH - 4 * depth
+
+    def is_single(name: str) -> bool:
+        return bool(_TEMPORARY.fullmatch(name)) and reads[name] == writes[name] == 1
+
+    for statement in block:
+        for inner in _blocks(statement):
+            _inline(inner, reads, writes, depth + 1)
+        if not _blocks(statement):
+            for name in _names(statement, ast.Load):
+                if name.id in numbers and _substitute(statement, numbers[name.id], room):
+                    moved.add(numbers[name.id])
+            while kept and (
+                kept[-1] in moved or (is_single(_target(kept[-1])) and _substitute(statement, kept[-1], room))
+            ):
+                kept.pop()
+        target = _target(statement)
+        if target.startswith("_n") and is_single(target) and isinstance(statement, ast.Assign):
+            if all(writes[name.id] <= 1 for name in _names(statement.value)):
+                numbers[target] = statement
+        kept.append(statement)
+    block[:] = [statement for statement in kept if statement not in moved]
+
+
+def _substitute(reader: ast.stmt, definition: ast.stmt, room: int) -> bool:
+    assert isinstance(definition, ast.Assign)
+    name = _target(definition)
+    for parent in ast.walk(reader):
+        for field, held in ast.iter_fields(parent):
+            children = held if isinstance(held, list) else [held]
+            for index, child in enumerate(children):
+                if isinstance(child, ast.Name) and child.id == name:
+                    children[index] = definition.value
+                    setattr(parent, field, children if isinstance(held, list) else children[0])
+                    if _is_readable(reader, room):
+                        return True
+                    children[index] = child
+                    setattr(parent, field, held)
+                    return False
+    return False
+
+
+def _is_readable(statement: ast.stmt, room: int) -> bool:
+    return (
+        _nesting(statement) <= _DEEPEST_NESTING and len(_TEMPORARY.sub("xx", ast.unparse(statement))) <= room
+    )
+
+
+def _nesting(node: ast.AST) -> int:
+    below = max(map(_nesting, ast.iter_child_nodes(node)), default=0)
+    return below + isinstance(node, ast.Call | ast.BinOp)
+
+
+def _rename(function: ast.FunctionDef, reads: Counter[str]) -> None:
+    steps: list[list[ast.Name]] = []
+    first: dict[str, int] = {argument.arg: -1 for argument in function.args.args}
+    last: dict[str, int] = {}
+
+    def visit(block: list[ast.stmt]) -> None:
+        for statement in block:
+            start = len(steps)
+            heads = [each for each in ast.iter_child_nodes(statement) if isinstance(each, ast.expr)]
+            steps.append([name for head in heads for name in _names(head)])
+            for name in steps[-1]:
+                first.setdefault(name.id, start)
+                last[name.id] = start
+            for inner in _blocks(statement):
+                visit(inner)
+            if isinstance(statement, ast.For | ast.While):
+                # What a loop reads from outside is needed again in its next round.
+                steps.append([])
+                outside = {name.id for name in _names(statement) if first[name.id] <= start}
+                last.update(dict.fromkeys(outside, len(steps) - 1))
+
+    visit(function.body)
+    chosen: dict[str, str] = {}
+    busy_until = {name: last.get(name, -1) for name in first if not _TEMPORARY.fullmatch(name)}
+    for step, names in enumerate(steps):
+        # The name of an operand that ends here comes first, so that a chain keeps one name.
+        ending = [chosen[name.id] for name in names if name.id in chosen and last[name.id] == step]
+        fresh = [name.id for name in names if first[name.id] == step and _TEMPORARY.fullmatch(name.id)]
+        for old in fresh:
+            pool = _pool(old)
+            same_kind = sorted(name for name in ending if (name[0] in "xyz") == old.startswith("_t"))
+            free = (name for name in chain(same_kind, pool) if busy_until.get(name, -1) <= step)
+            chosen[old] = next(free) if reads[old] > 0 else "_"
+            busy_until[chosen[old]] = max(last[old], step + 1)
+        for name in names:
+            name.id = chosen.get(name.id, name.id)
+
+
+def _pool(temporary: str) -> Iterator[str]:
+    letters = "xyz" if temporary.startswith("_t") else "nmk"
+    return chain(letters, (f"{letters[0]}{number}" for number in count(1)))

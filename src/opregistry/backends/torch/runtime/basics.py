@@ -1,0 +1,104 @@
+"""Checks, and small gaps between ONNX and torch."""
+
+import math
+import struct
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from opregistry.errors import Error
+
+
+def check_shape(x: Tensor, name: str, sizes: Sequence[int | None]) -> None:
+    """The port is only right for this rank, and for each size that is not None."""
+    fits = x.dim() == len(sizes)
+    for axis, size in enumerate(sizes):
+        fits = fits and (size is None or x.shape[axis] == size)
+    if not fits:
+        wanted = ", ".join("any" if size is None else str(size) for size in sizes)
+        found = f"{name} is {list(x.shape)}"
+        raise Error(f"{found}, but the model was ported for [{wanted}].")
+
+
+def float32(number: float) -> float:
+    """Rounds as the original did, which computed its sizes in float32."""
+    rounded: float = struct.unpack("f", struct.pack("f", number))[0]
+    return rounded
+
+
+def arange(
+    start: float, stop: float, step: float, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """Empty where torch.arange would refuse."""
+    if dtype == torch.float32:
+        start, stop, step = float32(start), float32(stop), float32(step)
+    count = max(math.ceil((stop - start) / step), 0)
+    return (torch.arange(count, device=device).to(dtype) * step + start).to(dtype)
+
+
+def reshape_keeping_zeros(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    """A size of 0 keeps that of the same axis."""
+    return x.reshape([size or x.shape[axis] for axis, size in enumerate(sizes)])
+
+
+def unsqueeze_all(x: Tensor, dims: Sequence[int]) -> Tensor:
+    rank = x.dim() + len(dims)
+    for dim in sorted(dim % rank for dim in dims):
+        x = x.unsqueeze(dim)
+    return x
+
+
+def split_evenly(x: Tensor, count: int, dim: int) -> tuple[Tensor, ...]:
+    """Unlike chunk, it refuses a size that does not divide."""
+    return torch.split(x, [x.shape[dim] // count] * count, dim)
+
+
+def stack_steps(
+    steps: list[Tensor], sizes: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    if steps:
+        return torch.stack(steps)
+    return torch.zeros((0, *sizes), dtype=dtype, device=device)
+
+
+def integer_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """CUDA has no kernel for it."""
+    return (a.cpu() @ b.cpu()).to(a.device)
+
+
+def product(x: Tensor, dims: int | Sequence[int], keepdim: bool = False) -> Tensor:
+    listed = [dims] if isinstance(dims, int) else list(dims)
+    for dim in listed:
+        x = x.prod(dim, keepdim=True)
+    return x if keepdim else x.squeeze(listed)
+
+
+def extreme(
+    x: Tensor, dims: int | Sequence[int], keepdim: bool = False, largest: bool = True
+) -> Tensor:
+    """amax or amin. That of no elements is the far end of the type."""
+    if x.numel():
+        return x.amax(dims, keepdim) if largest else x.amin(dims, keepdim)
+    if x.is_floating_point():
+        return x.sum(dims, keepdim) + (-torch.inf if largest else torch.inf)
+    limits = torch.iinfo(x.dtype)
+    return x.sum(dims, keepdim, dtype=x.dtype) + (limits.min if largest else limits.max)
+
+
+def shifted(x: Tensor, dim: int) -> Tensor:
+    """One step along `dim`, with a zero in front."""
+    return F.pad(x.movedim(dim, -1), (1, 0))[..., :-1].movedim(-1, dim)
+
+
+def saturate(x: Tensor, zero_point: Tensor | int, dtype: torch.dtype) -> Tensor:
+    limits = torch.iinfo(dtype)
+    return (x.round() + zero_point).clamp(limits.min, limits.max).to(dtype)
+
+
+def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = x.min().clamp(max=0), x.max().clamp(min=0)
+    scale = torch.where(high == low, 1.0, (high - low) / torch.full_like(low, 255))
+    zero_point = saturate(-low / scale, 0, torch.uint8)
+    return saturate(x / scale, zero_point, torch.uint8), scale, zero_point

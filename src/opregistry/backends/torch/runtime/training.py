@@ -1,0 +1,84 @@
+"""Layers and gradients that train as the legacy frameworks did."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def biased_batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    """F.batch_norm, but the running variance follows the biased one."""
+    if not training:
+        return F.batch_norm(x, mean, variance, weight, bias, False, momentum, eps)
+    count = x.numel() // x.shape[1]
+    correction = count / max(count - 1, 1)
+    unbiased = variance * correction
+    y = F.batch_norm(x, mean, unbiased, weight, bias, True, momentum, eps)
+    variance.copy_(unbiased / correction)
+    return y
+
+
+class BiasedBatchNorm(nn.BatchNorm2d):
+    """Keeps the biased variance, as MXNet and Paddle did. It takes any rank."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
+        assert mean is not None and variance is not None and momentum is not None
+        return biased_batch_norm(
+            x, mean, variance, self.weight, self.bias, self.training, momentum, self.eps
+        )
+
+
+class FrozenBatchNorm(nn.BatchNorm2d):
+    """Uses its stored statistics in training too. It takes any rank."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, variance = self.running_mean, self.running_var
+        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
+
+
+def first_on_ties(first: Tensor, second: Tensor, largest: bool) -> Tensor:
+    """The maximum or minimum. Where they are equal, `first` gets the whole gradient."""
+    wins = first >= second if largest else first <= second
+    return torch.where(wins | first.isnan(), first, second)
+
+
+class CustomGradient(torch.autograd.Function):
+    """`function(*inputs)`, whose gradient is `gradient(*inputs, *outputs, *grads)`.
+
+    That gives one tensor for each of the inputs that `receivers` lists.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        function: Callable[..., Any],
+        gradient: Callable[..., Any],
+        receivers: Sequence[int],
+        *inputs: Tensor,
+    ) -> Any:
+        result = function(*inputs)
+        outputs = result if isinstance(result, tuple) else (result,)
+        ctx.save_for_backward(*inputs, *outputs)
+        ctx.gradient, ctx.receivers, ctx.count = gradient, receivers, len(inputs)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        result = ctx.gradient(*ctx.saved_tensors, *grads)
+        given = result if isinstance(result, tuple) else (result,)
+        gradients: list[Tensor | None] = [None] * ctx.count
+        for position, index in enumerate(ctx.receivers):
+            gradients[index] = given[position]
+        return None, None, None, *gradients
