@@ -28,7 +28,7 @@ Compiled = tuple[Callable[..., Any], list[bool]]
 
 
 def call_lowering(
-    entry: Entry, inputs: Sequence[Tensor | None], attributes: dict[str, Any]
+    entry: Entry, inputs: Sequence[Tensor | None], attributes: dict[str, Any], native: bool | None = None
 ) -> list[Tensor | None]:
     given = [tensor for tensor in inputs if tensor is not None]
     device = given[0].device
@@ -39,7 +39,7 @@ def call_lowering(
                 raise UnsupportedError(f"{entry.qualified_name}: input {index} is of {tensor.dtype}")
             examples[f"input{index}"] = _DTYPES[tensor.dtype], tensor.shape
     present = tuple(tensor is not None for tensor in inputs)
-    variants = _variants(entry.framework, entry.name, present, FrozenAttributes(attributes), device)
+    variants = _variants(entry.framework, entry.name, present, FrozenAttributes(attributes), native, device)
     forward, produced = variants.for_inputs(examples)
     try:
         outputs = forward(*given)
@@ -53,10 +53,15 @@ def call_lowering(
 
 @lru_cache(maxsize=512)
 def _variants(
-    framework: str, name: str, present: tuple[bool, ...], attributes: FrozenAttributes, device: torch.device
+    framework: str,
+    name: str,
+    present: tuple[bool, ...],
+    attributes: FrozenAttributes,
+    native: bool | None,
+    device: torch.device,
 ) -> Variants[Compiled]:
     graph = one_node_graph(framework, name, present, attributes)
-    return Variants(graph, Target("torch", native=None), partial(_compile, device))
+    return Variants(graph, Target("torch", native), partial(_compile, device))
 
 
 def _compile(device: torch.device, lowered: Lowered) -> Compiled:

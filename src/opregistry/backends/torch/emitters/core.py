@@ -30,14 +30,13 @@ def core_operator(s: Scope, /, *inputs: Operand | None, **attributes: Any) -> li
     given = {name: list(value) if isinstance(value, tuple) else value for name, value in attributes.items()}
     bound = kernel.bind(given)
     keywords = {name: _literal(bound[name]) for name in attributes}
-    expression = call(_member(_member("torch.ops", framework), kernel.name), *arguments, **keywords)
+    expression = call(
+        _member(_member("torch.ops", framework.replace(".", "_")), kernel.name), *arguments, **keywords
+    )
     outputs = kernel.schema.outputs
     if len(outputs) == 1 and not outputs[0].variadic:
         return [expression]
-    if any(port.variadic for port in outputs) or len(outputs) != len(s.node.outputs):
-        results = s.let(expression)
-        return [f"{results}[{index}]" for index in range(len(s.node.outputs))]
-    return s.unpack(expression, len(outputs))
+    return s.unpack(expression, len(s.node.outputs))
 
 
 def _member(owner: str, name: str) -> str:

@@ -154,7 +154,8 @@ def where(s: Scope, condition: Operand, a: Operand, b: Operand) -> str:
 def is_inf(s: Scope, x: Operand, *, detect_negative: int = 1, detect_positive: int = 1) -> str:
     if not detect_negative and not detect_positive:
         return f"torch.zeros_like({x}, dtype=torch.bool)"
-    return f"torch.is{'' if detect_negative and detect_positive else 'neg' if detect_negative else 'pos'}inf({x})"
+    sign = "" if detect_negative and detect_positive else "neg" if detect_negative else "pos"
+    return f"torch.is{sign}inf({x})"
 
 
 @emits("Cast")

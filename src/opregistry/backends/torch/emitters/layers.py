@@ -79,8 +79,8 @@ def biased_layer(
             else None
         )
         return found and call(found, x)
-    if fused := following_bias(s, channels, trailing_axes):
-        if found := layer(s, constructor(), weight=weight, bias=fused[1]):
-            return s.absorb(fused[0], call(found, x))
+    fused = following_bias(s, channels, trailing_axes)
+    if fused and (found := layer(s, constructor(), weight=weight, bias=fused[1])):
+        return s.absorb(fused[0], call(found, x))
     found = layer(s, constructor(bias=False), weight=weight)
     return found and call(found, x)

@@ -51,7 +51,8 @@ def fixed_batch_norm(
     if training_mode:
         raise UnsupportedError("training_mode=1 has no form in PyTorch")
     if x.dims is not None and x.rank < 2:
-        return f"{_batch_norm(s, Operand(x.value, lambda: f'{x}.view(-1, 1)'), operands, 'FrozenBatchNorm', epsilon, None)}.view_as({x})"
+        column = Operand(x.value, lambda: f"{x}.view(-1, 1)")
+        return f"{_batch_norm(s, column, operands, 'FrozenBatchNorm', epsilon, None)}.view_as({x})"
     return _batch_norm(s, x, operands, "FrozenBatchNorm", epsilon, None)
 
 

@@ -55,7 +55,8 @@ def dynamic_quantize(s: Scope, x: Operand) -> list[str]:
 def integer_matmul(
     s: Scope, a: Operand, b: Operand, a_zero: Operand | None = None, b_zero: Operand | None = None
 ) -> str:
-    return f"({_centred(s, a, a_zero, -2, 'torch.float64')} @ {_centred(s, b, b_zero, -1, 'torch.float64')}).int()"
+    left, right = _centred(s, a, a_zero, -2, "torch.float64"), _centred(s, b, b_zero, -1, "torch.float64")
+    return f"({left} @ {right}).int()"
 
 
 @emits("ConvInteger")

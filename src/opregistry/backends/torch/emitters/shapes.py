@@ -192,7 +192,8 @@ def pad(s: Scope, x: Operand, pads: Operand, value: Operand | None = None, *, mo
 def depth_to_space(s: Scope, x: Operand, *, blocksize: int, mode: str = "DCR") -> str:
     if mode == "CRD":
         return f"F.pixel_shuffle({x}, {blocksize})"
-    return f"F.pixel_shuffle({s.let(f'{x}.unflatten(1, ({blocksize**2}, -1)).transpose(1, 2).flatten(1, 2)')}, {blocksize})"
+    reordered = s.let(f"{x}.unflatten(1, ({blocksize**2}, -1)).transpose(1, 2).flatten(1, 2)")
+    return f"F.pixel_shuffle({reordered}, {blocksize})"
 
 
 @emits("SpaceToDepth")

@@ -62,5 +62,5 @@ def custom_gradient(
 
 
 @emits("AdaptivePool", domain=DOMAIN)
-def adaptive_pool(s: Scope, x: Operand, *, mode: str, output_size: Ints) -> str:
-    return call(f"F.adaptive_{'max' if mode == 'max' else 'avg'}_pool{x.rank - 2}d", x, per_axis(output_size))
+def adaptive_pool(s: Scope, x: Operand, *, kind: str, output_size: Ints) -> str:
+    return call(f"F.adaptive_{'max' if kind == 'max' else 'avg'}_pool{x.rank - 2}d", x, per_axis(output_size))

@@ -156,10 +156,10 @@ class Scope:
     def _emit(self, node: ir.Node) -> None:
         self.node = node
         inputs = [None if value is None else self.operand(value) for value in node.inputs]
-        if (slot := stored_behind(node.outputs[0])) is not None and is_weight(slot):
-            if node.outputs[0].dtype is not None and node.outputs[0].dtype.is_floating_point():
-                self._operands[node.outputs[0]] = Operand(node.outputs[0], partial(self._view, node, inputs))
-                return
+        stored = stored_behind(node.outputs[0])
+        if stored is not None and is_weight(stored) and self.result.is_float:
+            self._operands[node.outputs[0]] = Operand(node.outputs[0], partial(self._view, node, inputs))
+            return
         try:
             results = self._results(node, inputs)
         except Error as error:
@@ -179,9 +179,11 @@ class Scope:
     def _results(self, node: ir.Node, inputs: list[Operand | None]) -> Any:
         key = CORE if node.domain.startswith(DOMAIN_PREFIX) else (node.domain, node.op_type)
         attributes = {name: _plain(attribute) for name, attribute in node.attributes.items()}
-        if key in NUMBER_EMITTERS and all(each is None or each.numbers is not None for each in inputs):
-            if (numbers := _call(NUMBER_EMITTERS[key], self, inputs, attributes)) is not None:
-                return numbers
+        on_numbers = key in NUMBER_EMITTERS and all(
+            each is None or each.numbers is not None for each in inputs
+        )
+        if on_numbers and (numbers := _call(NUMBER_EMITTERS[key], self, inputs, attributes)) is not None:
+            return numbers
         if key not in EMITTERS:
             raise UnsupportedError("it has no form in PyTorch")
         return _call(EMITTERS[key], self, inputs, attributes)

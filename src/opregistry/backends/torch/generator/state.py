@@ -65,7 +65,7 @@ class State:
         return self._homes[value]
 
     def layer(self, constructor: str, slots: Mapping[str, Slot], fallback_name: str) -> str | None:
-        """The code of a layer that owns these tensors. None if a weight among them already lives elsewhere."""
+        """The code of a layer that owns these tensors. None if a weight among them lives elsewhere."""
         weights = [slot.value for slot in slots.values() if is_weight(slot.value)]
         identity = [slot.value if is_weight(slot.value) else slot.array.tobytes() for slot in slots.values()]
         key = (constructor, *identity, *(slot.transposed for slot in slots.values()))

@@ -60,7 +60,7 @@ def _drop_dead(block: list[ast.stmt], reads: Counter[str]) -> None:
 def _inline(block: list[ast.stmt], reads: Counter[str], writes: Counter[str], depth: int) -> None:
     """Moves a value that is read once into its reader. A tensor moves one line only, to keep the order."""
     kept: list[ast.stmt] = []
-    numbers: dict[str, ast.Assign] = {}
+    numbers: dict[str, ast.stmt] = {}
     moved: set[ast.stmt] = set()
     room = WIDTH - 4 * depth
 
@@ -79,9 +79,12 @@ def _inline(block: list[ast.stmt], reads: Counter[str], writes: Counter[str], de
             ):
                 kept.pop()
         target = _target(statement)
-        if target.startswith("_n") and is_single(target) and isinstance(statement, ast.Assign):
-            if all(writes[name.id] <= 1 for name in _names(statement.value)):
-                numbers[target] = statement
+        if (
+            target.startswith("_n")
+            and is_single(target)
+            and all(writes[name.id] <= 1 for name in _names(statement))
+        ):
+            numbers[target] = statement
         kept.append(statement)
     block[:] = [statement for statement in kept if statement not in moved]
 

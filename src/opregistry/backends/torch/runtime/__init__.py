@@ -1,5 +1,5 @@
 """What generated code calls where torch has no single function.
 
-A written `model.py` holds a copy of each definition that it needs. So these use only torch and the few
-standard names that `source.py` imports, keep no module-level state, and have lines of the usual width.
+A written `model.py` holds a copy of each definition that it needs. So these use only
+torch and the few standard names that `source.py` imports, and have no global state.
 """

@@ -1,4 +1,4 @@
-"""Recurrent layers. Inputs are [time, batch, features], and weights have ONNX's layout."""
+"""Recurrent layers. Inputs are [time, batch, features], and weights are ONNX's."""
 
 from collections.abc import Callable, Sequence
 
