@@ -17,6 +17,7 @@ from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import ExampleNeeded, Examples, lower, with_inner_nodes
 from opregistry.graph.tape import Target
 from opregistry.graph.value import DType, describe, dtype_name
+from opregistry.runner import examples_of
 
 
 def checked_arrays(source: LegacyGraph, given: Mapping[str, Any], complete: bool) -> dict[str, np.ndarray]:
@@ -40,6 +41,10 @@ def checked_arrays(source: LegacyGraph, given: Mapping[str, Any], complete: bool
             raise _wrong_dtype(name, DType.from_numpy(array.dtype), _expected_dtype(source, inputs[name]))
         arrays[name] = array
     return arrays
+
+
+def checked_examples(source: LegacyGraph, given: Mapping[str, Any]) -> Examples:
+    return examples_of(checked_arrays(source, given, complete=False))
 
 
 def _on_host(value: Any) -> Any:
@@ -117,13 +122,13 @@ def _failure(source: LegacyGraph, examples: Examples, pin: bool) -> Error | None
 def _with_sizes(source: LegacyGraph, examples: Examples, error: Error) -> Error:
     """With every size known, the builder says more of a mismatch than onnxruntime does."""
     cause = str(error)
-    if isinstance(error, NodeFailure):
+    if type(found := _failure(source, examples, pin=True)) is Error:
+        cause = str(found)
+    elif isinstance(error, NodeFailure):
         named = [
             node for node in with_inner_nodes(source.graph) if f"{node.name or node.op_type}/" in error.node
         ]
-        if (found := _failure(source, examples, pin=True)) and type(found) is Error:
-            cause = str(found)
-        elif node := max(named, key=lambda node: len(node.name or ""), default=None):
+        if node := max(named, key=lambda node: len(node.name or ""), default=None):
             operator = f"{node.domain}::{node.op_type}".removeprefix("::")
             cause = f"{operator}: {error.cause} (node {node.name!r})"
     lines = [cause]

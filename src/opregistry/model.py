@@ -12,7 +12,7 @@ import onnx
 from opregistry import formats
 from opregistry.backends.onnxruntime.export import to_proto
 from opregistry.backends.onnxruntime.writer import write_onnx
-from opregistry.feeds import checked_arrays, explaining
+from opregistry.feeds import checked_arrays, checked_examples, explaining
 from opregistry.files import StrPath
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import Examples, lower
@@ -119,7 +119,7 @@ class Model:
         return self._runners[native, device]
 
     def _examples(self, given: Inputs | None) -> Examples:
-        return examples_of(checked_arrays(self._source, {} if given is None else given, complete=False))
+        return checked_examples(self._source, {} if given is None else given)
 
     def _port(self, given: Inputs | None, native: bool, opset: int | None, shapes: Shapes | None) -> Ported:
         return port(self._source, self._examples(given), bool(native), opset, shapes or {})

@@ -89,7 +89,7 @@ def run(
     mean: options.Mean = None,
     scale: options.Scale = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="The names of the classes, one a line.")
+        Path | None, Option(metavar="FILE", help="Class names, one a line. The default is synset.txt.")
     ] = None,
 ) -> None:
     """Run a model, and summarise its outputs."""
@@ -106,7 +106,10 @@ def port(
         list[Path], Argument(metavar="MODEL ...", help="Graph files, or folders that hold one each.")
     ],
     out: Annotated[
-        Path, Option("-o", "--out", metavar="OUT", help="The file to write, or a folder for several models.")
+        Path,
+        Option(
+            "-o", "--out", metavar="OUT", help="The file to write. A folder for torch, or for several models."
+        ),
     ],
     to: Annotated[options.Form, Option(help="What to write.")] = options.Form.ONNX,
     inputs: options.Inputs = None,
@@ -116,6 +119,9 @@ def port(
     outputs: options.Outputs = None,
     native: Annotated[
         bool, Option("--native", help="Keep core operators, which need opregistry where the result runs.")
+    ] = False,
+    losses: Annotated[
+        bool, Option("--losses", help="For torch: keep loss heads, and add their labels.")
     ] = False,
     check: Annotated[bool, Option(help="Run the ONNX file, and compare it with the native path.")] = True,
     size: options.Size = None,
@@ -127,7 +133,7 @@ def port(
     image = options.image_options(size, channels, mean, scale)
     from opregistry.cli.port import Job, port_models
 
-    job = Job(to, inputs or [], image, shapes or [], opset, native, check)
+    job = Job(to, inputs or [], image, shapes or [], opset, native, losses, check)
     raise typer.Exit(port_models([options.Source(model, weights, outputs) for model in models], out, job))
 
 

@@ -18,14 +18,13 @@ from opregistry.cli.loading import TensorType, read_quietly, say_notes
 from opregistry.cli.options import ImageOptions, Source, parse_shapes
 from opregistry.cli.terminal import FAILED, counted, say, say_json, say_table, working
 from opregistry.errors import UnsupportedError
-from opregistry.feeds import checked_arrays
+from opregistry.feeds import checked_examples
 from opregistry.graph.legacy import LegacyGraph, needed_nodes
 from opregistry.graph.lower import ExampleNeeded, blockers, with_inner_nodes
 from opregistry.graph.tape import Target
 from opregistry.graph.value import dtype_name
 from opregistry.operators import Operator
 from opregistry.porting import lower_for_shapes
-from opregistry.runner import examples_of
 
 
 def inspect_model(source: Source, inputs: Sequence[str], shapes: Sequence[str], as_json: bool) -> int:
@@ -75,7 +74,7 @@ def _typed_graph(legacy: LegacyGraph, inputs: Sequence[str], shapes: Sequence[st
     """Lowering gives the types, and finds the blockers that depend on them."""
     with redirect_stdout(io.StringIO()):
         feeds = read_feeds(legacy, inputs, ImageOptions())
-    examples = examples_of(checked_arrays(legacy, feeds.arrays, complete=False))
+    examples = checked_examples(legacy, feeds.arrays)
     graph = lower_for_shapes(
         legacy, Target("onnx"), examples, parse_shapes(shapes, legacy.input_names())
     ).model.graph

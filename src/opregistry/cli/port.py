@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from opregistry.backends.onnxruntime.naming import name_sizes
 from opregistry.backends.onnxruntime.writer import write_onnx
 from opregistry.cli import self_check
 from opregistry.cli.inputs import read_feeds
@@ -16,13 +17,15 @@ from opregistry.cli.options import Form, ImageOptions, Source, parse_shapes
 from opregistry.cli.terminal import FAILED, counted, explain, report, say, say_table, working
 from opregistry.cli.weights import port_weights
 from opregistry.core import DOMAIN_PREFIX
-from opregistry.errors import Error, UnsupportedError
-from opregistry.feeds import checked_arrays
+from opregistry.errors import Error
+from opregistry.feeds import checked_examples
 from opregistry.files import refuse_overwrite
-from opregistry.porting import Ported, port
-from opregistry.runner import examples_of
+from opregistry.graph.tape import Target
+from opregistry.porting import Ported, lower_for_shapes, port
+from opregistry.runner import require_torch
 
 _SUFFIXES = {Form.ONNX: ".onnx", Form.TORCH: "", Form.WEIGHTS: ".npz"}
+_TORCH_FILES = ("model.py", "weights.safetensors")
 # File names that say less than their folder's does.
 _USUAL_STEMS = ("model", "inference", "predict_net", "__model__")
 
@@ -35,6 +38,7 @@ class Job:
     shapes: Sequence[str]
     opset: int | None
     native: bool
+    losses: bool
     check: bool
 
 
@@ -47,6 +51,8 @@ class Outcome:
 def port_models(sources: Sequence[Source], out: Path, job: Job) -> int:
     if job.opset is not None and job.form is not Form.ONNX:
         raise Error(f"--opset does not apply to --to {job.form}.")
+    if job.losses and job.form is not Form.TORCH:
+        raise Error("--losses applies only to --to torch.")
     if len(sources) == 1:
         into_folder = out.is_dir() and job.form is not Form.TORCH
         return _port_one(sources[0], _targets(sources, out, job.form)[0] if into_folder else out, job).status
@@ -90,7 +96,7 @@ def _port_one(source: Source, out: Path, job: Job) -> Outcome:
     if job.form is Form.WEIGHTS:
         return Outcome(0, port_weights(source, out))
     if job.form is Form.TORCH:
-        raise UnsupportedError("PyTorch source cannot be written yet.")
+        return Outcome(0, _write_torch(source, out, job))
     try:
         summary, reference = _write_onnx(source, out, job)
         if reference is None:
@@ -107,13 +113,34 @@ def _port_one(source: Source, out: Path, job: Job) -> Outcome:
     return Outcome(0 if verdict.passed else FAILED, f"{summary}, {verdict.text}")
 
 
+def _write_torch(source: Source, folder: Path, job: Job) -> str:
+    if folder.suffix == ".py":
+        raise Error(f"With --to torch, -o names a folder for {' and '.join(_TORCH_FILES)}, not {folder}.")
+    require_torch("--to torch")
+    legacy = read_source(source)
+    feeds = read_feeds(legacy, job.inputs, job.image)
+    for name in _TORCH_FILES:
+        refuse_overwrite(folder / name, [*legacy.files, *feeds.files])
+    shapes = parse_shapes(job.shapes, legacy.input_names())
+    with working(f"Porting {source.path}"):
+        from opregistry.backends.torch.source import write_source
+
+        target = Target("torch", job.native, job.losses)
+        lowered = lower_for_shapes(legacy, target, checked_examples(legacy, feeds.arrays), shapes)
+        written = write_source(lowered, folder)
+    say(f"Wrote {' and '.join(map(str, written))}. `load()` in the first gives the module.")
+    name_sizes(lowered.model.graph, {})
+    say_table(("input", value.name, TensorType.of(value)) for value in lowered.model.graph.inputs)
+    return "needs opregistry" if lowered.core_nodes else "plain PyTorch"
+
+
 def _write_onnx(source: Source, out: Path, job: Job) -> tuple[str, self_check.Reference | None]:
     """The model's weights are freed when this returns, before the check loads them from the file."""
     legacy = read_source(source)
     feeds = read_feeds(legacy, job.inputs, job.image)
     inputs = [*legacy.files, *feeds.files]
     refuse_overwrite(out, inputs)
-    examples = examples_of(checked_arrays(legacy, feeds.arrays, complete=False))
+    examples = checked_examples(legacy, feeds.arrays)
     with working(f"Porting {source.path}"):
         ported = port(legacy, examples, job.native, job.opset, parse_shapes(job.shapes, legacy.input_names()))
         written = write_onnx(ported.model, out, inputs)

@@ -35,6 +35,8 @@ def run_model(
     legacy = read_source(source)
     model = Model(legacy)
     feeds = read_feeds(legacy, inputs, image)
+    if labels is None and (synset := legacy.files[0].with_name("synset.txt")).is_file():
+        labels = synset
     class_names = feeds.labels if labels is None else read_text(labels).splitlines()
     one_array = out is not None and out.suffix.lower() == ".npy"
     if one_array and len(model.output_names) != 1:

@@ -54,7 +54,7 @@ def verify_model(source: Source, file: Path, tolerance: Tolerance, native: bool 
 
     limits = f"rtol {tolerance.rtol:g}, atol {tolerance.atol:g}"
     say(
-        f"{len(expected) - failures} of {counted(len(expected), 'recorded output')} match ({limits}).",
+        f"Outputs that match the recording: {len(expected) - failures} of {len(expected)} ({limits}).",
         bold=True,
     )
     return 0 if layers_match and not failures else FAILED

@@ -22,7 +22,7 @@ def check(entry: Entry, attributes: Mapping[str, Any], target: Target) -> None:
         lowering.signature.bind_attributes(lowering.relevant(attributes))
     elif entry.kernel is None:
         raise UnsupportedError("not supported" + (f" ({entry.why_left_out})" if entry.why_left_out else ""))
-    elif target.native is False:
+    elif target.native is False and target.runtime == "onnx":
         raise UnsupportedError("it has no form in standard ONNX; use native=True, or --native")
     else:
         entry.kernel.bind(dict(attributes))

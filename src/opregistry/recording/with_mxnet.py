@@ -1,5 +1,9 @@
 def run(graph, weights, feeds, with_layers):
     """The graph is PREFIX-symbol.json, and the weights are PREFIX-NNNN.params."""
+    import os
+
+    # MKL-DNN's fusion cannot give inner tensors.
+    os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
     import mxnet as mx
 
     symbol = mx.sym.load(graph)
