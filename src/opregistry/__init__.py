@@ -10,14 +10,18 @@ from opregistry.errors import Error, FileError, UnknownOperatorError, Unsupporte
 from opregistry.operators import Operator, list_operators, lookup
 
 if TYPE_CHECKING:
+    from opregistry.formats.onnx.mappings import NodeMapping
     from opregistry.model import Model, load, load_weights
+    from opregistry.session import InferenceSession
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Error",
     "FileError",
+    "InferenceSession",
     "Model",
+    "NodeMapping",
     "Operator",
     "UnknownOperatorError",
     "UnsupportedError",
@@ -30,7 +34,9 @@ __all__ = [
 
 # These need onnx, which is slow to import.
 _DEFERRED = {
+    "InferenceSession": "opregistry.session",
     "Model": "opregistry.model",
+    "NodeMapping": "opregistry.formats.onnx.mappings",
     "load": "opregistry.model",
     "load_weights": "opregistry.model",
 }

@@ -14,6 +14,7 @@ from opregistry.backends.onnxruntime.export import to_proto
 from opregistry.backends.onnxruntime.writer import write_onnx
 from opregistry.feeds import checked_arrays, checked_examples, explaining
 from opregistry.files import StrPath
+from opregistry.formats.onnx.mappings import Mappings
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import Examples, lower
 from opregistry.graph.tape import Target
@@ -45,6 +46,11 @@ class Model:
     def notes(self) -> list[str]:
         """What is worth knowing about how the files were read."""
         return list(self._source.notes)
+
+    @property
+    def repairs(self) -> list[str]:
+        """What was wrong with an ONNX file, and was changed."""
+        return list(self._source.repairs)
 
     @property
     def files(self) -> list[Path]:
@@ -84,6 +90,8 @@ class Model:
         opset: 11 or later. The default is 17, or an ONNX file's own.
         shapes: for an input, a number for each size to fix and a name for each to leave free.
         """
+        if self._source.original and opset is None and not shapes:
+            return self._source.original()
         return to_proto(self._port(example_inputs, native, opset, shapes).model)
 
     def to_torch(
@@ -130,15 +138,17 @@ def load(
     weights: StrPath | Mapping[str, np.ndarray] | None = None,
     *,
     outputs: Sequence[str] | None = None,
+    mappings: Mappings | None = None,
 ) -> Model:
     """Reads a graph file, or the folder that holds one.
 
     weights: a file or named arrays, where they do not lie beside the graph.
     outputs: the tensors to give in place of the graph's own outputs.
+    mappings: for an ONNX file, the operator that each home-made node type stands for.
     """
     stored = weights if weights is None or isinstance(weights, Mapping) else Path(weights)
     wanted = [outputs] if isinstance(outputs, str) else outputs
-    return Model(formats.read(Path(path), formats.Request(stored, wanted)))
+    return Model(formats.read(Path(path), formats.Request(stored, wanted, mappings=mappings)))
 
 
 def load_weights(path: StrPath) -> dict[str, np.ndarray]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import onnx_ir as ir
@@ -40,8 +40,12 @@ class Ported:
 def port(source: LegacyGraph, examples: Examples, native: bool, opset: int | None, shapes: Shapes) -> Ported:
     if opset is not None:
         opsets.check_opset(opset)
+    if opset is not None or shapes:
+        source = replace(source, original=None)
     lowered = lower_for_shapes(source, Target("onnx", native), examples, shapes)
     model, graph = lowered.model, lowered.model.graph
+    if lowered.untouched:
+        return Ported(model, lowered.pinned, Counter(), [])
     cut = cut_before(source, lowered, data_dependence(graph))
 
     # An image is never empty, but a list of boxes often is.
@@ -58,7 +62,8 @@ def port(source: LegacyGraph, examples: Examples, native: bool, opset: int | Non
     restore_legacy_names(editor, lowered.tensors)
     name_sizes(
         graph,
-        {axis: size for axis, size in _by_axis(shapes).items() if isinstance(size, str) and size != "?"},
+        source.size_names
+        | {axis: size for axis, size in _by_axis(shapes).items() if isinstance(size, str) and size != "?"},
     )
 
     model.producer_version = opregistry.__version__

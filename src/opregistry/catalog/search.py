@@ -8,6 +8,9 @@ from opregistry.catalog import sources
 from opregistry.catalog.entry import Entry
 from opregistry.errors import UnknownOperatorError
 
+# These name what exporters wrote. A bare name means one of theirs only if no legacy framework has it.
+_ONLY_IN_ONNX_FILES = ("aten", "onnx")
+
 
 def find(framework: str, name: str) -> Entry | None:
     """The operator of exactly this framework that has this name or alias."""
@@ -37,6 +40,7 @@ def matches(query: str) -> list[Entry]:
 def resolve(query: str) -> Entry:
     """The one operator that a name means. Within a framework, its main dialect comes first."""
     found = matches(query)
+    found = [entry for entry in found if entry.framework not in _ONLY_IN_ONNX_FILES] or found
     if len({entry.framework.partition(".")[0] for entry in found}) > 1:
         names = ", ".join(entry.qualified_name for entry in found)
         raise UnknownOperatorError(f"Several frameworks have {query!r}. Choose one of {names}.")

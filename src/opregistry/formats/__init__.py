@@ -17,6 +17,7 @@ from opregistry.errors import FileError
 from opregistry.files import read_bytes
 
 if TYPE_CHECKING:
+    from opregistry.formats.onnx.mappings import Mappings
     from opregistry.graph.legacy import LegacyGraph
 
 
@@ -28,6 +29,8 @@ class Request:
     outputs: Sequence[str] | None = None
     # The graph is only to be described. Weights that are missing go into `LegacyGraph.missing_weights`.
     weights_optional: bool = False
+    # For an ONNX file, the operators that its home-made nodes stand for.
+    mappings: Mappings | None = None
 
 
 class Reader(Protocol):

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -15,12 +15,31 @@ from opregistry.catalog import lists
 from opregistry.errors import Error
 from opregistry.graph.training import FROZEN
 
+if TYPE_CHECKING:
+    import onnx
+
+    from opregistry.graph.builder import Builder
+    from opregistry.graph.tape import Target
+
 # The key of a node's `meta` that holds its attributes as plain Python values, since legacy files have
 # values that no ONNX attribute can hold: doubles, None, nested lists.
 _ATTRIBUTES = "opregistry.attributes"
 # The keys that say which of a node's inputs and outputs form lists.
 _INPUT_LISTS = "opregistry.input_lists"
 _OUTPUT_LISTS = "opregistry.output_lists"
+# The key that holds a node's `Writer`, if it has one.
+WRITER = "opregistry.writer"
+# The key of a lowered output's `meta` that holds its ONNX type, where the builder could not follow it.
+DECLARED_TYPE = "opregistry.declared_type"
+
+
+class Writer(Protocol):
+    """Lowers a node that is no plain call of a catalog operator, such as a standard node of an ONNX file."""
+
+    def check(self, node: ir.Node, target: Target) -> None:
+        """Raises what `write` would raise, whatever the inputs."""
+
+    def write(self, g: Builder, node: ir.Node, values: dict[ir.Value, Any]) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -53,6 +72,14 @@ class LegacyGraph:
     files: list[Path] = field(default_factory=list)
     # In a graph read only to be described, the weights that were not found: initializers with no contents.
     missing_weights: list[str] = field(default_factory=list)
+    # What was wrong with an ONNX file, and was changed.
+    repairs: list[str] = field(default_factory=list)
+    # The names that the file gives to free sizes, by input or output and axis.
+    size_names: dict[tuple[str, int], str] = field(default_factory=dict)
+    # Gives the ONNX file itself, if it needs no change.
+    original: Callable[[], onnx.ModelProto] | None = None
+    # Edits each lowered form of the graph last.
+    finish: Callable[[ir.Model, Target], None] | None = None
 
     def input_names(self, losses: bool = False) -> list[str]:
         names = [value.name or "" for value in self.graph.inputs]
@@ -66,7 +93,7 @@ class LegacyGraph:
 
     def cut(self, names: Sequence[str]) -> None:
         """Makes these tensors the outputs, and drops the inputs that they do not need."""
-        graph = self.graph
+        graph, self.original = self.graph, None
         made = [output for node in graph for output in node.outputs]
         known = {value.name or "": value for value in (*graph.inputs, *graph.initializers.values(), *made)}
         for name in names:

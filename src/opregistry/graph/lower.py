@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.graph import apply
 from opregistry.graph.builder import Builder
 from opregistry.graph.legacy import (
+    WRITER,
     Body,
     LegacyGraph,
     attributes_of,
@@ -50,6 +52,8 @@ class Lowered:
     produced: list[bool]
     # What each tensor of the legacy graph became, in the order that they are computed.
     tensors: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    # The model is a valid ONNX file as it was read.
+    untouched: bool = False
 
     @property
     def core_nodes(self) -> list[ir.Node]:
@@ -61,10 +65,11 @@ def lower(
 ) -> Lowered:
     """`fixed` gives the input sizes to pin, whether or not a lowering needs them."""
     nodes = needed_nodes(source.graph)
-    if found := blockers(nodes, target):
-        raise UnsupportedError(
-            found[0] if len(found) == 1 else "\n  ".join([f"{len(found)} things block this model:", *found])
-        )
+    if source.original and target.runtime == "onnx" and not fixed and _as_declared(source, examples):
+        with suppress(ir.serde.SerdeError):  # onnx-ir has no maps
+            model = ir.from_proto(source.original())
+            return Lowered(model, _declared_sizes(source), [True] * len(model.graph.outputs), untouched=True)
+    refuse_blockers(nodes, target)
     pinned = dict(fixed or {})
     while True:
         try:
@@ -81,15 +86,43 @@ def lower(
             pinned |= {(name, axis): int(examples[name][1][axis]) for name, axis in need.axes}
 
 
+def _declared_sizes(source: LegacyGraph) -> dict[Axis, int]:
+    return {
+        (value.name or "", axis): size
+        for value in source.graph.inputs
+        for axis, size in enumerate(value.shape or ())
+        if isinstance(size, int)
+    }
+
+
+def _as_declared(source: LegacyGraph, examples: Examples) -> bool:
+    shown = [(value, *examples[value.name or ""]) for value in source.graph.inputs if value.name in examples]
+    return all(
+        dtype == value.dtype
+        and (value.shape is None or len(sizes) == len(value.shape))
+        and all(
+            size == dim for size, dim in zip(sizes, value.shape or (), strict=False) if isinstance(dim, int)
+        )
+        for value, dtype, sizes in shown
+    )
+
+
+def refuse_blockers(nodes: Iterable[ir.Node], target: Target) -> None:
+    if found := blockers(nodes, target):
+        raise UnsupportedError(
+            found[0] if len(found) == 1 else "\n  ".join([f"{len(found)} things block this model:", *found])
+        )
+
+
 def blockers(nodes: Iterable[ir.Node], target: Target) -> list[str]:
     """Every operator and attribute that cannot be lowered, a line each."""
     found: dict[str, list[str]] = defaultdict(list)
     for node in with_inner_nodes(nodes):
-        entry = catalog.find(node.domain, node.op_type)
         try:
-            if entry is None:
-                raise UnsupportedError("no such operator is known")
-            apply.check(entry, _attributes(node, lambda graph, inputs: []), target)
+            if writer := node.meta.get(WRITER):
+                writer.check(node, target)
+            else:
+                apply.check(_entry(node), _attributes(node, lambda graph, inputs: []), target)
         except Error as error:
             found[_with_operator(node, error)].append(node.name or "")
     return [
@@ -104,6 +137,12 @@ def with_inner_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
         yield node
         for graph in subgraphs(node):
             yield from with_inner_nodes(needed_nodes(graph))
+
+
+def _entry(node: ir.Node) -> catalog.Entry:
+    if entry := catalog.find(node.domain, node.op_type):
+        return entry
+    raise UnsupportedError("no such operator is known")
 
 
 def _attributes(node: ir.Node, lower_body: Callable[[ir.Graph, Sequence[Any]], list[Any]]) -> dict[str, Any]:
@@ -129,11 +168,13 @@ def lower_nodes(g: Builder, nodes: Iterable[ir.Node], values: dict[ir.Value, Any
     results: list[Any] = []
     for node in nodes:
         g.prefix, g.output_count = node.name or node.op_type, len(node.outputs) or None
-        entry = catalog.find(node.domain, node.op_type)
         try:
-            if entry is None:
-                raise UnsupportedError("no such operator is known")
-            results = apply.apply(g, entry, operands_of(node, values), _attributes(node, lower_body))
+            if writer := node.meta.get(WRITER):
+                results = writer.write(g, node, values)
+            else:
+                results = apply.apply(
+                    g, _entry(node), operands_of(node, values), _attributes(node, lower_body)
+                )
             values.update(zip(node.outputs, results_for(node, results), strict=True))
             for index, output in enumerate(node.outputs):
                 if values[output] is None and (output.uses() or output.is_graph_output()):
@@ -145,7 +186,7 @@ def lower_nodes(g: Builder, nodes: Iterable[ir.Node], values: dict[ir.Value, Any
 
 
 def _with_operator(node: ir.Node, error: Error) -> str:
-    name = f"{node.domain}::{node.op_type}: "
+    name = f"{node.domain}::{node.op_type}: ".removeprefix("::")
     return name + str(error).removeprefix(name)
 
 
@@ -184,6 +225,8 @@ def _lower_once(
     model = ir.Model(lowered, ir_version=IR_VERSION, producer_name="opregistry")
     RemoveUnusedNodesPass()(model)
     lowered.opset_imports.update({node.domain: 1 for node in lowered.all_nodes() if node.domain})
+    if source.finish:
+        source.finish(model, target)
     tensors = {legacy: value.inner for legacy, value in values.items() if isinstance(value, Value)}
     return Lowered(model, dict(pinned), [result is not None for result in results], tensors)
 

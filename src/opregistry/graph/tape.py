@@ -72,13 +72,19 @@ class Tape:
 
     def ops(self, op_type: str, outputs: int, /, *inputs: Any, **attributes: Any) -> list[Value]:
         """A standard node with several outputs. An attribute of None is left out."""
-        schema = onnx.defs.get_schema(op_type, OPSET)
+        return self.at_opset(OPSET, op_type, outputs, inputs, attributes)
+
+    def at_opset(
+        self, opset: int, op_type: str, outputs: int, inputs: Sequence[Any], attributes: dict[str, Any]
+    ) -> list[Value]:
+        """Another opset than the builder's is for the nodes of a newer ONNX file, which keeps its own."""
+        schema = onnx.defs.get_schema(op_type, opset)
         values = self._operands(schema, inputs)
         attributes = {name: value for name, value in attributes.items() if value is not None}
-        typed = [_standard_attribute(schema, name, value) for name, value in attributes.items()]
+        typed = [standard_attribute(schema, name, value) for name, value in attributes.items()]
         proto = inference.node_proto(op_type, values, typed, outputs)
         types = inference.output_types(schema, proto, values, self.symbols)
-        if (folded := inference.fold(proto, values, types, OPSET)) is not None:
+        if (folded := inference.fold(proto, values, types, opset)) is not None:
             return [self._folded(array, op_type, values[0]) for array in folded]
 
         dtype, sizes = types[0]
@@ -124,7 +130,8 @@ class Tape:
         return outputs
 
     def placeholder(self, name: str, dtype: DType, dims: Sequence[Dim] | None) -> Value:
-        inner = ir.Value(name=name, type=ir.TensorType(dtype), shape=None if dims is None else ir.Shape(dims))
+        kind = None if dtype == DType.UNDEFINED else ir.TensorType(dtype)
+        inner = ir.Value(name=name, type=kind, shape=None if dims is None else ir.Shape(dims))
         return Value(cast("Builder", self), inner, dtype, None if dims is None else tuple(dims))
 
     def const(self, contents: Any, dtype: DType | None = None) -> Value:
@@ -237,10 +244,14 @@ class Tape:
 _FIXED_TYPES = {"tensor(int64)": DType.INT64, "tensor(int32)": DType.INT32, "tensor(float)": DType.FLOAT}
 
 
-def _standard_attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:
+def standard_attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:
     kind = ir.AttributeType(schema.attributes[name].type.value)
     if kind == ir.AttributeType.TENSOR:
-        return ir.AttrTensor(name, ir.Tensor(np.asarray(value)))
+        array = np.asarray(value)
+        strings = array.dtype.kind in "OSU"
+        return ir.AttrTensor(
+            name, ir.from_proto(onnx.numpy_helper.from_array(array)) if strings else ir.Tensor(array)
+        )
     convert = _CONVERTERS.get(kind.name.removesuffix("S"), lambda same: same)
     return ir.Attr(name, kind, tuple(map(convert, value)) if kind.name.endswith("S") else convert(value))
 

@@ -23,7 +23,7 @@ Size: TypeAlias = "int | Value"
 
 
 def dtype_name(dtype: DType) -> str:
-    return dtype.numpy().name
+    return "unknown" if dtype == DType.UNDEFINED else dtype.numpy().name
 
 
 def describe(dtype: DType, dims: tuple[Any, ...] | None) -> str:

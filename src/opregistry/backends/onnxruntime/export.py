@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from opregistry.errors import UnsupportedError
+from opregistry.graph.legacy import DECLARED_TYPE
 from opregistry.graph.symbols import is_derived
 
 # Runtimes read smaller tensors while they infer shapes, so those stay in the message.
@@ -44,8 +45,10 @@ def external(tensor: onnx.TensorProto, location: str, offset: int, length: int) 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     proto = ir.to_proto(model)
-    for output in proto.graph.output:
-        if not output.type.tensor_type.HasField("shape"):
+    for value, output in zip(model.graph.outputs, proto.graph.output, strict=True):
+        if DECLARED_TYPE in value.meta:
+            output.type.CopyFrom(value.meta[DECLARED_TYPE])
+        elif not output.type.tensor_type.HasField("shape"):
             raise UnsupportedError(
                 f"The rank of the output {output.name!r} depends on the data, which ONNX cannot say."
             )

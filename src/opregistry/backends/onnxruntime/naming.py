@@ -54,7 +54,11 @@ def name_sizes(graph: ir.Graph, chosen: Mapping[Axis, str]) -> None:
             dims = [dim if isinstance(dim, int) else new.get(dim, dim) for dim in dims]
             if value.is_graph_output() and value.graph is graph:
                 dims = [
-                    f"{value.name}_dim{axis}" if not isinstance(dim, int) and is_derived(dim) else dim
+                    dim
+                    if isinstance(dim, int)
+                    else chosen.get(
+                        (value.name or "", axis), f"{value.name}_dim{axis}" if is_derived(dim) else dim
+                    )
                     for axis, dim in enumerate(dims)
                 ]
             value.shape = ir.Shape(dims)

@@ -36,7 +36,7 @@ class Session:
     def __init__(self, lowered: Lowered) -> None:
         graph = lowered.model.graph
         self._widened = {value.name for value in graph.inputs if int(value.dtype or 0) in HALF_TYPES}
-        self._output_dtypes = [value.dtype.numpy() for value in graph.outputs if value.dtype is not None]
+        self._output_dtypes = [value.dtype for value in graph.outputs]
         proto, weights = split_off_weights(lowered.model)
         widen(proto.graph)
         options = onnxruntime.SessionOptions()
@@ -74,7 +74,7 @@ class Session:
             raise translated(error) from None
         with np.errstate(over="ignore"):
             return [
-                array.astype(dtype, copy=False)
+                array.astype(dtype.numpy(), copy=False) if dtype and isinstance(array, np.ndarray) else array
                 for array, dtype in zip(outputs, self._output_dtypes, strict=True)
             ]
 

@@ -1,0 +1,127 @@
+"""Parses an ONNX file, and reads its tensors from it or from the files beside it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from opregistry.errors import FileError
+from opregistry.files import read_bytes
+
+
+@dataclass
+class OnnxFile:
+    proto: onnx.ModelProto
+    # None for a model that was given as bytes.
+    path: Path | None
+    # Where its external data lies. None if that is not known.
+    folder: Path | None
+    data_files: list[Path] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return str(self.path or "The model")
+
+    def array(self, tensor: onnx.TensorProto) -> np.ndarray:
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("a size is negative")
+            if tensor.data_location == tensor.EXTERNAL:
+                contents = self._external_bytes(tensor)
+                tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=contents)
+            return onnx.numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
+            raise FileError(f"{self} is damaged at the tensor {tensor.name!r}: {error}.") from None
+
+    def external_tensors(self) -> list[onnx.TensorProto]:
+        return [tensor for tensor in _tensors(self.proto) if tensor.data_location == tensor.EXTERNAL]
+
+    def locate(self, tensor: onnx.TensorProto) -> Path:
+        """The file that holds an external tensor, which must lie inside the model's folder."""
+        location = _external_entries(tensor).get("location", "")
+        # Windows' rules take both kinds of slash, and know drives.
+        spelled = PureWindowsPath(location)
+        refusal = FileError(f"{self} keeps {tensor.name!r} in {location!r}, which is outside its folder.")
+        if spelled.anchor or ".." in spelled.parts or "\0" in location:
+            raise refusal
+        if self.folder is None:
+            return Path(*spelled.parts)
+        file = self.folder.joinpath(*spelled.parts)
+        # A download cache links the model and its data alike into a folder of blobs.
+        homes = [self.folder.resolve(), *([self.path.resolve().parent] if self.path else [])]
+        if not any(file.resolve().is_relative_to(home) for home in homes):
+            raise refusal
+        return file
+
+    def self_contained(self) -> onnx.ModelProto:
+        """A copy that holds its external data."""
+        copy = onnx.ModelProto()
+        copy.CopyFrom(self.proto)
+        for tensor in _tensors(copy):
+            if tensor.data_location == tensor.EXTERNAL:
+                tensor.CopyFrom(onnx.numpy_helper.from_array(self.array(tensor), tensor.name))
+        return copy
+
+    def _external_bytes(self, tensor: onnx.TensorProto) -> bytes:
+        file = self.locate(tensor)
+        if self.folder is None:
+            raise FileError(f"{self} keeps {tensor.name!r} in {file}. Give the model's path, not its bytes.")
+        if not file.is_file():
+            raise FileError(f"{self} keeps {tensor.name!r} in {file}, which is missing.")
+        entries = _external_entries(tensor)
+        item_size = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        offset = int(entries.get("offset", 0))
+        length = int(entries.get("length", 0)) or math.prod(tensor.dims) * item_size
+        if min(offset, length) < 0 or offset + length > file.stat().st_size:
+            raise FileError(f"{file} is too short to hold the tensor {tensor.name!r}.")
+        if file not in self.data_files:
+            self.data_files.append(file)
+        try:
+            with file.open("rb") as stream:
+                stream.seek(offset)
+                return stream.read(length)
+        except OSError as error:
+            raise FileError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+def open_file(source: Path | bytes, folder: Path | None = None) -> OnnxFile:
+    """`folder` holds the external data of a model that is given as bytes."""
+    path = source if isinstance(source, Path) else None
+    file = OnnxFile(onnx.ModelProto(), path, path.parent if path else folder)
+    try:
+        file.proto.ParseFromString(read_bytes(source) if isinstance(source, Path) else source)
+    except DecodeError:
+        raise FileError(f"{file} is damaged or cut short, or is not an ONNX file.") from None
+    if not file.proto.graph.output:
+        raise FileError(f"{file} is not an ONNX model: it has no graph with outputs.")
+    for tensor in file.external_tensors():
+        file.locate(tensor)
+    return file
+
+
+def _external_entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: str(entry.value) for entry in tensor.external_data}
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    graphs = [model.graph]
+    attributes = [each for function in model.functions for each in function.attribute_proto]
+    attributes += [each for function in model.functions for node in function.node for each in node.attribute]
+    while graphs or attributes:
+        sparse: list[onnx.SparseTensorProto] = []
+        if attributes:
+            attribute = attributes.pop()
+            yield from (attribute.t, *attribute.tensors)
+            sparse = [attribute.sparse_tensor, *attribute.sparse_tensors]
+            graphs += [attribute.g] * attribute.HasField("g") + list(attribute.graphs)
+        else:
+            graph = graphs.pop()
+            yield from graph.initializer
+            sparse = list(graph.sparse_initializer)
+            attributes += [each for node in graph.node for each in node.attribute]
+        yield from (part for each in sparse for part in (each.values, each.indices))

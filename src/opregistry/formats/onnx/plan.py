@@ -1,0 +1,75 @@
+"""Decides what each node of a file is, and what must be repaired. It reads no tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import onnx
+
+from opregistry.errors import FileError
+from opregistry.formats.onnx import aten_nodes, early_files
+from opregistry.formats.onnx.binding import Binder
+from opregistry.formats.onnx.early_files import FIRST_SUPPORTED_OPSET
+from opregistry.formats.onnx.element_types import ElementTypes
+from opregistry.formats.onnx.exporters import Exporters, is_from_caffe2
+from opregistry.formats.onnx.file import OnnxFile
+from opregistry.formats.onnx.mappings import Mappings
+from opregistry.formats.onnx.tree import FileGraph, FileNode, Kind, Report, domain_of, read_graph
+from opregistry.graph.tape import OPSET
+
+
+@dataclass
+class Plan:
+    file: OnnxFile
+    graph: FileGraph
+    opsets: dict[str, int]
+    repairs: list[str]
+    notes: list[str]
+
+    @property
+    def unknown_nodes(self) -> list[FileNode]:
+        return [node for node in self.graph.all_nodes() if node.kind is Kind.UNKNOWN]
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether the file is right as it is."""
+        return not self.repairs and not any(node.blocker for node in self.graph.all_nodes())
+
+
+def make_plan(file: OnnxFile, mappings: Mappings | None = None) -> Plan:
+    model, report = _without_functions(file), Report()
+    opsets = {domain_of(each): each.version for each in model.opset_import}
+    graph = read_graph(model.graph, opsets, report)
+    opset = opsets.get("", 1)
+    if opset < FIRST_SUPPORTED_OPSET and any(not node.domain for node in graph.all_nodes()):
+        if "" not in opsets:
+            report.of_file("The file names no opset, so it is read as opset 1")
+        report.of_file(f"Opset {opset} was upgraded to {OPSET}")
+
+    binder = Binder(mappings or {}, is_from_caffe2(model), report)
+    mapped = {node for node in graph.all_nodes() if binder.bind_mapped(node)}
+    binder.refuse_unused_mappings(file)
+    exporters = Exporters(model, graph, report)
+    exporters.repair()
+    aten_nodes.absorb_helpers(graph)
+    element_types = ElementTypes(graph, report)
+    element_types.repair_scalars()
+    if opset < FIRST_SUPPORTED_OPSET and opsets.keys() <= {""}:
+        element_types.widen_outputs()
+    for node in graph.all_nodes():
+        if node.kind is Kind.UNKNOWN and node not in mapped:
+            if not node.domain and opset < FIRST_SUPPORTED_OPSET:
+                early_files.repair(node, report)
+            binder.bind(node)
+    return Plan(file, graph, opsets, report.lines(), exporters.notes)
+
+
+def _without_functions(file: OnnxFile) -> onnx.ModelProto:
+    if not file.proto.functions:
+        return file.proto
+    from onnx.inliner import inline_local_functions
+
+    try:
+        return inline_local_functions(file.proto)
+    except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
+        raise FileError(f"{file} has functions that cannot be expanded: {error}") from None
