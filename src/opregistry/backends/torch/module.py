@@ -50,7 +50,7 @@ def to_module(lowered: Lowered) -> nn.Module:
     return instantiate(generate(lowered))
 
 
-def instantiate(program: Program) -> nn.Module:
+def instantiate(program: Program, device: torch.device | None = None) -> nn.Module:
     # Tensors made in inference mode could never train.
     with torch.inference_mode(False), torch.device("cpu"):
         with _SkipInitialisation():
@@ -58,6 +58,7 @@ def instantiate(program: Program) -> nn.Module:
         for path, stored in program.tensors.items():
             owner, _, name = path.rpartition(".")
             getattr(module.get_submodule(owner), name).data = to_tensor(stored.array)
+        module.to(device)
     module.legacy_names = legacy_names(program)
     return module.eval()
 

@@ -63,7 +63,7 @@ def _imports(body: str) -> str:
         needed = [name for name in names if name in used]
         return [f"from {module} import {', '.join(needed)}"] if needed else []
 
-    standard = [f"import {name}" for name in ("math", "struct") if name in used]
+    standard = ["import math"] * ("math" in used)
     standard += imported("collections.abc", "Callable", "Sequence") + imported("pathlib", "Path")
     standard += imported("typing", "Any")
     others = ["import opregistry.torch  # noqa: F401 (it registers torch.ops)"] * ("torch.ops." in body)

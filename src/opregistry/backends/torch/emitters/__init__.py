@@ -16,6 +16,7 @@ from opregistry.backends.torch.emitters import (
     reductions,
     sampling,
     shapes,
+    signal,
     training,
 )
 
@@ -35,5 +36,6 @@ __all__ = [
     "reductions",
     "sampling",
     "shapes",
+    "signal",
     "training",
 ]

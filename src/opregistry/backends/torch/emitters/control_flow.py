@@ -187,5 +187,5 @@ def optional(s: Scope, x: Operand | None = None, *, type: Any = None) -> Operand
 
 
 @emits("OptionalHasElement")
-def optional_has_element(s: Scope, x: Operand) -> np.ndarray:
-    return np.array(s.number(f"{x} is not None"), object)
+def optional_has_element(s: Scope, x: Operand | None = None) -> np.ndarray:
+    return np.array(x is not None and s.number(f"{x} is not None"), object)

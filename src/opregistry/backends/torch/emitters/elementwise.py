@@ -25,6 +25,8 @@ _SAME_NAME = (
 _UNARY = {name: f"torch.{name.lower()}({{}})" for name in _SAME_NAME} | {
     "Neg": "-{}",
     "Not": "~{}",
+    "BitwiseNot": "~{}",
+    "Mish": "F.mish({})",
     "HardSwish": "F.hardswish({})",
     "Softplus": "F.softplus({})",
     "Softsign": "F.softsign({})",
@@ -37,6 +39,9 @@ _BINARY = {
     "And": "&",
     "Or": "|",
     "Xor": "^",
+    "BitwiseAnd": "&",
+    "BitwiseOr": "|",
+    "BitwiseXor": "^",
     "Equal": "==",
     "Less": "<",
     "LessOrEqual": "<=",
@@ -159,12 +164,15 @@ def is_inf(s: Scope, x: Operand, *, detect_negative: int = 1, detect_positive: i
 
 
 @emits("Cast")
-def cast(s: Scope, x: Operand, *, to: int) -> Operand | str:
+def cast(s: Scope, x: Operand, *, to: int, saturate: int = 1, round_mode: str = "up") -> Operand | str:
+    """`saturate` and `round_mode` are for 8-bit floats, which are refused."""
     return x if x.dtype == to else f"{x}.to({s.dtype(DType(to))})"
 
 
 @emits("CastLike")
-def cast_like(s: Scope, x: Operand, like: Operand) -> Operand | str:
+def cast_like(
+    s: Scope, x: Operand, like: Operand, *, saturate: int = 1, round_mode: str = "up"
+) -> Operand | str:
     return cast(s, x, to=like.dtype)
 
 
@@ -184,6 +192,16 @@ def leaky_relu(s: Scope, x: Operand, *, alpha: float = 0.01) -> str:
 @emits("Elu", "Celu")
 def elu(s: Scope, x: Operand, *, alpha: float = 1.0) -> str:
     return call(f"F.{s.node.op_type.lower()}", x, alpha=unless(1.0, alpha))
+
+
+@emits("Gelu")
+def gelu(s: Scope, x: Operand, *, approximate: str = "none") -> str:
+    return call("F.gelu", x, approximate=unless("none", approximate))
+
+
+@emits("Swish")
+def swish(s: Scope, x: Operand, *, alpha: float = 1.0) -> str:
+    return f"F.silu({x})" if alpha == 1 else f"{x} * torch.sigmoid({code(alpha)} * {x})"
 
 
 @emits("Selu")

@@ -49,6 +49,7 @@ def slice_(
         elif isinstance(axis, str) or isinstance(step, str) or step < 0 or (axis < 0 and x.dims is None):
             result = s.let(call("slice_along", result, axis, start, end, step))
         elif (start, to_the_end, step) != (0, True, 1):
+            start, end = (max(each, -_FAR) if isinstance(each, int) else each for each in (start, end))
             entry = f"{start or ''}:{'' if to_the_end else end}" + (f":{step}" if step != 1 else "")
             entries[axis + x.rank if axis < 0 else axis] = entry
     if len(entries) == 1:

@@ -80,6 +80,27 @@ def instance_norm(s: Scope, x: Operand, scale: Operand, bias: Operand, *, epsilo
     return call("torch.group_norm", x, channels, scale, bias, eps=eps)
 
 
+@emits("GroupNormalization")
+def group_norm(
+    s: Scope,
+    x: Operand,
+    scale: Operand,
+    bias: Operand,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> str:
+    eps, channels = unless(1e-5, epsilon), scale.length
+    if channels in (None, num_groups):
+        # Before opset 21 there was one scale and one bias for each group.
+        spread = [f"{each}.repeat_interleave({x.size(1)} // {each.size(0)})" for each in (scale, bias)]
+        return call("torch.group_norm", x, num_groups, *spread, eps=eps)
+    constructor = call("nn.GroupNorm", num_groups, channels, eps=eps)
+    found = layer(s, constructor, weight=vector_slot(scale), bias=vector_slot(bias))
+    return call(found, x) if found else call("torch.group_norm", x, num_groups, scale, bias, eps=eps)
+
+
 @emits("LayerNormalization")
 def layer_norm(
     s: Scope,
@@ -120,10 +141,7 @@ def layer_norm(
 def local_response_norm(
     s: Scope, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> str:
-    if size % 2:
-        return call("F.local_response_norm", x, size, alpha, beta, bias)
-    # An even window leans the other way in torch.
-    return f"{call('F.local_response_norm', f'{x}.flip(1)', size, alpha, beta, bias)}.flip(1)"
+    return call("local_response_norm", x, size, alpha, beta, bias)
 
 
 @emits("LpNormalization")

@@ -138,7 +138,7 @@ def divide(s: Scope, dividend: Operand, divisor: Operand) -> np.ndarray | None:
 
 @on_numbers("Mod")
 def modulo(s: Scope, dividend: Operand, divisor: Operand, *, fmod: int = 0) -> np.ndarray | None:
-    if fmod:
+    if fmod or dividend.is_float:
         return None
     return _map(s, lambda a, b: s.number(f"{code(a)} % {code(b)}", s.is_natural(b)), dividend, divisor)
 
@@ -171,7 +171,7 @@ def clip(s: Scope, x: Operand, low: Operand | None = None, high: Operand | None 
 
 
 @on_numbers("Cast")
-def cast(s: Scope, x: Operand, *, to: int) -> np.ndarray | None:
+def cast(s: Scope, x: Operand, *, to: int, saturate: int = 1, round_mode: str = "up") -> np.ndarray | None:
     def apply(item: Number) -> Number:
         if not isinstance(item, str):
             with np.errstate(all="ignore"):
@@ -230,7 +230,11 @@ def concat(s: Scope, *parts: Operand, axis: int) -> np.ndarray:
 
 
 @on_numbers("Split")
-def split(s: Scope, x: Operand, sizes: Operand | None = None, *, axis: int = 0) -> list[np.ndarray] | None:
+def split(
+    s: Scope, x: Operand, sizes: Operand | None = None, *, axis: int = 0, num_outputs: int = 0
+) -> list[np.ndarray] | None:
+    if num_outputs:
+        return None
     if sizes is None:
         return np.split(_array(x.numbers), len(s.node.outputs), axis)
     return np.split(_array(x.numbers), np.cumsum(sizes.items())[:-1], axis) if sizes.fixed() else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opregistry.backends.torch.generator.operand import Number, Operand
-from opregistry.backends.torch.generator.scope import Scope, emits
+from opregistry.backends.torch.generator.scope import Scope, emits, one_of
 from opregistry.backends.torch.generator.text import (
     Quoted,
     call,
@@ -15,6 +15,10 @@ from opregistry.backends.torch.generator.text import (
 )
 from opregistry.graph import Ints
 
+_COORDINATES = (
+    *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"),
+    *("tf_half_pixel_for_nn", "tf_crop_and_resize"),
+)
 _LINEAR_MODES = {3: "linear", 4: "bilinear", 5: "trilinear"}
 
 
@@ -25,6 +29,12 @@ def _floats(x: Operand) -> list[Number] | str:
         if x.value.const_value is not None
         else x.listed()
     )
+
+
+def _on_every_axis(x: Operand, axes: Ints, given: list[Number] | str, others: list[Number]) -> list[Number]:
+    for index, axis in enumerate(axes):
+        others[axis] = f"{given}[{index}]" if isinstance(given, str) else given[index]
+    return others
 
 
 def _interpolate(
@@ -62,16 +72,25 @@ def resize(
     scales: Operand | None = None,
     sizes: Operand | None = None,
     *,
+    antialias: int = 0,
+    axes: Ints = (),
     coordinate_transformation_mode: str = Quoted("half_pixel"),
+    keep_aspect_ratio_policy: str = "stretch",
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
     mode: str = Quoted("nearest"),
     nearest_mode: str = Quoted("round_prefer_floor"),
 ) -> str:
-    coordinates = coordinate_transformation_mode
+    one_of("antialias", antialias, 0)
+    one_of("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch")
+    one_of("coordinate_transformation_mode", coordinates := coordinate_transformation_mode, *_COORDINATES)
     lengths = None if sizes is None or sizes.length == 0 else sizes.listed()
     factors = None if scales is None or lengths is not None else _floats(scales)
+    if axes:
+        one_of("axes with coordinate_transformation_mode", coordinates, *_COORDINATES[:-1])
+        lengths = lengths and _on_every_axis(x, axes, lengths, [x.size(axis) for axis in range(x.rank)])
+        factors = factors and _on_every_axis(x, axes, factors, [1.0] * x.rank)
     if own := _interpolate(x, factors, lengths, s.result, mode, coordinates, nearest_mode):
         return own
     crops = coordinates == "tf_crop_and_resize"
@@ -100,6 +119,7 @@ def grid_sample(
     mode: str = "bilinear",
     padding_mode: str = "zeros",
 ) -> str:
+    mode = Quoted(f"bi{mode}") if mode in ("linear", "cubic") else mode
     options = {"mode": unless("bilinear", mode), "padding_mode": unless("zeros", padding_mode)}
     return call("F.grid_sample", x, grid, **options, align_corners=bool(align_corners))
 

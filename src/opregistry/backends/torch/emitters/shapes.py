@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from opregistry.backends.torch.emitters.convolution import torch_pads
 from opregistry.backends.torch.generator.operand import Number, Operand
-from opregistry.backends.torch.generator.scope import Scope, emits
+from opregistry.backends.torch.generator.scope import Scope, emits, one_of
 from opregistry.backends.torch.generator.text import (
     Quoted,
     call,
@@ -17,6 +17,7 @@ from opregistry.backends.torch.generator.text import (
     python_numbers,
     unless,
 )
+from opregistry.errors import UnsupportedError
 from opregistry.graph import Ints
 
 
@@ -96,8 +97,12 @@ def concat(s: Scope, *parts: Operand, axis: int) -> str:
 
 
 @emits("Split")
-def split(s: Scope, x: Operand, sizes: Operand | None = None, *, axis: int = 0) -> list[str]:
+def split(
+    s: Scope, x: Operand, sizes: Operand | None = None, *, axis: int = 0, num_outputs: int = 0
+) -> list[str]:
     count = len(s.node.outputs)
+    if num_outputs:
+        return s.unpack(call(f"{x}.chunk", count, dim=axis), count)
     if sizes is None:
         return s.unpack(
             call("split_evenly", x, count, axis)
@@ -169,21 +174,37 @@ def triangle(s: Scope, x: Operand, k: Operand | None = None, *, upper: int = 1) 
 
 
 @emits("Pad")
-def pad(s: Scope, x: Operand, pads: Operand, value: Operand | None = None, *, mode: str = "constant") -> str:
+def pad(
+    s: Scope,
+    x: Operand,
+    pads: Operand,
+    value: Operand | None = None,
+    axes: Operand | None = None,
+    *,
+    mode: str = "constant",
+) -> str:
+    one_of("mode", mode, "constant", "reflect", "edge", "wrap")
     listed = pads.items() if pads.length is not None else [f"{pads}[{i}].item()" for i in range(2 * x.rank)]
+    if axes is not None:
+        if (chosen := axes.fixed()) is None:
+            raise UnsupportedError("its axes must be a constant")
+        slots = [axis % x.rank + side for side in (0, x.rank) for axis in chosen]
+        by_slot = dict(zip(slots, listed, strict=True))
+        listed = [by_slot.get(slot, 0) for slot in range(2 * x.rank)]
     pairs = torch_pads(listed) if listed else ()
     if mode == "constant":
         fill = 0 if value is None or value.length == 0 else value.scalar()
         return call("F.pad", x, pairs, value=unless(0, fill))
-    fixed, axes = pads.fixed(), len(pairs) // 2
+    fixed, padded = pads.fixed(), len(pairs) // 2
     if (
         fixed is not None
         and min(fixed) >= 0
         and x.is_float
         and x.rank - 2 in (1, 2, 3)
-        and axes <= x.rank - 2
+        and padded <= x.rank - 2
+        and mode != "wrap"
     ):
-        spatial = pairs + (0, 0) * (x.rank - 2 - axes)
+        spatial = pairs + (0, 0) * (x.rank - 2 - padded)
         return call("F.pad", x, spatial, mode=Quoted("replicate" if mode == "edge" else mode))
     return call("pad_from_inside", x, pairs, Quoted(mode))
 

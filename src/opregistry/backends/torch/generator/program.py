@@ -16,9 +16,14 @@ from opregistry.backends.torch.generator.scope import Scope
 from opregistry.backends.torch.generator.state import State, Stored, is_weight
 from opregistry.backends.torch.generator.text import Names, Quoted, call, torch_dtype
 from opregistry.backends.torch.generator.tidy import tidy
+from opregistry.errors import UnsupportedError
 from opregistry.graph.lower import Lowered
 from opregistry.graph.symbols import Axis
+from opregistry.graph.tape import OPSET
 from opregistry.graph.value import DType
+
+# Outside these, operators such as Softmax have the same attributes and another meaning.
+_OPSETS = range(13, 29)
 
 _GLOBALS = ("self", "torch", "nn", "F", "Tensor", "math", "opregistry", "device", "dtype", "l", "I", "O")
 
@@ -46,13 +51,16 @@ class Program:
 
 def generate(lowered: Lowered, check_inputs: bool = True) -> Program:
     graph = lowered.model.graph
+    opset = lowered.model.opset_imports.get("", OPSET)
+    if opset not in _OPSETS:
+        raise UnsupportedError(f"PyTorch takes graphs of opsets {_OPSETS[0]} to {_OPSETS[-1]}, not {opset}.")
     state = State(_MODULE_ATTRIBUTES)
     weights = [value for value in graph.initializers.values() if is_weight(value) and _is_float(value)]
     float_dtype = weights[0].dtype if weights else None
     pending, written = [("forward", graph, [value.name or "" for value in graph.inputs])], []
     while pending:
         name, body, wishes = pending.pop(0)
-        scope = Scope(state, float_dtype)
+        scope = Scope(state, float_dtype, opset)
         written.append(
             (
                 name,
@@ -83,7 +91,8 @@ def _run(scope: Scope, graph: ir.Graph, wishes: list[str], pinned: Mapping[Axis,
     if pinned is not None:
         for value, argument in zip(graph.inputs, arguments, strict=True):
             sizes = tuple(pinned.get((value.name or "", axis)) for axis in range(len(value.shape or ())))
-            scope.write(call("check_shape", argument, Quoted(argument), sizes))
+            if value.shape is not None and isinstance(value.type, ir.TensorType):
+                scope.write(call("check_shape", argument, Quoted(argument), sizes))
     outputs = [f"{output}" for output in scope.run(graph, arguments)]
     scope.write(f"return {', '.join(outputs) or '()'}")
     return arguments

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -51,8 +52,9 @@ def emits(
 class Scope:
     """Every variable is assigned once, as `_t1` (a tensor) or `_n2` (a number). `tidy` names them later."""
 
-    def __init__(self, state: State, float_dtype: DType | None) -> None:
+    def __init__(self, state: State, float_dtype: DType | None, opset: int) -> None:
         self.state = state
+        self.opset = opset
         self.lines: list[str] = []
         # Further methods that this one calls: the name, the body and the arguments of each.
         self.methods: list[tuple[str, ir.Graph, list[str]]] = []
@@ -216,7 +218,20 @@ def stored_behind(value: ir.Value) -> ir.Value | None:
 def _call(emitter: Emitter, scope: Scope, inputs: list[Operand | None], attributes: dict[str, Any]) -> Any:
     if (known := _keywords(emitter)) is not None and (unknown := sorted(set(attributes) - known)):
         raise UnsupportedError(f"the attribute {unknown[0]} has no form in PyTorch")
+    if len(inputs) > _most_inputs(emitter):
+        raise UnsupportedError(f"its input {len(inputs) - 1} has no form in PyTorch")
     return emitter(scope, *inputs, **attributes)
+
+
+def one_of(name: str, value: object, *known: object) -> None:
+    """Later opsets add values to an attribute, and one that an emitter does not know must not pass."""
+    if value not in known:
+        raise UnsupportedError(f"{name}={value!r} has no form in PyTorch")
+
+
+def _most_inputs(emitter: Emitter) -> float:
+    variadic = emitter.__code__.co_flags & inspect.CO_VARARGS
+    return math.inf if variadic else emitter.__code__.co_argcount - 1
 
 
 @cache

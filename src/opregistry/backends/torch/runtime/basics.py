@@ -1,7 +1,6 @@
 """Checks, and small gaps between ONNX and torch."""
 
 import math
-import struct
 from collections.abc import Sequence
 
 import torch
@@ -24,8 +23,11 @@ def check_shape(x: Tensor, name: str, sizes: Sequence[int | None]) -> None:
 
 def float32(number: float) -> float:
     """Rounds as the original did, which computed its sizes in float32."""
-    rounded: float = struct.unpack("f", struct.pack("f", number))[0]
-    return rounded
+    # In arithmetic, because torch.compile cannot trace struct on a symbolic size.
+    if number == 0 or not abs(number) < 3.4e38:
+        return number
+    unit: float = 2.0 ** (math.floor(math.log2(abs(number))) - 23)
+    return round(number / unit) * unit
 
 
 def arange(
@@ -83,6 +85,8 @@ def extreme(
         return x.amax(dims, keepdim) if largest else x.amin(dims, keepdim)
     if x.is_floating_point():
         return x.sum(dims, keepdim) + (-torch.inf if largest else torch.inf)
+    if x.dtype == torch.bool:
+        return x.any(dims, keepdim) if largest else x.all(dims, keepdim)
     limits = torch.iinfo(x.dtype)
     return x.sum(dims, keepdim, dtype=x.dtype) + (limits.min if largest else limits.max)
 

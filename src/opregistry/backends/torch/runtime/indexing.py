@@ -76,7 +76,7 @@ def reverse_sequences(x: Tensor, lengths: Tensor) -> Tensor:
 
 
 def pad_from_inside(x: Tensor, pads: Sequence[int], mode: str) -> Tensor:
-    """F.pad's "reflect" or "edge", for any axes and types."""
+    """F.pad's "reflect", "edge" or "wrap", for any axes and types."""
     for pair in range(len(pads) // 2):
         dim, before, after = -1 - pair, pads[2 * pair], pads[2 * pair + 1]
         if before == 0 and after == 0:
@@ -86,7 +86,7 @@ def pad_from_inside(x: Tensor, pads: Sequence[int], mode: str) -> Tensor:
         at = torch.arange(-max(before, 0), size + max(after, 0), device=x.device)
         if mode == "reflect" and size > 1:
             at = size - 1 - (at % (2 * size - 2) - (size - 1)).abs()
-        x = x.index_select(dim, at.clamp(0, size - 1))
+        x = x.index_select(dim, at % size if mode == "wrap" else at.clamp(0, size - 1))
     return x
 
 

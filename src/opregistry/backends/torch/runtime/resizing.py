@@ -28,6 +28,8 @@ def source_positions(
         return start * (size - 1) + at * (stop - start) * (size - 1) / last
     if coordinates == "pytorch_half_pixel" and length == 1:
         return at
+    if coordinates == "half_pixel_symmetric":
+        return size / 2 * (1 - length / (size * scale)) + (at + 0.5) / divisor - 0.5
     return (at + 0.5) / divisor - 0.5
 
 

@@ -114,6 +114,16 @@ def max_pool_indices(
     return pooled.to(x.dtype), indices.view_as(at)
 
 
+def local_response_norm(
+    x: Tensor, size: int, alpha: float, beta: float, bias: float
+) -> Tensor:
+    """Unlike torch's, it takes half types, and an even window leans forwards."""
+    squares = x.to(torch.promote_types(x.dtype, torch.float32)).square().flatten(2)
+    padded = F.pad(squares, (0, 0, (size - 1) // 2, size // 2))
+    means = F.avg_pool2d(padded[:, None], (size, 1), 1).view(x.shape)
+    return (x * (bias + alpha * means).pow(-beta)).to(x.dtype)
+
+
 def max_unpool(x: Tensor, indices: Tensor, sizes: Sequence[int]) -> Tensor:
     flat = x.new_zeros(math.prod(sizes))
     return scatter(flat, 0, indices.flatten(), x.flatten()).reshape(sizes)
