@@ -64,6 +64,8 @@ class LegacyGraph:
     graph: ir.Graph
     # The inputs that only loss heads read. They exist only when losses are kept.
     labels: frozenset[str] = frozenset()
+    # The nodes that only prepare labels, which are left out with them.
+    label_nodes: frozenset[ir.Node] = field(default=frozenset(), kw_only=True)
     # What the user should know about how the files were read.
     notes: list[str] = field(default_factory=list)
     # The framework and the file layout, in words.

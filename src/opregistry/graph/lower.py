@@ -64,7 +64,7 @@ def lower(
     source: LegacyGraph, target: Target, examples: Examples, fixed: Mapping[Axis, int] | None = None
 ) -> Lowered:
     """`fixed` gives the input sizes to pin, whether or not a lowering needs them."""
-    nodes = needed_nodes(source.graph)
+    nodes = [node for node in needed_nodes(source.graph) if target.losses or node not in source.label_nodes]
     if source.original and target.runtime == "onnx" and not fixed and _as_declared(source, examples):
         with suppress(ir.serde.SerdeError):  # onnx-ir has no maps
             model = ir.from_proto(source.original())
@@ -202,6 +202,7 @@ def _lower_once(
         for name in source.input_names(target.losses)
     }
     values: dict[ir.Value, Any] = dict.fromkeys(graph.inputs) | inputs
+    values |= dict.fromkeys(output for node in source.label_nodes for output in node.outputs)
     values |= {
         stored: _weight(g, stored) for stored in graph.initializers.values() if stored.const_value is not None
     }

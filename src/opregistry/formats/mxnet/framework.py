@@ -10,6 +10,7 @@ from opregistry.graph import Framework
 _WORDS = {"True": True, "true": True, "False": False, "false": False, "None": None}
 _HINTS = frozenset(
     {"lr_mult", "wd_mult", "ctx_group", "ctx", "workspace", "force_mirroring", "mirror_stage", "name"}
+    | {"profiler_scope"}
 )
 
 
@@ -19,7 +20,9 @@ def parse(text: str) -> Any:
     if bare in _WORDS:
         return _WORDS[bare]
     if bare[:1] + bare[-1:] in ("()", "[]"):
-        return tuple(parse(item) for item in bare[1:-1].split(",") if item.strip())
+        # Tuples nest once, in the pairs of a pad_width.
+        items = re.findall(r"[(\[][^()\[\]]*[)\]]|[^,\s][^,]*", bare[1:-1])
+        return tuple(item if item.count("(") + item.count("[") > 1 else parse(item) for item in items)
     if re.fullmatch(r"[-+]?\d{1,30}L?", bare):
         return int(bare.removesuffix("L"))
     try:

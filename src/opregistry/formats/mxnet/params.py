@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from opregistry.errors import FileError
 from opregistry.files import read_bytes
@@ -14,16 +16,18 @@ from opregistry.files import read_bytes
 MAGIC = struct.pack("<Q", 0x112)
 
 _V1, _V2, _NUMPY_MODE = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
-_DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?")
+_DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4", "<u8", bfloat16)
+_UNDEFINED, _DENSE, _ROW_SPARSE, _CSR = range(-1, 3)
+_MOST_DENSIFIED_BYTES = 1 << 31
 _MOST_AXES = 32
 
 
 class _Cursor:
     def __init__(self, path: Path) -> None:
-        self._path, self._data, self._at = path, memoryview(read_bytes(path)), 0
+        self.path, self._data, self._at = path, memoryview(read_bytes(path)), 0
 
     def damaged(self, cause: str) -> FileError:
-        return FileError(f"{self._path} is damaged: {cause}, at byte {self._at}.")
+        return FileError(f"{self.path} is damaged: {cause}, at byte {self._at}.")
 
     def take(self, size: int) -> memoryview:
         if not 0 <= size <= len(self._data) - self._at:
@@ -36,7 +40,7 @@ class _Cursor:
 
     def shape(self, code: str, rank: int | None = None) -> tuple[int, ...]:
         rank = self.number("I") if rank is None else rank
-        if rank > _MOST_AXES:
+        if not 0 <= rank <= _MOST_AXES:
             raise self.damaged(f"an array has {rank} axes")
         sizes = tuple(self.number(code) for _ in range(rank))
         if min(sizes, default=0) < 0:
@@ -50,7 +54,10 @@ class _Cursor:
         return np.dtype(_DTYPES[code])
 
     def array(self, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-        return np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape).copy()
+        try:
+            return np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape).copy()
+        except ValueError:
+            raise self.damaged(f"an array has the shape {shape}") from None
 
 
 def read_params(path: Path) -> dict[str, np.ndarray]:
@@ -65,16 +72,47 @@ def read_params(path: Path) -> dict[str, np.ndarray]:
     ]
     if names and len(names) != len(arrays):
         raise cursor.damaged(f"it has {len(names)} names for {len(arrays)} arrays")
-    bare = [name.removeprefix("arg:").removeprefix("aux:") for name in names] or map(str, range(len(arrays)))
-    return dict(zip(bare, arrays, strict=True))
+    return bare_names(dict(zip(names or map(str, range(len(arrays))), arrays, strict=True)))
+
+
+def bare_names(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix("arg:").removeprefix("aux:"): array for name, array in arrays.items()}
 
 
 def _array(cursor: _Cursor) -> np.ndarray:
     layout = cursor.number("I")
-    if layout in (_V2, _NUMPY_MODE) and (storage := cursor.number("i")):
-        raise cursor.damaged(f"the storage type {storage} is not supported")
-    shape = cursor.shape("q") if layout in (_V1, _V2, _NUMPY_MODE) else cursor.shape("I", layout)
-    if not shape and layout != _NUMPY_MODE:
-        return np.empty(0, np.float32)
+    storage = cursor.number("i") if layout in (_V2, _NUMPY_MODE) else _DENSE
+    if storage not in (_UNDEFINED, _DENSE, _ROW_SPARSE, _CSR):
+        raise cursor.damaged(f"{storage} is not a storage type")
+    stored_shape = cursor.shape("q") if storage > _DENSE else ()
+    rank = cursor.number("i") if layout in (_V1, _V2, _NUMPY_MODE) else layout
+    if rank == -1 or (rank == 0 and layout != _NUMPY_MODE):
+        return np.empty(0, np.float32)  # an array that was never given a shape
+    shape = cursor.shape("q" if layout in (_V1, _V2, _NUMPY_MODE) else "I", rank)
     cursor.take(8)  # the device that it was saved from
-    return cursor.array(cursor.dtype(), shape)
+    dtype = cursor.dtype()
+    if storage <= _DENSE:
+        return cursor.array(dtype, shape)
+    # Row-sparse storage has one array of indices, and CSR has two.
+    index_types = [(cursor.dtype(), cursor.shape("q")) for _ in range(storage)]
+    values = cursor.array(dtype, stored_shape)
+    return _densified(cursor, shape, values, [cursor.array(*each) for each in index_types])
+
+
+def _densified(
+    cursor: _Cursor, shape: tuple[int, ...], values: np.ndarray, indices: list[np.ndarray]
+) -> np.ndarray:
+    if math.prod(shape) * values.itemsize > _MOST_DENSIFIED_BYTES:
+        raise FileError(f"{cursor.path} has a sparse array of the shape {shape}, too large to make dense.")
+    try:
+        dense = np.zeros(shape, values.dtype)
+        if values.size and len(indices) == 1:
+            dense[indices[0]] = values
+        elif values.size:
+            counts = np.diff(indices[0])
+            if counts.min() < 0 or counts.max() > values.size or counts.sum() != values.size:
+                raise ValueError
+            dense[np.repeat(np.arange(len(counts)), counts), indices[1]] = values
+    except (IndexError, ValueError, TypeError):
+        raise cursor.damaged("the indices of a sparse array do not fit it") from None
+    return dense

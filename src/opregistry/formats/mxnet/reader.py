@@ -1,169 +1,146 @@
-"""From a symbol and its params to a legacy graph."""
+"""Finds a symbol and its params, and reads them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx_ir as ir
 
-from opregistry import catalog
 from opregistry.errors import FileError
 from opregistry.formats import Request
-from opregistry.formats.mxnet.framework import parse
-from opregistry.formats.mxnet.params import MAGIC, read_params
-from opregistry.formats.mxnet.symbol import Node, Reference, Symbol, read_symbol
-from opregistry.graph.legacy import LegacyGraph, legacy_node, weight
+from opregistry.formats.mxnet.params import MAGIC, bare_names, read_params
+from opregistry.formats.mxnet.symbol import read_symbol
+from opregistry.formats.mxnet.to_graph import to_graph
+from opregistry.graph.legacy import LegacyGraph
 
 _SUFFIX = "-symbol.json"
-_LOSS_HEADS = re.compile(r"SoftmaxOutput|Softmax|SVMOutput|\w+RegressionOutput")
-_WEIGHT_SLOTS = frozenset({"weight", "bias", "gamma", "beta", "moving_mean", "moving_var", "parameters"})
+_HOW_TO_EXPORT = (
+    "Gluon's save_parameters writes no graph. Where MXNet and the network's class are at hand, load the "
+    "parameters, call net.hybridize(), run one batch, and call net.export(PREFIX)."
+)
 
 
 def find(path: Path) -> Path | None:
+    """A params file stands for itself, since it also chooses the epoch."""
     if path.is_dir():
-        return _only_symbol(path)
+        weights = [file for file in _files_in(path) if _is_params(file) and _head(file, len(MAGIC)) == MAGIC]
+        return _only_symbol(path) or (weights[0] if weights else None)
     if not path.exists():
-        return with_suffix if (with_suffix := path.with_name(path.name + _SUFFIX)).is_file() else None
-    if path.suffix.lower() == ".params":
-        beside = path.with_name(re.sub(r"-\d+$", "", path.stem) + _SUFFIX)
-        return beside if beside.is_file() else _only_symbol(path.parent)
-    return path if _is_symbol(path) else None
+        completed = [path.with_name(path.name + ending) for ending in (_SUFFIX, ".params") if path.name]
+        return next((file for file in completed if file.is_file()), None)
+    return path if _is_symbol(path) or _is_params(path) else None
 
 
 def read(graph_file: Path, request: Request) -> LegacyGraph:
+    stored, notes = request.weights, list[str]()
+    if _is_params(graph_file):
+        graph_file, stored = _symbol_beside(graph_file), graph_file if stored is None else stored
     symbol = read_symbol(graph_file)
-    notes: list[str] = []
-    stored = _params_beside(graph_file, notes) if request.weights is None else request.weights
-    legacy = _graph(symbol, read_params(stored) if isinstance(stored, Path) else stored, graph_file)
+    stored = _params_beside(graph_file, notes) if stored is None else stored
+    arrays = read_params(stored) if isinstance(stored, Path) else bare_names(stored or {})
+    legacy = to_graph(symbol, arrays, _prefix(graph_file), request.outputs or ())
+    if legacy.missing_weights and not request.weights_optional:
+        raise FileError(_why_missing(legacy.missing_weights, graph_file, stored, arrays))
     legacy.notes, legacy.files = notes, [graph_file, *([stored] if isinstance(stored, Path) else [])]
-    legacy.format = "MXNet symbol"
+    version = symbol.version
+    release = f"{version // 10000}.{version // 100 % 100}.{version % 100}" if version else "0.8 or earlier"
+    legacy.format = f"MXNet symbol, written by {release}" + " in NumPy mode" * symbol.numpy_mode
     return legacy
 
 
 def read_weights(file: Path) -> dict[str, np.ndarray] | None:
-    return read_params(file) if _head(file).startswith(MAGIC) else None
+    return read_params(file) if _head(file, len(MAGIC)) == MAGIC else None
 
 
-def _head(file: Path) -> bytes:
+def _head(file: Path, size: int) -> bytes:
     try:
         with file.open("rb") as stream:
-            return stream.read(1 << 16)
+            return stream.read(size)
     except OSError:
         return b""
 
 
+def _files_in(folder: Path) -> list[Path]:
+    try:
+        return sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith("._"))
+    except OSError as error:
+        raise FileError(f"Cannot read {folder}: {error.strerror}.") from None
+
+
+def _is_params(file: Path) -> bool:
+    # Paddle's combined weights may have this suffix too. They begin with a version of 0.
+    return file.suffix.lower() == ".params" and _head(file, 4) != bytes(4)
+
+
 def _is_symbol(file: Path) -> bool:
+    if file.name.lower().endswith(_SUFFIX):
+        return True
     keys = rb'"(nodes|arg_nodes|heads|node_row_ptr)"\s*:'
-    return file.name.lower().endswith(_SUFFIX) or (
-        file.suffix.lower() == ".json" and re.search(keys, _head(file).replace(b"\0", b"")) is not None
-    )
+    return file.suffix.lower() == ".json" and bool(re.search(keys, _head(file, 1 << 16).replace(b"\0", b"")))
+
+
+def _prefix(graph_file: Path) -> str:
+    return re.sub(r"(?i)([-_]symbol)?\.json$", "", graph_file.name)
 
 
 def _only_symbol(folder: Path) -> Path | None:
-    symbols = sorted(file for file in folder.iterdir() if _is_symbol(file))
+    symbols = [file for file in _files_in(folder) if _is_symbol(file)]
     if len(symbols) > 1:
-        raise FileError(
-            f"{folder} holds several models: {', '.join(file.name for file in symbols)}. Name one."
-        )
+        raise FileError(f"{folder} holds several models: {_listed(symbols)}. Name one.")
     return symbols[0] if symbols else None
 
 
-def _params_beside(graph_file: Path, notes: list[str]) -> Path:
-    prefix = re.sub(r"(?i)(-symbol)?\.json$", "", graph_file.name)
-    files = [file for file in graph_file.parent.iterdir() if file.suffix.lower() == ".params"]
-    epochs = {
-        int(match[1]): file
-        for file in files
-        if (match := re.fullmatch(re.escape(prefix) + r"-(\d+)", file.stem))
-    }
+def _symbol_beside(params: Path) -> Path:
+    for prefix in (re.sub(r"-\d+$", "", params.stem), params.stem):
+        if (named := params.with_name(prefix + _SUFFIX)).is_file():
+            return named
+    if only := _only_symbol(params.parent):
+        return only
+    advice = _HOW_TO_EXPORT if _is_structural(read_params(params)) else "Name the symbol file."
+    raise FileError(
+        f"{params} holds only weights, and there is no PREFIX{_SUFFIX} beside it. {advice} "
+        "load_weights, or `port --to weights`, reads the weights alone."
+    )
+
+
+def _params_beside(graph_file: Path, notes: list[str]) -> Path | None:
+    files = [file for file in _files_in(graph_file.parent) if file.suffix.lower() == ".params"]
+    pattern = re.escape(_prefix(graph_file)) + r"-(\d{1,9})"
+    epochs = {int(match[1]): file for file in files if (match := re.fullmatch(pattern, file.stem))}
     if len(epochs) > 1:
         notes.append(f"Of {len(epochs)} epochs, the latest was taken: {epochs[max(epochs)].name}.")
-    if not epochs and len(files) != 1:
-        raise FileError(f"There is no {prefix}-NNNN.params beside {graph_file}. Name the weights.")
-    return epochs[max(epochs)] if epochs else files[0]
+    if epochs:
+        return epochs[max(epochs)]
+    # Published pairs do not always share a prefix. Another symbol's weights are no candidates.
+    others = {
+        _prefix(file) for file in _files_in(graph_file.parent) if file != graph_file and _is_symbol(file)
+    }
+    unclaimed = [file for file in files if re.sub(r"-\d+$", "", file.stem) not in others]
+    if len(unclaimed) > 1:
+        raise FileError(f"The weights of {graph_file} may be {_listed(unclaimed)}. Name one.")
+    if unclaimed:
+        notes.append(f"The weights were taken from {unclaimed[0].name}, the only file that can hold them.")
+    return unclaimed[0] if unclaimed else None
 
 
-def _graph(symbol: Symbol, arrays: Mapping[str, np.ndarray], file: Path) -> LegacyGraph:
-    references = [*symbol.heads, *(each for node in symbol.nodes for each in node.inputs)]
-    output_counts = [1] * len(symbol.nodes)
-    for index, output in references:
-        output_counts[index] = max(output_counts[index], output + 1)
-
-    variables: dict[str, ir.Value] = {}
-
-    def variable(name: str) -> ir.Value:
-        if name not in variables:
-            variables[name] = (
-                weight(name, np.asarray(arrays[name])) if name in arrays else ir.Value(name=name)
-            )
-        return variables[name]
-
-    values: dict[Reference, ir.Value] = {}
-    nodes = []
-    for index, node in enumerate(symbol.nodes):
-        if node.is_variable:
-            if output_counts[index] > 1:
-                raise FileError(f"{file} reads a second output of the variable {node.name!r}.")
-            values[index, 0] = variable(node.name)
-            continue
-        inputs = [values[each] for each in node.inputs]
-        if node.op == "BatchNorm" and len(inputs) == 3:
-            inputs += [variable(f"{node.name}_moving_mean"), variable(f"{node.name}_moving_var")]
-        count = output_counts[index]
-        names = [f"{node.name}_output{output if count > 1 else ''}" for output in range(count)]
-        nodes.append(legacy_node("mxnet", node.op, node.name, inputs, node.attributes, names))
-        values |= {(index, output): value for output, value in enumerate(nodes[-1].outputs)}
-
-    fed = [value for name, value in variables.items() if name not in arrays]
-    if missing := [value.name for value in fed if any(_is_weight_slot(*use) for use in value.uses())]:
-        raise FileError(
-            f"The weights lack {len(missing)} of those that {file} needs, such as {missing[0]!r}."
-        )
-    for value in fed:
-        _imply_type(value, symbol)
-    graph = ir.Graph(
-        fed,
-        [values[head] for head in symbol.heads],
-        nodes=nodes,
-        initializers=[value for name, value in variables.items() if name in arrays],
-        name=re.sub(r"(?i)(-symbol)?\.json$", "", file.name),
-    )
-    return LegacyGraph(graph, frozenset(value.name or "" for value in fed if _is_label(value)))
+def _is_structural(names: Iterable[str]) -> bool:
+    """Whether these are names like `features.0.weight`, which follow a Gluon class and not a graph."""
+    return any(re.search(r"(^|\.)(weight|bias|gamma|beta|\w+2h_weight)$", name) for name in names)
 
 
-def _is_weight_slot(node: ir.Node, index: int) -> bool:
-    entry = catalog.find("mxnet", node.op_type)
-    return (
-        entry is not None and index < len(entry.inputs) and entry.inputs[index].rstrip("?") in _WEIGHT_SLOTS
-    )
+def _why_missing(
+    missing: Sequence[str], graph_file: Path, stored: object, arrays: Mapping[str, object]
+) -> str:
+    if stored is None:
+        return f"There is no {_prefix(graph_file)}-NNNN.params beside {graph_file}. Name the weights."
+    source = f"The weights in {stored}" if isinstance(stored, Path) else "The given weights"
+    message = f"{source} lack {len(missing)} of those that {graph_file} needs, such as {missing[0]!r}."
+    if _is_structural(arrays) and not _is_structural(missing):
+        return f"{message} Their names match no symbol's. {_HOW_TO_EXPORT}"
+    return message
 
 
-def _is_label(value: ir.Value) -> bool:
-    uses = value.uses()
-    return bool(uses) and all(index == 1 and _LOSS_HEADS.fullmatch(node.op_type) for node, index in uses)
-
-
-def _imply_type(value: ir.Value, symbol: Symbol) -> None:
-    """An input that reaches a convolution through layers that keep the rank has that convolution's rank."""
-    reached = {(i, 0) for i, node in enumerate(symbol.nodes) if node.is_variable and node.name == value.name}
-    for index, node in enumerate(symbol.nodes):
-        if not node.inputs or node.inputs[0] not in reached:
-            continue
-        if isinstance(kernel := parse(node.attributes.get("kernel", "None")), tuple) and kernel:
-            value.type, value.shape = ir.TensorType(ir.DataType.FLOAT), ir.Shape([None] * (len(kernel) + 2))
-            return
-        if _keeps_rank(node):
-            reached.add((index, 0))
-
-
-def _keeps_rank(node: Node) -> bool:
-    return node.op.lower().endswith("scalar") or node.op in (
-        "BatchNorm",
-        "_copy",
-        "identity",
-        "Pad",
-        "Dropout",
-    )
+def _listed(files: Sequence[Path]) -> str:
+    return ", ".join(file.name for file in files[:8]) + ", ..." * (len(files) > 8)

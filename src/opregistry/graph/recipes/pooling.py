@@ -58,7 +58,7 @@ def max_pool(g: Builder, x: Value, windows: Windows, ties: Ties = "first") -> Va
     ends = _full_ends(g, x, windows)
     if (attributes := _attributes(windows, ends)) is not None:
         return g.MaxPool(x, **attributes)
-    return g.MaxPool(_padded(g, x, windows.begins, ends, _lowest(x)), **_unpadded(windows))
+    return g.MaxPool(padded(g, x, windows.begins, ends, _lowest(x)), **_unpadded(windows))
 
 
 def average_pool(g: Builder, x: Value, windows: Windows, counts: Counts) -> Value:
@@ -74,7 +74,7 @@ def average_pool(g: Builder, x: Value, windows: Windows, counts: Counts) -> Valu
         return g.AveragePool(x, **attributes, count_include_pad=None if counts == "inside" else 1)
 
     def mean_of(value: Value, begins: Sequence[Size], stops: Sequence[Size]) -> Value:
-        return g.AveragePool(_padded(g, value, begins, stops, 0), **_unpadded(windows))
+        return g.AveragePool(padded(g, value, begins, stops, 0), **_unpadded(windows))
 
     means = mean_of(x, windows.begins, ends)
     if counts == "kernel":
@@ -82,9 +82,9 @@ def average_pool(g: Builder, x: Value, windows: Windows, counts: Counts) -> Valu
     sizes = g.sizes(x)[2:]
     if counts == "inside":
         return means / mean_of(g.full([1, 1, *sizes], 1, x.dtype), windows.begins, ends)
-    padded = [size + a + b for size, a, b in zip(sizes, windows.begins, windows.ends, strict=True)]
+    counted = [size + a + b for size, a, b in zip(sizes, windows.begins, windows.ends, strict=True)]
     beyond = [end - declared for end, declared in zip(ends, windows.ends, strict=True)]
-    return means / mean_of(g.full([1, 1, *padded], 1, x.dtype), [0] * len(ends), beyond)
+    return means / mean_of(g.full([1, 1, *counted], 1, x.dtype), [0] * len(ends), beyond)
 
 
 def sum_pool(g: Builder, x: Value, windows: Windows) -> Value:
@@ -188,7 +188,7 @@ def _unpadded(windows: Windows) -> dict[str, Any]:
     return {"kernel_shape": windows.kernel, "strides": windows.strides}
 
 
-def _padded(g: Builder, x: Value, begins: Sequence[Size], ends: Sequence[Size], fill: float) -> Value:
+def padded(g: Builder, x: Value, begins: Sequence[Size], ends: Sequence[Size], fill: float) -> Value:
     pads = [0, 0, *begins, 0, 0, *ends]
     if _equal(pads, [0] * len(pads)):
         return x
@@ -202,21 +202,21 @@ def _max_pool_for_all_ties(g: Builder, x: Value, windows: Windows) -> Value:
     axes, zeros = list(range(2, x.rank)), [0] * len(ends)
     offsets = list(itertools.product(*map(range, windows.kernel)))
 
-    def backward(padded: Value, y: Value, dy: Value) -> list[Value]:
-        batch, channels, *sizes = g.sizes(padded)
+    def backward(image: Value, y: Value, dy: Value) -> list[Value]:
+        batch, channels, *sizes = g.sizes(image)
         shares = []
         for offset in offsets:
             stops = [at - width + 1 or END for at, width in zip(offset, windows.kernel, strict=True)]
-            tap = g.Slice(padded, list(offset), stops, axes, list(windows.strides))
+            tap = g.Slice(image, list(offset), stops, axes, list(windows.strides))
             shares.append(g.Where(g.Equal(tap, y), dy, 0))
         stacked = g.reshape(g.stack(shares, 2), [batch * channels, len(offsets), *g.sizes(y)[2:]])
-        one_hot = g.const(np.eye(len(offsets)).reshape(-1, 1, *windows.kernel), padded.dtype)
+        one_hot = g.const(np.eye(len(offsets)).reshape(-1, 1, *windows.kernel), image.dtype)
         unreached = [stride - 1 for stride in windows.strides]
         spread = g.ConvTranspose(stacked, one_hot, **_unpadded(windows), output_padding=unreached)
         return [g.reshape(g.Slice(spread, zeros, sizes, axes), [batch, channels, *sizes])]
 
-    padded = _padded(g, x, windows.begins, ends, _lowest(x))
-    return training.custom_gradient(g, [padded], lambda x: [g.MaxPool(x, **_unpadded(windows))], backward)[0]
+    image = padded(g, x, windows.begins, ends, _lowest(x))
+    return training.custom_gradient(g, [image], lambda x: [g.MaxPool(x, **_unpadded(windows))], backward)[0]
 
 
 def _lowest(x: Value) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from opregistry.graph import Builder, DType, Value, training
+from opregistry.graph import Builder, DType, Value, control_flow, training
 
 Mode = Literal["lstm", "gru", "rnn_tanh", "rnn_relu"]
 
@@ -22,6 +22,8 @@ class Cell:
     hidden_weight: Value
     input_bias: Value | None = None
     hidden_bias: Value | None = None
+    # An LSTM's hidden state may be projected to fewer units.
+    projection: Value | None = None
 
 
 def gate_count(mode: Mode) -> int:
@@ -37,6 +39,7 @@ def recurrent(
     cell: Value | None = None,
     lengths: Value | None = None,
     dropout: float = 0.0,
+    cell_bounds: tuple[float, float] | None = None,
 ) -> list[Value]:
     """Each layer has a forward cell, and may have a backward one.
 
@@ -52,7 +55,11 @@ def recurrent(
             state if state is None or len(layers) == 1 else g.slice(state, 0, first, stop)
             for state in ([hidden, cell] if mode == "lstm" else [hidden])
         ]
-        x, *last = _layer(g, mode, training.dropout(g, x, dropout) if index else x, cells, lengths, states)
+        x = training.dropout(g, x, dropout) if index else x
+        if cell_bounds or cells[0].projection is not None:
+            x, *last = _stepwise_lstm(g, x, cells, lengths, states, cell_bounds)
+        else:
+            x, *last = _layer(g, mode, x, cells, lengths, states)
         finals.append(last)
     return [x, *(g.concat(states, 0) for states in zip(*finals, strict=True))]
 
@@ -97,3 +104,53 @@ def _layer(
     if len(cells) == 1:
         return [g.squeeze(y, [1]), *last]
     return [g.Reshape(g.transpose(y, [0, 2, 1, 3]), [0, 0, 2 * units]), *last]
+
+
+def reversed_steps(g: Builder, x: Value, lengths: Value | None) -> Value:
+    """Each sequence backwards. Steps past its length stay where they are."""
+    steps = g.along(g.Range(0, g.size(x, 0), 1), 0, x.rank)
+    ends = g.size(x, 0) if lengths is None else g.along(g.cast(lengths, DType.INT64), 1, x.rank)
+    return g.GatherElements(x, g.Expand(g.Where(steps < ends, ends - 1 - steps, steps), g.Shape(x)), axis=0)
+
+
+def _stepwise_lstm(
+    g: Builder,
+    x: Value,
+    cells: Sequence[Cell],
+    lengths: Value | None,
+    states: Sequence[Value | None],
+    bounds: tuple[float, float] | None,
+) -> list[Value]:
+    """For what ONNX's LSTM cannot say."""
+
+    def direction(index: int, cell: Cell) -> list[Value]:
+        inputs = (reversed_steps(g, x, lengths) if index else x) @ g.transpose(cell.input_weight, [1, 0])
+        inputs = sum((bias for bias in (cell.input_bias, cell.hidden_bias) if bias is not None), inputs)
+
+        def step(time: Value, hidden: Value, memory: Value) -> list[Value]:
+            gates = g.Gemm(hidden, cell.hidden_weight, g.Gather(inputs, time), transB=1)
+            admit, keep, candidate, emit = g.split(gates, 4, 1)
+            new_memory = g.Sigmoid(keep) * memory + g.Sigmoid(admit) * g.Tanh(candidate)
+            new_memory = g.Clip(new_memory, *bounds) if bounds else new_memory
+            output = g.Sigmoid(emit) * g.Tanh(new_memory)
+            if cell.projection is not None:
+                output = g.Gemm(output, cell.projection, transB=1)
+            if lengths is None:
+                return [output, new_memory, output]
+            live = g.unsqueeze(time < g.cast(lengths, DType.INT64), [1])
+            return [
+                g.Where(live, output, hidden),
+                g.Where(live, new_memory, memory),
+                g.Where(live, output, 0),
+            ]
+
+        widths = [g.size(cell.hidden_weight, 1), g.size(cell.hidden_weight, 0) // 4]
+        initial = [
+            g.full([g.size(x, 1), width], 0, x.dtype) if state is None else g.Gather(state, index)
+            for state, width in zip(states, widths, strict=True)
+        ]
+        hidden, memory, outputs = control_flow.loop(g, step, initial, count=g.size(x, 0))
+        return [reversed_steps(g, outputs, lengths) if index else outputs, hidden, memory]
+
+    outputs, *last = zip(*(direction(index, cell) for index, cell in enumerate(cells)), strict=True)
+    return [g.concat(outputs, 2), *(g.stack(each, 0) for each in last)]

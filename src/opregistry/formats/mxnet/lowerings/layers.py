@@ -1,84 +1,34 @@
-"""Activations, normalisations and dense layers."""
+"""Dense layers, embeddings, dropout, and the relatives of convolution."""
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
+import numpy as np
+
 from opregistry.errors import Error
+from opregistry.formats.mxnet.conventions import (
+    Layout,
+    as_indices,
+    channels_first,
+    in_layout,
+    needed,
+    per_axis,
+    require_rank,
+)
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, Value, training
+from opregistry.graph import Builder, Ints, Size, Value, training
+from opregistry.graph.recipes.convolution import Geometry
 
 
-@mxnet.op("Activation", onnx="Relu, Sigmoid, Tanh, Softplus, Softsign", torch="torch.relu and others")
-def activation(
-    g: Builder, data: Value, *, act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]
-) -> Value:
-    return g.op("Softplus" if act_type == "softrelu" else act_type.capitalize(), data)
+def _bias(bias: Value | None, no_bias: bool) -> Value | None:
+    return None if no_bias else needed(bias, "bias", "no_bias is not set")
 
 
-@mxnet.op("LeakyReLU", onnx="LeakyRelu, PRelu", torch="torch.nn.functional.leaky_relu, prelu")
-def leaky_relu(
-    g: Builder,
-    data: Value,
-    gamma: Value | None,
-    *,
-    act_type: Literal["leaky", "prelu"] = "leaky",
-    slope: float = 0.25,
-    lower_bound: float = 0.125,
-    upper_bound: float = 0.334,
-) -> Value:
-    """The slope defaults to 0.25, and prelu's gamma runs along axis 1."""
-    if act_type == "leaky":
-        return g.LeakyRelu(data, alpha=slope)
-    if gamma is None:
-        raise Error("prelu needs the input gamma")
-    return g.PRelu(data, g.along(gamma, 1, data.rank) if gamma.rank == 1 and data.rank > 1 else gamma)
-
-
-@mxnet.op("BatchNorm", onnx="BatchNormalization", torch="torch.nn.BatchNorm2d", outputs=["output"])
-def batch_norm(
-    g: Builder,
-    data: Value,
-    gamma: Value,
-    beta: Value,
-    moving_mean: Value,
-    moving_var: Value,
-    *,
-    eps: float = 1e-3,
-    momentum: float = 0.9,
-    fix_gamma: bool = True,
-    use_global_stats: bool = False,
-    output_mean_var: Literal[False] = False,
-    axis: int = 1,
-) -> Value:
-    """fix_gamma is on by default, and then the stored gamma is ignored. eps defaults to 1e-3."""
-    scale = g.full_like(gamma, 1) if fix_gamma else gamma
-    normalised = training.batch_norm(
-        g,
-        g.move_axis(data, axis, 1),
-        scale,
-        beta,
-        moving_mean,
-        moving_var,
-        epsilon=eps,
-        momentum=momentum,
-        unbiased=False,
-        frozen_statistics=use_global_stats,
-    )
-    return g.move_axis(normalised, 1, axis)
-
-
-@mxnet.op("L2Normalization", onnx="ReduceSum, Sqrt, Div", torch="torch.nn.functional.normalize")
-def l2_normalization(
-    g: Builder,
-    data: Value,
-    *,
-    eps: float = 1e-10,
-    mode: Literal["instance", "channel", "spatial"] = "instance",
-) -> Value:
-    """eps goes under the root, and the default mode spans every axis but the first."""
-    axes = {"instance": range(1, data.rank), "channel": range(1, 2), "spatial": range(2, data.rank)}[mode]
-    return data / g.Sqrt(g.sum(data * data, axes, keepdims=True) + eps)
+def _check_size(value: Value, axis: int, size: int, attribute: str) -> None:
+    if isinstance(value.shape[axis], int) and value.shape[axis] != size:
+        raise Error(f"the weight is {value}, which does not fit {attribute}")
 
 
 @mxnet.op("FullyConnected", onnx="Gemm", torch="torch.nn.Linear")
@@ -93,15 +43,161 @@ def fully_connected(
     flatten: bool = True,
 ) -> Value:
     """The data is flattened to a matrix unless flatten is off."""
-    if bias is None and not no_bias:
-        raise Error("input bias is missing, and no_bias is not set")
-    bias = None if no_bias else bias
+    require_rank(weight, 2)
+    _check_size(weight, 0, num_hidden, f"num_hidden={num_hidden}")
+    bias = _bias(bias, no_bias)
+    if bias is not None and bias.rank == 2:
+        bias = g.squeeze(bias, [1])
     if flatten or data.rank == 2:
         return g.Gemm(g.flatten(data), weight, bias, transB=1)
     product = data @ g.transpose(weight, [1, 0])
     return product if bias is None else product + bias
 
 
-@mxnet.op("Flatten", onnx="Flatten", torch="torch.flatten")
-def flatten(g: Builder, data: Value) -> Value:
-    return g.flatten(data)
+@mxnet.op(
+    "Embedding",
+    "_contrib_SparseEmbedding",
+    onnx="Clip, Gather",
+    torch="torch.nn.Embedding",
+    ignore=["dtype", "sparse_grad"],
+)
+def embedding(g: Builder, data: Value, weight: Value, *, input_dim: int, output_dim: int) -> Value:
+    """Indices may be floats. They are truncated, and then clipped to the table."""
+    require_rank(weight, 2)
+    _check_size(weight, 0, input_dim, f"input_dim={input_dim}")
+    _check_size(weight, 1, output_dim, f"output_dim={output_dim}")
+    return g.Gather(weight, as_indices(g, data, input_dim, "clip"))
+
+
+@mxnet.op("Dropout", onnx="Identity", torch="torch.nn.Dropout")
+def dropout(
+    g: Builder, data: Value, *, p: float = 0.5, mode: Literal["training"] = "training", axes: Ints = ()
+) -> Value:
+    """The identity, except in training. One draw serves all positions along `axes`."""
+    if not 0 <= p <= 1:
+        raise Error(f"p must lie between 0 and 1, got {p}")
+    return training.dropout(g, data, p, axes)
+
+
+@mxnet.op("Convolution_v1", onnx="Conv", torch="torch.nn.functional.conv2d")
+def convolution_v1(
+    g: Builder,
+    data: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    kernel: Ints,
+    num_filter: int,
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
+    num_group: int = 1,
+    no_bias: bool = False,
+    layout: Layout = None,
+) -> Value:
+    """The same as Convolution."""
+    window = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad, "layout": layout}
+    filters = {"num_filter": num_filter, "num_group": num_group, "no_bias": no_bias}
+    result: Value = g.apply("mxnet::Convolution", data, weight, bias, **window, **filters)
+    return result
+
+
+def _geometry(kernel: Ints, stride: Ints, dilate: Ints, pad: Ints, groups: int = 1) -> Geometry:
+    rank = len(kernel)
+    strides, dilations = per_axis("stride", stride, rank, 1), per_axis("dilate", dilate, rank, 1)
+    pads = per_axis("pad", pad, rank, 0)
+    if not kernel or min(*kernel, *strides, *dilations, groups) < 1 or min(pads) < 0:
+        raise Error("kernel, stride, dilate and num_group must be positive, and pad not negative")
+    return Geometry(kernel, strides, dilations, pads, groups)
+
+
+@mxnet.op("Deconvolution", onnx="ConvTranspose", torch="torch.nn.ConvTranspose2d")
+def deconvolution(
+    g: Builder,
+    data: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    kernel: Ints,
+    num_filter: int,
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
+    adj: Ints = (),
+    target_shape: Ints = (),
+    num_group: int = 1,
+    no_bias: bool = True,
+    layout: Layout = None,
+) -> Value:
+    """no_bias is on by default. adj is the output padding, and target_shape overrides it and pad."""
+    geometry = _geometry(kernel, stride, dilate, pad, num_group)
+    rank = len(kernel)
+    x, filters = channels_first(g, data, layout), channels_first(g, weight, layout)
+    require_rank(x, rank + 2)
+    require_rank(filters, rank + 2)
+    for axis, size in enumerate((num_filter // num_group, *kernel), 1):
+        _check_size(filters, axis, size, f"{num_filter} filters of {kernel} in {num_group} groups")
+    operands = (x, filters, _bias(bias, no_bias))
+    if not any(target_shape):
+        extra = per_axis("adj", adj, rank, 0)
+        if not all(0 <= each < step for each, step in zip(extra, geometry.strides, strict=True)):
+            raise Error(f"adj {extra} must be smaller than the stride {geometry.strides}")
+        output_padding = extra if any(extra) else None
+        return in_layout(
+            g, g.ConvTranspose(*operands, **geometry.attributes(), output_padding=output_padding), layout
+        )
+    full = g.ConvTranspose(*operands, **(geometry.attributes() | {"pads": None}))
+    target = per_axis("target_shape", target_shape, rank, 0)
+    starts = [(size - wanted + 1) // 2 for size, wanted in zip(g.sizes(full)[2:], target, strict=True)]
+    stops = [start + wanted for start, wanted in zip(starts, target, strict=True)]
+    cut = g.Slice(full, starts, stops, list(range(2, rank + 2)))
+    # This fails where the target is too large, and tells the sizes where it is not.
+    return in_layout(g, g.reshape(cut, [g.size(x, 0), num_filter, *target]), layout)
+
+
+def _one_hot_filters(g: Builder, like: Value, kernel: Ints) -> Value:
+    taps = math.prod(kernel)
+    if taps > 4096:
+        raise Error(f"the kernel {kernel} is too large")
+    return g.const(np.eye(taps).reshape(taps, 1, *kernel), like.dtype)
+
+
+@mxnet.op("im2col", onnx="Conv", torch="torch.nn.functional.unfold")
+def im2col(
+    g: Builder, data: Value, *, kernel: Ints, stride: Ints = (), dilate: Ints = (), pad: Ints = ()
+) -> Value:
+    geometry = _geometry(kernel, stride, dilate, pad)
+    require_rank(data, len(kernel) + 2)
+    batch, channels, *sizes = g.sizes(data)
+    planes = g.reshape(data, [batch * channels, 1, *sizes])
+    taps = g.Conv(planes, _one_hot_filters(g, data, kernel), **geometry.attributes())
+    return g.reshape(taps, [batch, channels * math.prod(kernel), g.count(taps, range(2, taps.rank))])
+
+
+@mxnet.op("col2im", onnx="ConvTranspose", torch="torch.nn.functional.fold")
+def col2im(
+    g: Builder,
+    data: Value,
+    *,
+    output_size: Ints,
+    kernel: Ints,
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
+) -> Value:
+    geometry = _geometry(kernel, stride, dilate, pad)
+    require_rank(data, 3)
+    sizes = per_axis("output_size", output_size, len(kernel), 0)
+    spans = [
+        size + 2 * padding - dilation * (width - 1) - 1
+        for size, padding, dilation, width in zip(
+            sizes, geometry.pads, geometry.dilations, kernel, strict=True
+        )
+    ]
+    counts, rests = zip(*map(divmod, spans, geometry.strides), strict=True)
+    taps = math.prod(kernel)
+    channels: Size = g.size(data, 1) // taps
+    columns = g.reshape(data, [g.size(data, 0) * channels, taps, *(count + 1 for count in counts)])
+    filters = _one_hot_filters(g, data, kernel)
+    planes = g.ConvTranspose(columns, filters, **geometry.attributes(), output_padding=rests)
+    return g.reshape(planes, [g.size(data, 0), channels, *sizes])
