@@ -1,0 +1,157 @@
+"""Draws random calls of a framework's operators, and compares outputs and gradients with the real thing.
+
+    OPREGISTRY_ORACLES=DIR python tests/differential mxnet Pooling '_npi_*' --trials 50
+
+Gradients that the framework gives as NaN or infinite are not compared.
+"""
+
+# ruff: noqa: E402
+import argparse
+import importlib
+import pkgutil
+import sys
+import zlib
+from collections import Counter
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+# This folder's subpackages are named like the frameworks, so its parent takes its place.
+sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+import opregistry
+from differential import protocol, recordings
+from differential.draw import TABLE, Call, Draw, flat
+from differential.oracle import Oracle
+from differential.routes import ROUTES
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("framework")
+    parser.add_argument("patterns", nargs="*", help="operator names, with wildcards; by default all")
+    parser.add_argument("--trials", type=int, default=10, help="calls for each operator")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--via", nargs="+", choices=list(ROUTES), default=list(ROUTES))
+    parser.add_argument("--verbose", action="store_true", help="show the oracle's refusals, and whole calls")
+    parser.add_argument("--keep", action="store_true", help="add each operator's first mismatch to the tests")
+    parser.add_argument(
+        "--sample", action="store_true", help="record one call of each operator for the tests"
+    )
+    return parser.parse_args()
+
+
+def load_tables(framework):
+    package = importlib.import_module(f"differential.{framework}")
+    for module in pkgutil.iter_modules(package.__path__):
+        if not module.name.startswith("worker"):
+            importlib.import_module(f"{package.__name__}.{module.name}")
+    return [Oracle(interpreter, f"{package.__name__}.worker") for interpreter in package.INTERPRETERS]
+
+
+def drawn(name, seed, trial):
+    functions = TABLE[name]
+    draw = Draw(name.partition("::")[2], [zlib.crc32(name.encode()), seed, trial])
+    call = functions[trial % len(functions)](draw)
+    call.op = name
+    # Both sides then see the very same thing, as does a replay.
+    return Call(**protocol.loads(protocol.dumps(vars(call))))
+
+
+def mismatch(call, answer, routes):
+    for route in routes:
+        try:
+            ROUTES[route](call, answer)
+        except Exception as error:
+            return f"{route}: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return None
+
+
+def described(call):
+    inputs = ["None" if x is None else f"{x.dtype}{list(x.shape)}" for x in flat(call.inputs)]
+    return f"{call.op}({', '.join([*inputs, *(f'{k}={v!r}' for k, v in call.attributes.items())])})"
+
+
+def check(name, oracles, arguments, tally):
+    """Returns the calls that matched and those that did not, each with its answer."""
+    good, bad, refusal = [], [], ""
+    for trial in range(arguments.trials):
+        call = drawn(name, arguments.seed, trial)
+        options = dict(call.options)
+        oracle = oracles[options.pop("interpreter", 0)]
+        answer = oracle.ask(Call(**(vars(call) | {"options": options})))
+        if "refusal" in answer:
+            refusal = answer["refusal"]
+            tally["refused by the oracle"] += 1
+            if arguments.verbose:
+                print(f"refused {described(call)}\n    {refusal}")
+            continue
+        fault = mismatch(call, answer, arguments.via)
+        (bad if fault else good).append((call, answer))
+        tally["mismatched" if fault else "matched"] += 1
+        tally["with gradients"] += any(each is not None for each in answer["gradients"] or ())
+        if fault and (len(bad) == 1 or arguments.verbose):
+            print(f"MISMATCH {described(call)}\n    {fault}", flush=True)
+            if arguments.verbose:
+                print(f"    {protocol.dumps(call.inputs)}\n    {protocol.dumps(answer)}")
+    if not good and not bad:
+        tally["operators never run"] += 1
+        print(f"NEVER RUN {name}: {refusal}", flush=True)
+    return good, bad
+
+
+def richest(pairs):
+    """A call that sets many attributes and has gradients, among those that are small."""
+
+    def worth(pair):
+        call, answer = pair
+        size = len(protocol.dumps([call.inputs, answer]))
+        return (
+            300 < size < 4000,
+            any(each is not None for each in answer["gradients"] or ()),
+            len(call.attributes),
+            -size,
+        )
+
+    return [max(pairs, key=worth)] if pairs else []
+
+
+def main():
+    arguments = parse_arguments()
+    oracles = load_tables(arguments.framework)
+    names = [
+        name
+        for name in TABLE
+        if any(
+            fnmatchcase(each, pattern)
+            for pattern in arguments.patterns or ["*"]
+            for each in (name, name.partition("::")[2])
+        )
+    ]
+    tally, sample, kept = Counter(mismatched=0), [], []
+    try:
+        for name in names:
+            good, bad = check(name, oracles, arguments, tally)
+            sample += richest(good)
+            kept += bad[:1]
+    finally:
+        for oracle in oracles:
+            oracle.close()
+    if arguments.keep and kept:
+        path = recordings.path_of(arguments.framework, recordings.REGRESSIONS)
+        recordings.write(path, [*recordings.read(path), *kept])
+    if arguments.sample:
+        path = recordings.path_of(arguments.framework, recordings.SAMPLE)
+        recordings.write(
+            path, [*(pair for pair in recordings.read(path) if pair[0].op not in names), *sample]
+        )
+    if not arguments.patterns:
+        frameworks = sorted({name.partition("::")[0] for name in TABLE})
+        operators = [op for framework in frameworks for op in opregistry.list_operators(framework)]
+        undrawn = [op.name for op in operators if op.supported and op.qualified_name not in TABLE]
+        print(f"Supported, with no table: {' '.join(undrawn) or 'none'}")
+    print(f"{len(names)} operators; calls: {', '.join(f'{count} {what}' for what, count in tally.items())}")
+    return int(not names or tally["mismatched"] + tally["operators never run"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

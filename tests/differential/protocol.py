@@ -1,0 +1,58 @@
+"""What passes between the tool and an oracle: a line of JSON each way. Old interpreters import this too."""
+
+import json
+import os
+import sys
+
+import numpy as np
+
+
+def dumps(message):
+    return json.dumps(message, default=_encode, separators=(",", ":"))
+
+
+def loads(line):
+    return json.loads(line, object_hook=_decode)
+
+
+def _encode(value):
+    if isinstance(value, np.generic):
+        return value.item()
+    flat = value.reshape(-1)
+    # Through text, a narrow float keeps its short spelling.
+    values = [float(str(each)) for each in flat] if value.dtype.kind == "f" else flat.tolist()
+    return {"dtype": value.dtype.name, "shape": value.shape, "values": values}
+
+
+def _decode(fields):
+    if set(fields) == {"dtype", "shape", "values"}:
+        return np.array(fields["values"], fields["dtype"]).reshape(fields["shape"])
+    return fields
+
+
+def upstream(index, shape, dtype):
+    """The gradient that both sides send back into the output of this index."""
+    steps = np.arange(int(np.prod(shape)))
+    return (((steps * 7 + index * 3) % 11 - 4.5) / 4).astype(dtype).reshape(shape)
+
+
+def serve(run):
+    """A worker's main loop. `run(op, inputs, attributes, wanted, **options)` returns (outputs, gradients).
+
+    `wanted` lists the inputs to differentiate, counted with lists flattened, and `gradients` has an array
+    for each, or None where the framework has no gradient. Every float output gets its `upstream` gradient.
+    """
+    # Frameworks print, so the answers get a descriptor of their own.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    for line in sys.stdin:
+        call = loads(line)
+        try:
+            outputs, gradients = run(
+                call["op"], call["inputs"], call["attributes"], call["wanted"], **call["options"]
+            )
+            answer = dumps({"outputs": outputs, "gradients": gradients})
+        except Exception as error:
+            answer = dumps({"refusal": " ".join(str(error).split())[-400:] or type(error).__name__})
+        answers.write(answer + "\n")
+        answers.flush()

@@ -1,0 +1,106 @@
+"""Runs a call in each way that opregistry can, and compares it with an oracle's answer."""
+
+import numpy as np
+import torch
+
+import opregistry
+from differential.draw import flat
+from differential.protocol import upstream
+from opregistry import catalog
+from opregistry.backends.onnxruntime.session import MissingKernel, Session
+from opregistry.catalog import lists
+from opregistry.graph.legacy import one_node_graph
+from opregistry.graph.lower import lower
+from opregistry.graph.tape import Target
+from opregistry.runner import examples_of
+
+_TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-6}
+
+
+def on_arrays(call, answer, device="cpu"):
+    """A direct call, in which every size is free."""
+    _compare_outputs(call, opregistry.lookup(call.op)(*call.inputs, **call.attributes), answer)
+
+
+def in_plain_onnx(call, answer, device="cpu"):
+    """Standard ONNX in which every size is known, as channels are in a model."""
+    entry = catalog.resolve(call.op)
+    if not entry.lowering_module:
+        return
+    arrays, attributes = flat(call.inputs), dict(call.attributes)
+    if any(isinstance(each, list) for each in call.inputs):
+        attributes[lists.LENGTHS] = lists.lengths_of(call.inputs)
+    graph = one_node_graph(entry.framework, entry.name, [each is not None for each in arrays], attributes)
+    feeds = {f"input{index}": each for index, each in enumerate(arrays) if each is not None}
+    sizes = {(name, axis): size for name, each in feeds.items() for axis, size in enumerate(each.shape)}
+    lowered = lower(graph, Target("onnx", native=False), examples_of(feeds), sizes)
+    try:
+        results = iter(Session(lowered)(feeds))
+    except MissingKernel:
+        # onnxruntime lacks many kernels for other types, and `run` then takes PyTorch.
+        if all(each.dtype == np.float32 for each in feeds.values()):
+            raise
+        return
+    _compare_outputs(call, [next(results) if made else None for made in lowered.produced], answer)
+
+
+def on_tensors(call, answer, device="cpu"):
+    """A direct call on torch tensors, with gradients."""
+    leaves = []
+
+    def tensor(array):
+        if isinstance(array, list):
+            return [tensor(each) for each in array]
+        wanted = len(leaves) in call.wanted
+        leaves.append(None if array is None else torch.tensor(array, device=device, requires_grad=wanted))
+        return leaves[-1]
+
+    outputs = _listed(opregistry.lookup(call.op)(*map(tensor, call.inputs), **call.attributes))
+    _compare_outputs(call, outputs, answer)
+    if not any(each is not None for each in answer["gradients"] or ()):
+        return
+    pairs = [
+        (got, torch.tensor(upstream(index, want.shape, want.dtype), device=device))
+        for index, (got, want) in enumerate(zip(outputs, flat(answer["outputs"]), strict=False))
+        if want is not None and getattr(got, "requires_grad", False)
+    ]
+    if pairs:
+        torch.autograd.backward(*zip(*pairs, strict=True))
+    for index, want in zip(call.wanted, answer["gradients"], strict=True):
+        if want is not None:
+            got = torch.zeros_like(leaves[index]) if leaves[index].grad is None else leaves[index].grad
+            _compare(call, f"gradient {index}", got, want, where=np.isfinite(want))
+
+
+ROUTES = {"numpy": on_arrays, "onnx": in_plain_onnx, "torch": on_tensors}
+
+
+def _listed(result):
+    return flat(result if isinstance(result, list | tuple) else [result])
+
+
+def _compare_outputs(call, got, answer):
+    """An answer of None is an output that the oracle does not vouch for."""
+    got, wanted = _listed(got), flat(answer["outputs"])
+    for index, want in enumerate(wanted):
+        if want is not None:
+            assert index < len(got) and got[index] is not None, f"output {index} is missing"
+            _compare(call, f"output {index}", got[index], want)
+
+
+def _compare(call, what, got, want, where=True):
+    got = got.detach().cpu().numpy() if isinstance(got, torch.Tensor) else np.asarray(got)
+    assert (got.dtype, got.shape) == (want.dtype, want.shape), (
+        f"{what} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+    )
+    close = got == want
+    if want.dtype.kind == "f":
+        tolerance = call.tolerance or _TOLERANCES[want.dtype.name]
+        sizes = np.abs(want.astype(np.float64))
+        scale = sizes[sizes < 1e30].max(initial=1)
+        close = np.isclose(got, want, tolerance, tolerance * scale / 10, equal_nan=True)
+    wrong = np.asarray(~close & where)
+    assert not wrong.any(), (
+        f"{what} differs in {wrong.sum()} of {wrong.size}: "
+        f"at {np.argwhere(wrong)[0].tolist()} it is {got[wrong][0]}, not {want[wrong][0]}"
+    )

@@ -1,0 +1,26 @@
+"""Replays what the real frameworks answered."""
+
+from pathlib import Path
+
+import pytest
+
+from differential import recordings
+from differential.routes import ROUTES, on_arrays, on_tensors
+
+
+def recorded(name):
+    files = sorted(Path(__file__).parent.glob(f"*/{name}"))
+    return [pytest.param(*pair, id=pair[0].op) for file in files for pair in recordings.read(file)]
+
+
+@pytest.mark.parametrize(("call", "answer"), recorded(recordings.SAMPLE))
+def test_sample(call, answer, device):
+    if device == "cpu":
+        on_arrays(call, answer)
+    on_tensors(call, answer, device)
+
+
+@pytest.mark.parametrize(("call", "answer"), recorded(recordings.REGRESSIONS))
+def test_former_mismatch(call, answer):
+    for route in ROUTES.values():
+        route(call, answer)
