@@ -85,8 +85,10 @@ def paddle_operator(op: dict[str, Any], defaults_are_text: bool) -> dict[str, An
             kind = type_name(legacy_type)
             values = [literal(each, kind) if defaults_are_text else each for each in default]
             attributes[key] = {"type": kind} | ({"default": values[0]} if values else {})
+    # A ProgramDesc may give these attributes as variables.
+    variable = [f"{key}*?" for key, (kind, *_) in op["attrs"].items() if kind.endswith("|tensor")]
     return {
-        "inputs": [slot.replace("~", "") for slot in op["inputs"]],
+        "inputs": [slot.replace("~", "") for slot in op["inputs"]] + variable,
         "outputs": [slot.replace("~", "") for slot in op["outputs"]],
         "attributes": attributes,
     }

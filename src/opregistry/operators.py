@@ -93,7 +93,7 @@ def list_operators(framework: str | None = None) -> list[Operator]:
 def _tensors_only(
     entry: catalog.Entry, inputs: tuple[Any, ...], attributes: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Spreads Paddle's lists of tensors, and turns numbers given for its constant operands into attributes."""
+    """Spreads Paddle's lists of tensors, and makes attributes of numbers given for constant operands."""
     if not entry.framework.startswith("paddle"):
         return inputs, attributes
     operands = list(inputs)

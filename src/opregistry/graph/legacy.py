@@ -44,7 +44,7 @@ class Writer(Protocol):
 
 @dataclass(frozen=True)
 class Body:
-    """How a lowering gets an attribute that is a graph. `body(*inputs)` lowers it in place, and gives its outputs."""
+    """An attribute that is a graph, as a lowering gets it. `body(*inputs)` lowers it, and gives its outputs."""
 
     graph: ir.Graph
     lower: Callable[[ir.Graph, Sequence[Any]], list[Any]]

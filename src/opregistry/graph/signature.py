@@ -59,7 +59,7 @@ class Signature:
     def bind_inputs(self, inputs: Sequence[Any]) -> list[Any]:
         fixed = [name for i, name in enumerate(self.inputs) if i in self._lists or not name.endswith("*")]
         given = list(inputs)
-        if self._lists[:1] == [0] and given and not any(isinstance(each, list) for each in given):
+        if self._lists[:1] == [0] and given and not any(isinstance(each, list | None) for each in given):
             given = [given]  # a call may spell out the leading list
         for index in self._lists:
             if index < len(given) and not isinstance(given[index], list | None):

@@ -7,10 +7,10 @@ A spelling is a name, then `legacy=parameter` pairs, and perhaps `-> Slot Slot` 
 not in the order of the legacy outputs. Commas separate several spellings.
 
 Each legacy input goes to the parameter that a pair names, or else to the one of its own name, whatever the
-case and underscores and less a `Tensor` or `TensorList` ending. Failing that, the first input goes to the first
-parameter. An input that goes to a keyword parameter replaces that attribute (see operands.py); of several, the
-last pair wins. One that goes nowhere is refused when it is given. A list of tensors is a `list[Value]`, in the
-results too.
+case and underscores and less a `Tensor` or `TensorList` ending. Failing that, the first input goes to the
+first parameter. An input that goes to a keyword parameter replaces that attribute (see operands.py); of
+several, the last pair wins. One that goes nowhere is refused when it is given. A list of tensors is a
+`list[Value]`, in the results too.
 
 A function that has the keyword `era` is told who wrote the graph. Results take the LoD of the first input if
 they have as many rows, and a 0-d result becomes [1] in the eras that had no 0-d tensors.
@@ -105,7 +105,7 @@ class _Spelling:
         self._renamed = dict(pair.split("=") for pair in pairs)
         self._slots = self._match_slots()
         # From each parameter that is an attribute to its legacy name.
-        slot_names = {slot.name for slot in self._slots}
+        slot_names = {slot.name for slot in self._slots}.difference(self._record.get("attributes", ()))
         legacy_names = {
             new: old for old, new in self._renamed.items() if self._is_pir or old not in slot_names
         }
@@ -127,7 +127,11 @@ class _Spelling:
 
     def _match_slots(self) -> list[_Slot]:
         listed = {slot.rstrip("*?"): "*" in slot for slot in self._record.get("inputs", ())}
-        listed |= {old: False for old in self._renamed if old[0].isupper() and old not in listed}
+        listed |= {
+            old: False
+            for old in self._renamed
+            if old[0].isupper() and old not in (*listed, *self._record.get("attributes", ()))
+        }
         by_key = {_key(name): name for name in self._parameters}
         slots = []
         for name, is_list in listed.items():
@@ -138,6 +142,7 @@ class _Spelling:
         if slots and self._tensors and slots[0].parameter is None and self._tensors[0] not in taken:
             slots[0].parameter = self._tensors[0]
         if not self._record:
+            taken = {slot.parameter for slot in slots}
             slots += [_Slot(name, name, False) for name in self._tensors if name not in taken]
         return slots
 
@@ -221,6 +226,6 @@ def _finished(g: Builder, result: Any, first_input: Any, era: Era) -> Any:
         return g.unsqueeze(result, [0]) if era in ("1.8", "2.4") else result
     source = first_input[0] if isinstance(first_input, list) else first_input
     lengths = lod.lengths_of(source) if isinstance(source, Value) else None
-    if lengths is not None and lod.lengths_of(result) is None and source.shape[:1] == result.dims[:1]:
+    if lengths is not None and lod.lengths_of(result) is None and (source.dims or ())[:1] == result.dims[:1]:
         return lod.with_lengths(result, lengths)
     return result

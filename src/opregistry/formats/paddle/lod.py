@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opregistry.errors import UnsupportedError
-from opregistry.graph import Builder, DType, Value
+from opregistry.graph import Builder, DType, Size, Value
 
 
 @dataclass(eq=False, repr=False)
@@ -39,3 +39,27 @@ def run_of_each_row(g: Builder, lengths: Value) -> Value:
     lengths = g.cast(lengths, DType.INT64)
     rows = g.Range(g.const(0), g.sum(lengths), 1)
     return g.sum(g.cast(g.unsqueeze(rows, [1]) >= g.CumSum(lengths, g.const(0)), DType.INT64), [1])
+
+
+def place_in_run(g: Builder, lengths: Value) -> Value:
+    """For lengths [2, 0, 1], the tensor [0, 1, 0]."""
+    return g.Range(g.const(0), g.sum(lengths), 1) - g.Gather(starts(g, lengths), run_of_each_row(g, lengths))
+
+
+def padded(g: Builder, x: Value, lengths: Value, fill: Value | float = 0, width: Size | None = None) -> Value:
+    """The rows of `x` as (runs, width, ...). The width defaults to the longest run's."""
+    steps = g.Range(g.const(0), g.max(lengths) if width is None else width, 1)
+    rows = g.unsqueeze(starts(g, lengths), [1]) + steps
+    filler = g.Expand(g.cast(fill, x.dtype), g.vector([1, *g.sizes(x)[1:]]))
+    return g.Gather(g.concat([x, filler], 0), g.Where(steps < g.unsqueeze(lengths, [1]), rows, -1))
+
+
+def unpadded(g: Builder, x: Value, lengths: Value) -> Value:
+    """The reverse of `padded`."""
+    rows = g.GatherND(x, g.stack([run_of_each_row(g, lengths), place_in_run(g, lengths)], 1))
+    return with_lengths(rows, lengths)
+
+
+def reversed_runs(g: Builder, x: Value, lengths: Value) -> Value:
+    last_rows = g.Gather(g.CumSum(lengths, g.const(0)) - 1, run_of_each_row(g, lengths))
+    return g.Gather(x, last_rows - place_in_run(g, lengths))

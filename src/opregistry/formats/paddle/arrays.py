@@ -1,0 +1,141 @@
+"""Tensor arrays. They are Python lists until an index or a loop makes their length depend on the data."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from opregistry.errors import Error, UnsupportedError
+from opregistry.graph import Builder, DType, Size, Value, control_flow
+from opregistry.graph.value import Dim
+
+
+@dataclass(frozen=True)
+class Listed:
+    items: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Plain tensors, which any runtime can carry through a loop, whatever the elements' sizes."""
+
+    # Every element, flat.
+    data: Value
+    # A row for each element: its number of values, then its shape.
+    table: Value
+    # An empty batch of elements. What the builder infers of its sizes holds for all of them.
+    witness: Value
+
+    @property
+    def tensors(self) -> list[Value]:
+        return [self.data, self.table, self.witness]
+
+
+TensorArray = Listed | Packed
+
+
+def length(g: Builder, array: TensorArray) -> Size:
+    return len(array.items) if isinstance(array, Listed) else g.size(array.table, 0)
+
+
+def example_of(g: Builder, array: TensorArray) -> Value | None:
+    """A value with the dtype and the rank of the elements, if there are any."""
+    if isinstance(array, Listed):
+        return array.items[0] if array.items else None
+    return dataclasses.replace(array.witness, dims=array.witness.shape[1:])
+
+
+def packed(g: Builder, array: TensorArray, example: Value) -> Packed:
+    """`example` lends an empty array its type. It may belong to another graph."""
+    if isinstance(array, Packed):
+        return array
+    sizes = [size if isinstance(size, int) else 0 for size in example.shape]
+    result = Packed(
+        g.full([0], 0, example.dtype),
+        g.full([0, example.rank + 1], 0, DType.INT64),
+        g.full([0, *sizes], 0, example.dtype),
+    )
+    for index, item in enumerate(array.items):
+        result = _write_packed(g, result, index, item)
+    return result
+
+
+def write(g: Builder, array: TensorArray, index: Size, x: Value) -> TensorArray:
+    if isinstance(array, Listed) and isinstance(index, int) and 0 <= index <= len(array.items):
+        return Listed((*array.items[:index], x, *array.items[index + 1 :]))
+    return _write_packed(g, packed(g, array, x), index, x)
+
+
+def _write_packed(g: Builder, array: Packed, index: Size, x: Value) -> Packed:
+    if (x.dtype, x.rank) != (array.data.dtype, array.witness.rank - 1):
+        raise UnsupportedError(f"an array of {example_of(g, array)} cannot also hold {x}")
+    # Writing past the end leaves empty elements between.
+    gap = g.Max(g.cast(index - g.size(array.table, 0), DType.INT64), 0)
+    table = g.concat([array.table, g.full([gap, x.rank + 1], 0, DType.INT64)], 0)
+    row = g.unsqueeze(g.vector([g.count(x), g.Shape(x)]), [0])
+    start, stop = _offset(g, table, index), _offset(g, table, index + 1)
+    data = [g.slice(array.data, 0, 0, start), g.reshape(x, [g.count(x)]), g.slice(array.data, 0, stop)]
+    shared: list[Dim] = [
+        old if old == new else g.symbols.derived()
+        for old, new in zip(array.witness.shape[1:], x.shape, strict=True)
+    ]
+    witness = g.full([0, *g.sizes(x)], 0, x.dtype)
+    return Packed(
+        g.concat(data, 0),
+        g.concat([g.slice(table, 0, 0, index), row, g.slice(table, 0, index + 1)], 0),
+        dataclasses.replace(witness, dims=(0, *shared), const=None),
+    )
+
+
+def _offset(g: Builder, table: Value, index: Size) -> Value:
+    return g.sum(g.Gather(g.slice(table, 0, 0, index), 0, axis=1))
+
+
+def _sizes(g: Builder, array: Packed, index: Size) -> list[Size]:
+    row = g.Gather(array.table, index)
+    return [
+        size if isinstance(size, int) else g.Gather(row, 1 + i)
+        for i, size in enumerate(array.witness.shape[1:])
+    ]
+
+
+def read(g: Builder, array: TensorArray, index: Size) -> Value:
+    if isinstance(array, Listed):
+        if not array.items or (isinstance(index, int) and not -len(array.items) <= index < len(array.items)):
+            raise Error(f"it reads past the end of an array of {len(array.items)} tensors")
+        if isinstance(index, int):
+            return array.items[index]
+        array = packed(g, array, array.items[0])
+    start = _offset(g, array.table, index)
+    flat = g.slice(array.data, 0, start, start + g.Gather(g.Gather(array.table, index), 0))
+    return g.reshape(flat, _sizes(g, array, index))
+
+
+def sliced(g: Builder, array: TensorArray, start: Size, stop: Size) -> TensorArray:
+    if isinstance(array, Listed):
+        if not array.items or (isinstance(start, int) and isinstance(stop, int)):
+            return Listed(array.items[start:stop] if array.items else ())
+        array = packed(g, array, array.items[0])
+    data = g.slice(array.data, 0, _offset(g, array.table, start), _offset(g, array.table, stop))
+    return Packed(data, g.slice(array.table, 0, start, stop), array.witness)
+
+
+def joined(g: Builder, array: TensorArray, axis: int, stack: bool) -> tuple[Value, Value]:
+    """The elements stacked or concatenated, and the size of each along the axis."""
+    if isinstance(array, Listed):
+        if not array.items:
+            raise Error("the array is empty")
+        items = [g.unsqueeze(item, [axis]) for item in array.items] if stack else array.items
+        return g.concat(items, axis), g.vector([g.size(item, axis) for item in items], DType.INT32)
+    count, sizes = g.size(array.table, 0), _sizes(g, array, 0)
+    if stack:
+        return g.move_axis(g.reshape(array.data, [count, *sizes]), 0, axis), g.full([count], 1, DType.INT32)
+    first = read(g, array, 0)
+    axis = g.axis(first, axis)
+    widths = g.Gather(array.table, 1 + axis, axis=1)
+    if axis == 0:
+        return g.reshape(array.data, [g.sum(widths), *sizes[1:]]), g.cast(widths, DType.INT32)
+    [whole] = control_flow.loop(
+        g, lambda step, so_far: [g.concat([so_far, read(g, array, step + 1)], axis)], [first], count=count - 1
+    )
+    return whole, g.cast(widths, DType.INT32)

@@ -1,0 +1,242 @@
+"""Gathering and scattering by index."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from opregistry.errors import Error
+from opregistry.formats.paddle import lod
+from opregistry.formats.paddle.common import indices
+from opregistry.formats.paddle.framework import op
+from opregistry.formats.paddle.operands import Count
+from opregistry.graph import Builder, DType, Value
+
+_DISTRIBUTED = (
+    *(
+        "is_sparse",
+        "sparse",
+        "is_distributed",
+        "grad_inplace",
+        "remote_prefetch",
+        "trainer_id",
+        "height_sections",
+    ),
+    *("epmap", "table_names", "entry_config", "entry", "table_class", "slot"),
+)
+
+
+def _long(g: Builder, index: Value) -> Value:
+    if index.is_float:
+        raise Error(f"an index must hold integers, got {index}")
+    return g.cast(index, DType.INT64)
+
+
+def _without_column(g: Builder, index: Value) -> Value:
+    return g.squeeze(index, [1]) if index.rank == 2 else index
+
+
+@op("gather", "gather", onnx="Gather", torch="torch.index_select", ignore=["overwrite"])
+def gather(g: Builder, x: Value, index: Value, *, axis: int = 0) -> Value:
+    """An index of shape [n, 1] is taken as [n]."""
+    return g.Gather(x, _without_column(g, index), axis=g.axis(x, axis))
+
+
+@op("index_select", "index_select dim=axis", onnx="Gather", torch="torch.index_select")
+def index_select(g: Builder, x: Value, index: Value, *, axis: int = 0) -> Value:
+    return gather(g, x, index if index.rank else g.unsqueeze(index, [0]), axis=axis)
+
+
+@op("gather_nd", "gather_nd", onnx="GatherND", torch="x[tuple(index.unbind(-1))]")
+def gather_nd(g: Builder, x: Value, index: Value) -> Value:
+    if g.static_size(index, -1) == 0:
+        return g.Expand(x, g.vector([*g.sizes(index)[:-1], *g.sizes(x)]))
+    return g.GatherND(x, _long(g, index))
+
+
+@op("index_sample", "index_sample", onnx="GatherElements", torch="torch.gather")
+def index_sample(g: Builder, x: Value, index: Value) -> Value:
+    return g.GatherElements(x, _long(g, index), axis=1)
+
+
+@op("take_along_axis", "take_along_axis Index=indices Axis=axis", onnx="GatherElements", torch="torch.gather")
+def take_along_axis(g: Builder, arr: Value, indices: Value, *, axis: int) -> Value:
+    return g.GatherElements(arr, _long(g, indices), axis=g.axis(arr, axis))
+
+
+@op(
+    "put_along_axis",
+    "put_along_axis Index=indices Value=values Axis=axis Reduce=reduce Include_self=include_self",
+    onnx="ScatterElements",
+    torch="torch.scatter_reduce",
+)
+def put_along_axis(
+    g: Builder,
+    arr: Value,
+    indices: Value,
+    values: Value,
+    *,
+    axis: int,
+    reduce: Literal["assign", "add", "mul", "multiply", "mean"] = "assign",
+    include_self: bool = True,
+) -> Value:
+    index, axis = _long(g, indices), g.axis(arr, axis)
+    if values.dims != index.dims:
+        values = g.Slice(values, [0] * index.rank, g.Shape(index), list(range(index.rank)))
+    if reduce == "assign":
+        return g.ScatterElements(arr, index, values, axis=axis)
+    reduction = "mul" if reduce.startswith("mul") else "add"
+    if not include_self:
+        arr = g.ScatterElements(arr, index, g.full_like(values, reduction == "mul"), axis=axis)
+    total = g.ScatterElements(arr, index, values, axis=axis, reduction=reduction)
+    if reduce != "mean":
+        return total
+    own = g.full_like(arr, include_self)
+    return total / g.Max(g.ScatterElements(own, index, g.full_like(values, 1), axis=axis, reduction="add"), 1)
+
+
+def scatter_rows(g: Builder, x: Value, rows: Value, updates: Value, add: bool, axis: int = 0) -> Value:
+    """Not ScatterND, which onnxruntime runs on several threads, so that repeated indices race."""
+    index = g.Expand(g.along(_long(g, rows), axis, x.rank), g.Shape(updates))
+    return g.ScatterElements(x, index, updates, axis=axis, reduction="add" if add else None)
+
+
+@op("scatter", "scatter Ids=index", onnx="ScatterElements", torch="torch.index_copy, torch.index_add")
+def scatter(g: Builder, x: Value, index: Value, updates: Value, *, overwrite: bool = True) -> Value:
+    """Without overwrite, the rows that are hit are zeroed, and the updates are then summed."""
+    if index.rank == 0:
+        index, updates = g.unsqueeze(index, [0]), g.reshape(updates, [1, *g.sizes(x)[1:]])
+    rows = _without_column(g, index)
+    if updates.shape[0] != rows.shape[0]:
+        updates = g.slice(updates, 0, 0, g.size(rows, 0))
+    if not overwrite:
+        x = scatter_rows(g, x, rows, g.full_like(updates, 0), add=False)
+    return scatter_rows(g, x, rows, updates, add=not overwrite)
+
+
+@op("index_add", "index_add", onnx="ScatterElements", torch="torch.index_add")
+def index_add(g: Builder, x: Value, index: Value, add_value: Value, *, axis: int = 0) -> Value:
+    return scatter_rows(g, x, index, add_value, add=True, axis=g.axis(x, axis))
+
+
+def _scatter_at(g: Builder, x: Value, coordinates: list[Value], updates: Value, add: bool) -> Value:
+    """The coordinates index the leading axes, and broadcast together."""
+    sizes, places = g.sizes(x), g.const(0)
+    for size, coordinate in zip(sizes, coordinates, strict=False):
+        places = places * size + g.Where(coordinate < 0, coordinate + size, coordinate)
+    rest, count = sizes[len(coordinates) :], g.count(places)
+    rows = g.reshape(g.Expand(updates, g.vector([*g.sizes(places), *rest])), [count, *rest])
+    table = g.reshape(x, [g.count(x, range(len(coordinates))), *rest])
+    return g.reshape(scatter_rows(g, table, g.reshape(places, [count]), rows, add), g.Shape(x))
+
+
+@op("scatter_nd_add", "scatter_nd_add", onnx="ScatterElements", torch="torch.index_put")
+def scatter_nd_add(g: Builder, x: Value, index: Value, updates: Value) -> Value:
+    if (depth := g.static_size(index, -1)) == 0:
+        return x + g.sum(updates, range(index.rank - 1))
+    return _scatter_at(g, x, [g.Gather(_long(g, index), i, axis=-1) for i in range(depth)], updates, add=True)
+
+
+@op("index_put", "index_put", onnx="ScatterElements", torch="torch.index_put")
+def index_put(g: Builder, x: Value, indices: list[Value], value: Value, *, accumulate: bool = False) -> Value:
+    coordinates = []
+    for index in indices:
+        if index.dtype == DType.BOOL:
+            coordinates += [g.Gather(g.NonZero(index), axis) for axis in range(index.rank)]
+        else:
+            coordinates.append(_long(g, index))
+    return _scatter_at(g, x, coordinates, g.cast(value, x.dtype), accumulate)
+
+
+@op("masked_select", "masked_select", onnx="Compress", torch="torch.masked_select")
+def masked_select(g: Builder, x: Value, mask: Value) -> Value:
+    if x.dims != mask.dims:
+        x, mask = g.Expand(x, g.Shape(mask)), g.Expand(mask, g.Shape(x))
+    return g.Gather(g.reshape(x, [g.count(x)]), g.squeeze(g.NonZero(g.reshape(mask, [g.count(mask)])), [0]))
+
+
+@op(
+    "nonzero, restrict_nonzero",
+    "where_index",
+    onnx="NonZero",
+    torch="torch.nonzero",
+    ignore=["total_true_num"],
+)
+def nonzero(g: Builder, condition: Value) -> Value:
+    return g.transpose(g.NonZero(g.cast(condition, DType.BOOL)), [1, 0])
+
+
+@op("multiplex", "multiplex Ids=index", onnx="GatherND", torch="torch.gather")
+def multiplex(g: Builder, inputs: list[Value], index: Value) -> Value:
+    choices = g.reshape(_long(g, index), [-1])
+    return g.GatherND(g.stack(inputs, 0), g.stack([choices, indices(g, g.size(choices, 0))], 1))
+
+
+@op(
+    "embedding",
+    "lookup_table_v2 W=weight",
+    onnx="Gather",
+    torch="torch.nn.functional.embedding",
+    ignore=_DISTRIBUTED,
+)
+def embedding(g: Builder, x: Value, weight: Value, *, padding_idx: int = -1) -> Value:
+    """The row of padding_idx reads as zeros, whatever the table holds there."""
+    rows = g.Gather(weight, x if x.dtype == DType.INT32 else _long(g, x))
+    return rows if padding_idx == -1 else g.Where(g.unsqueeze(g.Equal(x, padding_idx), [-1]), 0, rows)
+
+
+@op("lookup_table", "lookup_table", onnx="Gather", torch="torch.nn.functional.embedding", ignore=_DISTRIBUTED)
+def lookup_table(g: Builder, w: Value, ids: Value, *, padding_idx: int = -1) -> Value:
+    """The ids end in an axis of size 1, which is dropped."""
+    return lod.with_lengths(
+        embedding(g, g.squeeze(ids, [-1]), w, padding_idx=padding_idx), lod.lengths_of(ids)
+    )
+
+
+_DEPTH = "depth=num_classes depth_tensor=num_classes"
+
+
+@op(
+    "one_hot",
+    f"one_hot_v2 {_DEPTH}",
+    onnx="Range, Equal",
+    torch="torch.nn.functional.one_hot",
+    ignore=["allow_out_of_range"],
+)
+def one_hot(g: Builder, x: Value, *, num_classes: Count, dtype: DType = DType.FLOAT) -> Value:
+    """The result is float32. An id that is out of range gives zeros."""
+    if isinstance(num_classes, int) and num_classes < 1:
+        raise Error(f"the number of classes must be positive, got {num_classes}")
+    return g.cast(g.Equal(g.unsqueeze(_long(g, x), [-1]), indices(g, num_classes)), dtype)
+
+
+@op(
+    "",
+    f"one_hot {_DEPTH}",
+    onnx="Range, Equal",
+    torch="torch.nn.functional.one_hot",
+    ignore=["allow_out_of_range"],
+)
+def one_hot_of_column(g: Builder, x: Value, *, num_classes: Count, dtype: DType = DType.FLOAT) -> Value:
+    """The ids end in an axis of size 1, which the classes replace."""
+    return one_hot(g, g.squeeze(x, [-1]), num_classes=num_classes, dtype=dtype)
+
+
+@op("shard_index", "shard_index", onnx="Div, Mod, Where", torch="torch.where")
+def shard_index(
+    g: Builder, input: Value, *, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
+) -> Value:
+    if nshards < 1 or index_num < 1:
+        raise Error("index_num and nshards must be positive")
+    width = -(-index_num // nshards)
+    return g.Where(g.Equal(input // width, shard_id), input % width, ignore_value)
+
+
+@op(
+    "sequence_mask",
+    "sequence_mask maxlen=max_len MaxLenTensor=max_len",
+    onnx="Range, Less",
+    torch="torch.arange",
+)
+def sequence_mask(g: Builder, x: Value, *, max_len: Count = -1, out_dtype: DType = DType.INT64) -> Value:
+    width = g.cast(g.max(x), DType.INT64) if isinstance(max_len, int) and max_len < 0 else max_len
+    return g.cast(g.cast(indices(g, width), x.dtype) < g.unsqueeze(x, [-1]), out_dtype)

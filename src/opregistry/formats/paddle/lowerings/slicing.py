@@ -1,0 +1,152 @@
+"""Reading and writing slices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opregistry.errors import Error
+from opregistry.formats.paddle import arrays
+from opregistry.formats.paddle.common import indices, is_number
+from opregistry.formats.paddle.framework import op
+from opregistry.formats.paddle.lowerings.creation import Numbers, constant
+from opregistry.formats.paddle.operands import Era, Sizes
+from opregistry.graph import Builder, DType, Floats, Ints, Size, Value
+from opregistry.graph.builder import BEFORE_START, END
+
+_BOUNDS = "StartsTensorList=starts StartsTensor=starts EndsTensorList=ends EndsTensor=ends"
+# Paddle's Python side writes one of these for a bound that was left out.
+_OPEN = 2**31 - 1
+
+
+def _sliced(g: Builder, x: Value, bounds: Sequence[tuple[int, Size, Size, Size]]) -> Value:
+    """`bounds` holds an axis, a start, an end and a step for each sliced axis."""
+    kept = [
+        (axis, start, END if isinstance(end, int) and end >= _OPEN else end, step)
+        for axis, start, end, step in bounds
+        if not (is_number(start, 0) and is_number(step, 1) and isinstance(end, int) and end >= _OPEN)
+    ]
+    if not kept:
+        return x
+    axes, starts, ends, steps = map(list, zip(*kept, strict=True))
+    unit = all(is_number(step, 1) for step in steps)
+    return g.Slice(x, g.vector(starts), g.vector(ends), axes, None if unit else g.vector(steps))
+
+
+def _bounds(g: Builder, x: Value, axes: Ints, *columns: Sizes) -> list[Any]:
+    if any(len(column) != len(axes) for column in columns):
+        raise Error(f"the axes {list(axes)} do not each have one start, one end and one step")
+    return list(zip((g.axis(x, axis) for axis in axes), *columns, strict=True))
+
+
+def _read(g: Builder, x: Value, bounds: list[Any], decrease_axis: Ints) -> Value:
+    dropped = {g.axis(x, axis) for axis in decrease_axis}
+    picked = {axis: start for axis, start, _, _ in bounds if axis in dropped}
+    x = _sliced(g, x, [each for each in bounds if each[0] not in dropped])
+    for axis in sorted(dropped, reverse=True):
+        x = g.Gather(x, picked[axis], axis=axis) if axis in picked else g.squeeze(x, [axis])
+    return x
+
+
+@op("slice", f"slice {_BOUNDS}", onnx="Slice, Gather", torch="x[a:b]", ignore=["infer_flags"])
+def slice_(
+    g: Builder, input: Value, *, axes: Ints, starts: Sizes = (), ends: Sizes = (), decrease_axis: Ints = ()
+) -> Any:
+    """The bounds are clamped, and the axes in decrease_axis are dropped."""
+    if isinstance(array := input, arrays.TensorArray):
+        if len(starts) != 1 or len(ends) != 1:
+            raise Error("a tensor array has one axis")
+        return (
+            arrays.read(g, array, starts[0]) if decrease_axis else arrays.sliced(g, array, starts[0], ends[0])
+        )
+    if input.rank == 0:
+        input = g.unsqueeze(input, [0])
+    return _read(g, input, _bounds(g, input, axes, starts, ends, (1,) * len(axes)), decrease_axis)
+
+
+@op(
+    "strided_slice",
+    f"strided_slice {_BOUNDS} StridesTensorList=strides StridesTensor=strides",
+    onnx="Slice",
+    torch="x[a:b:c]",
+    ignore=["infer_flags"],
+)
+def strided_slice(
+    g: Builder,
+    x: Value,
+    *,
+    axes: Ints,
+    starts: Sizes = (),
+    ends: Sizes = (),
+    strides: Sizes = (),
+    decrease_axis: Ints = (),
+    era: Era,
+) -> Value:
+    """In a ProgramDesc, going backwards, an end of -1 means "through the first element"."""
+    if any(is_number(stride, 0) for stride in strides):
+        raise Error("a stride must not be 0")
+    bounds = _bounds(g, x, axes, starts, ends, strides)
+    if era != "3":
+        bounds = [(axis, start, _backward_end(g, end, step), step) for axis, start, end, step in bounds]
+    return _read(g, x, bounds, decrease_axis)
+
+
+def _backward_end(g: Builder, end: Size, step: Size) -> Size:
+    if isinstance(step, int) and (step > 0 or isinstance(end, int)):
+        return BEFORE_START if step < 0 and end == -1 else end
+    end, step = g.cast(end, DType.INT64), g.cast(step, DType.INT64)
+    return g.Where(g.Equal(end, -1) & (step < 0), BEFORE_START, end)
+
+
+@op(
+    "set_value, set_value_with_tensor values=tensor",
+    "set_value ValueTensor=tensor",
+    onnx="ScatterElements",
+    torch="x[a:b:c] = value",
+    ignore=["dtype"],
+)
+def set_value(
+    g: Builder,
+    x: Value,
+    tensor: Value | None,
+    *,
+    axes: Ints,
+    starts: Sizes = (),
+    ends: Sizes = (),
+    steps: Sizes = (),
+    decrease_axes: Ints = (),
+    none_axes: Ints = (),
+    shape: Ints = (),
+    values: Numbers = (),
+    bool_values: Ints = (),
+    fp16_values: Floats = (),
+    fp32_values: Floats = (),
+    fp64_values: Floats = (),
+    int32_values: Ints = (),
+    int64_values: Ints = (),
+) -> Value:
+    if tensor is None:
+        spellings = (values, bool_values, fp16_values, fp32_values, fp64_values, int32_values, int64_values)
+        tensor = constant(g, shape, x.dtype, *spellings)
+    by_axis = {axis: rest for axis, *rest in _bounds(g, x, axes, starts, ends, steps or (1,) * len(axes))}
+    places = g.const(0)
+    for axis, size in enumerate(g.sizes(x)):
+        line = indices(g, size)
+        if axis in decrease_axes and axis in by_axis:
+            places = places * size + g.Gather(line, by_axis[axis][0])
+        else:
+            line = _sliced(g, line, [(0, *by_axis[axis])]) if axis in by_axis else line
+            places = g.unsqueeze(places, [-1]) * size + line
+    # The position of a new axis counts the dropped axes before it.
+    places = g.unsqueeze(places, _new_axes(none_axes, decrease_axes))
+    filled = g.Expand(g.cast(tensor, x.dtype), g.Shape(places))
+    flat = [g.count(places)]
+    written = g.ScatterElements(g.reshape(x, [g.count(x)]), g.reshape(places, flat), g.reshape(filled, flat))
+    return g.reshape(written, g.Shape(x))
+
+
+def _new_axes(none_axes: Ints, decrease_axes: Ints) -> list[int]:
+    return [
+        axis + earlier - sum(dropped < axis for dropped in decrease_axes)
+        for earlier, axis in enumerate(sorted(none_axes))
+    ]
