@@ -31,13 +31,15 @@ DeviceGuard::~DeviceGuard() {
   if (previous_ >= 0) cudaSetDevice(previous_);
 }
 
-void copy_on_device(const Call& call, void* to, const void* from, size_t bytes) {
+void copy_bytes(const Call& call, void* to, const void* from, size_t bytes) {
   if (call.device == Device::CUDA) {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, call.host.stream()));
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, call.host.stream()));
   } else {
     std::memcpy(to, from, bytes);
   }
 }
+
+void wait_for_stream(const Call& call) { check(cudaStreamSynchronize(call.host.stream())); }
 
 void check_launches(const Call& call) {
   if (call.device == Device::CUDA) check(cudaGetLastError());
@@ -47,9 +49,10 @@ void check_launches(const Call& call) {
 
 DeviceGuard::DeviceGuard(const Call&) {}
 DeviceGuard::~DeviceGuard() = default;
+void wait_for_stream(const Call&) {}
 void check_launches(const Call&) {}
 
-void copy_on_device(const Call&, void* to, const void* from, size_t bytes) {
+void copy_bytes(const Call&, void* to, const void* from, size_t bytes) {
   std::memcpy(to, from, bytes);
 }
 

@@ -17,7 +17,11 @@ class DeviceGuard {
   int previous_ = -1;
 };
 
-void copy_on_device(const Call& call, void* to, const void* from, size_t bytes);
+// Between any two of the host and the call's device, in the order of the call's stream. Host memory
+// may be freed as soon as a copy from it returns, but a copy to it needs `wait_for_stream`.
+void copy_bytes(const Call& call, void* to, const void* from, size_t bytes);
+
+void wait_for_stream(const Call& call);
 
 // Throws if a kernel of this call could not be launched.
 void check_launches(const Call& call);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/device.h"
+#include "core/staging.h"
 #include "opregistry/registry.h"
 
 namespace opregistry {
@@ -35,7 +36,7 @@ void deliver_staged_outputs(Call& call) {
     if (!staged.has_data()) continue;
     void* output = call.host.allocate_output(i, staged.dtype(), staged.shape());
     const size_t bytes = staged.count() * size_of(staged.dtype());
-    if (bytes) copy_on_device(call, output, staged.raw(), bytes);
+    if (bytes) copy_bytes(call, output, staged.raw(), bytes);
   }
 }
 
@@ -77,7 +78,7 @@ TensorTypes Operator::output_types(DType dtype, Shapes inputs, const Attributes&
   Shapes shapes = schema.shape_function(inputs, attributes);
   TensorTypes types(shapes.size());
   for (size_t i = 0; i < shapes.size(); ++i) {
-    const Port& port = port_at(schema.outputs, i);
+    const Port& port = schema.output_port(i, shapes.size());
     if (shapes[i]) types[i] = {port.dtypes.empty() ? dtype : port.dtypes[0], std::move(*shapes[i])};
   }
   return types;
@@ -123,6 +124,9 @@ void Operator::prepare_outputs(Call& call) const {
 }
 
 void Operator::run(Call& call) const {
+  if (schema.computes_on_host && call.device == Device::CUDA && OPREGISTRY_WITH_CUDA) {
+    return run_on_host(*this, call);
+  }
   naming_errors(*this, [&] {
     call.attributes = schema.bind(std::move(call.attributes));
     std::vector<DType> dtypes;

@@ -47,6 +47,7 @@ void Operator::add_kernel(Device device, DType dtype, Kernel kernel) {
 }
 
 std::vector<DType> Operator::dtypes(Device device) const {
+  if (schema.computes_on_host && OPREGISTRY_WITH_CUDA) device = Device::CPU;
   if (kernels_.count({device, DType::Undefined})) {
     return schema.dtypes.empty() ? all_dtypes() : schema.dtypes;
   }

@@ -59,6 +59,7 @@ Schema& Schema::for_dtypes(std::vector<DType> list) { return dtypes = std::move(
 Schema& Schema::alias(std::string name) { return aliases.push_back(std::move(name)), *this; }
 Schema& Schema::shapes(ShapeFunction function) { return shape_function = function, *this; }
 Schema& Schema::mixed_precision(MixedPrecision value) { return precision = value, *this; }
+Schema& Schema::on_host() { return computes_on_host = true, *this; }
 Schema& Schema::quirk(std::string description) { return doc = std::move(description), *this; }
 Schema& Schema::with(const std::function<void(Schema&)>& declare) { return declare(*this), *this; }
 
@@ -66,6 +67,14 @@ Schema& Schema::equivalents(std::string onnx, std::string torch) {
   onnx_equivalent = std::move(onnx);
   torch_equivalent = std::move(torch);
   return *this;
+}
+
+const Port& Schema::output_port(size_t index, size_t count) const {
+  size_t list = 0;
+  while (list + 1 < outputs.size() && !outputs[list].is_variadic) ++list;
+  const size_t from_end = count - index;
+  const bool follows_list = index >= list && from_end < outputs.size() - list;
+  return outputs[follows_list ? outputs.size() - from_end : std::min(index, list)];
 }
 
 Attributes Schema::bind(Attributes given) const {

@@ -47,6 +47,7 @@ void bind_schema(py::module_& module) {
       .def_readonly("outputs", &Schema::outputs)
       .def_readonly("attributes", &Schema::attributes)
       .def_readonly("aliases", &Schema::aliases)
+      .def_readonly("computes_on_host", &Schema::computes_on_host)
       .def_readonly("quirk", &Schema::doc)
       .def_readonly("onnx", &Schema::onnx_equivalent)
       .def_readonly("torch", &Schema::torch_equivalent)

@@ -27,6 +27,7 @@ class Schema:
     onnx: str
     torch: str
     prefers_half: bool
+    computes_on_host: bool
 
 class Operator:
     framework: str

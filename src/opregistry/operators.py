@@ -55,6 +55,11 @@ class Operator:
         return ("cpu", "cuda") if self.supported else ()
 
     @property
+    def computes_on_host(self) -> bool:
+        """Whether its core kernel copies CUDA tensors to the host and back, which waits for the stream."""
+        return self._entry.kernel is not None and self._entry.kernel.schema.computes_on_host
+
+    @property
     def dtypes(self) -> tuple[str, ...]:
         """Those of its core kernels. A lowering lists the float types, though many take integers too."""
         if kernel := self._entry.kernel:

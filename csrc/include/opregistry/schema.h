@@ -19,7 +19,7 @@ struct Port {
   std::string name;
   std::vector<DType> dtypes;  // empty: the type that the call is dispatched on
   bool is_optional = false;
-  bool is_variadic = false;  // the last port only
+  bool is_variadic = false;  // the last input, or any one output
   bool is_image = false;
   std::string omitting_flag;
 
@@ -59,6 +59,7 @@ struct OPREGISTRY_API Schema {
   ShapeFunction shape_function;
   MixedPrecision precision = MixedPrecision::Float32;
   std::string doc, onnx_equivalent, torch_equivalent;
+  bool computes_on_host = false;
   bool declared = false;  // if not, inputs and attributes pass unchecked
 
   Schema& input(Port port);
@@ -76,11 +77,17 @@ struct OPREGISTRY_API Schema {
   Schema& alias(std::string name);
   Schema& shapes(ShapeFunction function);
   Schema& mixed_precision(MixedPrecision value);
+  // The CPU kernels serve CUDA tensors too. Dispatch copies them both ways, and waits for the
+  // stream.
+  Schema& on_host();
   // What `lookup` shows: the behaviour that would surprise, and the nearest modern operators.
   Schema& quirk(std::string description);
   Schema& equivalents(std::string onnx, std::string torch);
   // Applies declarations that several operators share.
   Schema& with(const std::function<void(Schema&)>& declare);
+
+  // The port of one of a call's `count` outputs.
+  const Port& output_port(size_t index, size_t count) const;
 
   // Every attribute, converted to its type, in declaration order. An unknown name is an error.
   Attributes bind(Attributes given) const;

@@ -46,7 +46,7 @@ def _show(op: Operator) -> None:
         ("outputs", ", ".join(map(_port_text, op.outputs))),
         *(("" if index else "attributes", text) for index, text in enumerate(attributes)),
         ("quirk", op.quirk),
-        ("devices", ", ".join(op.devices)),
+        ("devices", ", ".join(op.devices) + " (computes on the host)" * op.computes_on_host),
         ("dtypes", ", ".join(op.dtypes)),
         ("ONNX", op.onnx),
         ("PyTorch", op.torch),
@@ -76,6 +76,6 @@ def _attribute_text(attribute: catalog.Attribute) -> str:
 
 def _record(op: Operator) -> dict[str, Any]:
     fields = ["framework", "name", "aliases", "supported", "support", "inputs", "outputs"]
-    fields += ["quirk", "devices", "dtypes", "onnx", "torch"]
+    fields += ["quirk", "devices", "computes_on_host", "dtypes", "onnx", "torch"]
     attributes = {name: dataclasses.asdict(each) for name, each in op.attributes.items()}
     return {field: getattr(op, field) for field in fields} | {"attributes": attributes}
