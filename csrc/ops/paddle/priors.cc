@@ -1,0 +1,156 @@
+// prior_box and box_coder.
+#include "kernels/box_coding/box_coding.h"
+#include "kernels/common/ports.h"
+#include "paddle/phi/core/kernel_registry.h"
+
+namespace phi {
+namespace {
+
+using namespace opregistry;
+using namespace opregistry::kernels;
+using Numbers = std::vector<float>;
+
+// 1 comes first, and a ratio that is there already is skipped along with its inverse.
+Numbers expanded_ratios(const Numbers& given, bool flip) {
+  Numbers ratios = {1};
+  for (float ratio : given) {
+    const auto repeats = [&](float known) { return std::abs(ratio - known) < 1e-6f; };
+    if (std::any_of(ratios.begin(), ratios.end(), repeats)) continue;
+    ratios.push_back(ratio);
+    if (flip) ratios.push_back(1 / ratio);
+  }
+  return ratios;
+}
+
+Shapes prior_shapes(const Shapes& inputs, const Attributes& attributes) {
+  expect_shape("input", *inputs[0], {kAny, kAny, kAny, kAny}, "NCHW");
+  expect_shape("image", *inputs[1], {kAny, kAny, kAny, kAny}, "NCHW");
+  const size_t small = attributes.get<Numbers>("min_sizes").size(),
+               large = attributes.get<Numbers>("max_sizes").size();
+  OPREGISTRY_CHECK(large == 0 || large == small, "max_sizes must be empty or as long as min_sizes");
+  OPREGISTRY_CHECK(attributes.get<Numbers>("variances").size() == 4,
+                   "variances must have 4 entries");
+  const Numbers ratios =
+      expanded_ratios(attributes.get<Numbers>("aspect_ratios"), attributes.get<bool>("flip"));
+  const Dims shape = {(*inputs[0])[2], (*inputs[0])[3], int64_t(ratios.size() * small + large), 4};
+  return {shape, shape};
+}
+
+template <typename T, typename Context>
+void PriorBoxKernel(const Context& dev_ctx, const DenseTensor& input, const DenseTensor& image,
+                    const Numbers& min_sizes, const Numbers& max_sizes,
+                    const Numbers& aspect_ratios, const Numbers& variances, bool flip, bool clip,
+                    float step_w, float step_h, float offset, bool min_max_aspect_ratios_order,
+                    DenseTensor* out, DenseTensor* var) {
+  std::vector<std::array<T, 2>> sizes;
+  for (size_t i = 0; i < min_sizes.size(); ++i) {
+    const size_t first = sizes.size();
+    for (float ratio : expanded_ratios(aspect_ratios, flip)) {
+      sizes.push_back({min_sizes[i] * std::sqrt(ratio), min_sizes[i] / std::sqrt(ratio)});
+    }
+    if (max_sizes.empty()) continue;
+    const T side = std::sqrt(min_sizes[i] * max_sizes[i]);
+    sizes.insert(min_max_aspect_ratios_order ? sizes.begin() + first + 1 : sizes.end(),
+                 {side, side});
+  }
+  const T extent[] = {T(image.size(3)), T(image.size(2))};
+  const bool spreads = step_w == 0 || step_h == 0;
+  const T step_x = spreads ? extent[0] / input.size(3) : step_w,
+          step_y = spreads ? extent[1] / input.size(2) : step_h;
+
+  T *box = dev_ctx.template Alloc<T>(out), *variance = dev_ctx.template Alloc<T>(var);
+  for (int64_t cell = 0; cell < input.size(2) * input.size(3); ++cell) {
+    const T x = (cell % input.size(3) + offset) * step_x,
+            y = (cell / input.size(3) + offset) * step_y;
+    for (const auto& [width, height] : sizes) {
+      Corners<T> prior = corners<T>({x, y, width, height}, 0);
+      for (int i = 0; i < 4; ++i) prior[i] /= extent[i % 2];
+      box = std::copy_n((clip ? clipped<T>(prior, 1, 1) : prior).data(), 4, box);
+      variance = std::copy_n(variances.data(), 4, variance);
+    }
+  }
+}
+
+Shapes coder_shapes(const Shapes& inputs, const Attributes& attributes) {
+  const Dims &priors = *inputs[0], &targets = *inputs[2];
+  expect_shape("prior_box", priors, {kAny, 4}, "[priors, 4]");
+  if (inputs[1]) expect_shape("prior_box_var", *inputs[1], priors, "like prior_box");
+  const size_t variances = attributes.get<Numbers>("variance").size();
+  OPREGISTRY_CHECK(variances == 0 || (variances == 4 && !inputs[1]),
+                   "variance must be empty, or have 4 entries in place of prior_box_var");
+  if (attributes.get<std::string>("code_type") == "encode_center_size") {
+    expect_shape("target_box", targets, {kAny, 4}, "[boxes, 4] to encode");
+    return {Dims{targets[0], priors[0], 4}};
+  }
+  const int64_t axis = attributes.get<int64_t>("axis");
+  OPREGISTRY_CHECK(axis == 0 || axis == 1, "axis must be 0 or 1, got ", axis);
+  expect_shape("target_box", targets, axis ? Dims{priors[0], kAny, 4} : Dims{kAny, priors[0], 4},
+               axis ? "[priors, any, 4] to decode" : "[any, priors, 4] to decode");
+  return {targets};
+}
+
+template <typename T, typename Context>
+void BoxCoderKernel(const Context& dev_ctx, const DenseTensor& prior_box,
+                    const optional<DenseTensor>& prior_box_var, const DenseTensor& target_box,
+                    const std::string& code_type, bool box_normalized, int axis,
+                    const Numbers& variance, DenseTensor* output_box) {
+  const bool encodes = code_type == "encode_center_size";
+  const T one = !box_normalized;
+  T shared_variance[] = {1, 1, 1, 1};
+  std::copy(variance.begin(), variance.end(), shared_variance);
+  const T *priors = prior_box.data<T>(), *targets = target_box.data<T>();
+  const T* variances = prior_box_var ? prior_box_var->template data<T>() : shared_variance;
+  const int64_t columns = output_box->size(1), variance_stride = prior_box_var ? 4 : 0;
+  T* output = dev_ctx.template Alloc<T>(output_box);
+  dev_ctx.parallel_for(output_box->numel() / 4, 16, [&](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t prior = encodes || axis == 0 ? i % columns : i / columns;
+      const Centred<T> anchor = centred(read_four(priors + prior * 4), one);
+      const T* factors = variances + prior * variance_stride;
+      if (encodes) {
+        const Deltas<T> deltas =
+            encode(anchor, centred_evenly(read_four(targets + i / columns * 4), one));
+        for (int k = 0; k < 4; ++k) output[i * 4 + k] = deltas[k] / factors[k];
+      } else {
+        const Centred<T> box = decode(anchor, scaled(read_four(targets + i * 4), factors));
+        std::copy_n(corners(box, one).data(), 4, output + i * 4);
+      }
+    }
+  });
+}
+
+OPREGISTRY_SCHEMA(paddle, prior_box)
+    .input("input")
+    .input(Port("image").of(all_dtypes()))
+    .output("out")
+    .output("var")
+    .required_attribute("min_sizes", AttributeType::Floats)
+    .attribute("max_sizes", Floats{})
+    .attribute("aspect_ratios", Floats{})
+    .attribute("variances", Floats{})
+    .attribute("flip", true)
+    .attribute("clip", true)
+    .attribute("step_w", 0.0)
+    .attribute("step_h", 0.0)
+    .attribute("offset", 0.5)
+    .attribute("min_max_aspect_ratios_order", false)
+    .on_host()
+    .shapes(prior_shapes);
+
+OPREGISTRY_SCHEMA(paddle, box_coder)
+    .input("prior_box")
+    .input(Port("prior_box_var").optional())
+    .input("target_box")
+    .output("output_box")
+    .attribute("code_type", "encode_center_size", {"encode_center_size", "decode_center_size"})
+    .attribute("box_normalized", true)
+    .attribute("axis", 0)
+    .attribute("variance", Floats{})
+    .on_host()
+    .shapes(coder_shapes);
+
+PD_REGISTER_KERNEL(prior_box, CPU, ALL_LAYOUT, PriorBoxKernel, float, double) {}
+PD_REGISTER_KERNEL(box_coder, CPU, ALL_LAYOUT, BoxCoderKernel, float, double) {}
+
+}  // namespace
+}  // namespace phi
