@@ -26,6 +26,8 @@ def checked_arrays(source: LegacyGraph, given: Mapping[str, Any], complete: bool
     inputs = {value.name: value for value in source.graph.inputs}
     if not isinstance(given, Mapping):
         raise Error(f"Give the inputs as a dict, with the keys {names}.")
+    given = {name: value for name, value in given.items() if name not in source.unread_inputs}
+    given = {name: array for name, array in source.defaults.items() if name in inputs} | given
     if unknown := [name for name in given if name not in inputs]:
         raise Error(f"The model has no input {unknown[0]!r}. Its inputs are {names}.")
     if complete and (missing := [name for name in names if name not in given]):

@@ -74,7 +74,4 @@ def _field(package: str, spelling: str) -> descriptor_pb2.FieldDescriptorProto:
         field.type_name = f".{package}.{kind}"
     else:
         field.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
-        # So that a long list of floats can be serialized again and read as one block.
-        if repeated and kind in ("float", "double"):
-            field.options.packed = True
     return field

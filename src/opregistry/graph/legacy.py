@@ -82,6 +82,10 @@ class LegacyGraph:
     original: Callable[[], onnx.ModelProto] | None = None
     # Edits each lowered form of the graph last.
     finish: Callable[[ir.Model, Target], None] | None = None
+    # What the files hold for an input, which serves when `run` is not fed one.
+    defaults: dict[str, np.ndarray] = field(default_factory=dict)
+    # The inputs that the files list and nothing reads. They may be fed, to no effect.
+    unread_inputs: frozenset[str] = frozenset()
 
     def input_names(self, losses: bool = False) -> list[str]:
         names = [value.name or "" for value in self.graph.inputs]

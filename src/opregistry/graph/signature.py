@@ -35,6 +35,7 @@ class Signature:
 
     A trailing underscore is dropped from an attribute's name, so that `lambda_` can stand for `lambda`.
     An input of type `list[Value]` is one operand that holds a list.
+    `**more: Unpack[SomeTypedDict]` declares optional attributes that several operators share.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -48,6 +49,9 @@ class Signature:
             if each.kind is each.KEYWORD_ONLY:
                 self.attributes[name] = Parameter(hints[each.name], each.default)
                 self._keywords[name] = each.name
+            elif each.kind is each.VAR_KEYWORD:
+                for key, hint in typing.get_type_hints(*typing.get_args(hints[each.name])).items():
+                    self.attributes[key], self._keywords[key] = Parameter(hint, None), key
             elif each.kind is each.VAR_POSITIONAL:
                 self.inputs.append(name + "*")
             else:

@@ -1,0 +1,54 @@
+"""From an operator's arguments to the attributes of its lowering."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opregistry import catalog
+from opregistry.formats.caffe2.framework import caffe2
+from opregistry.formats.caffe2.netdef import Op
+from opregistry.formats.caffe2.weights import Grid
+
+# The Int8 operators that only move or compare codes.
+_KEEPS_GRID = frozenset(
+    "Int8" + name
+    for name in ("Relu", "MaxPool", "MaxPoolRelu", "Concat", "ChannelShuffle", "Flatten", "Reshape")
+    + ("Transpose", "Slice", "ResizeNearest")
+)
+
+
+def grid_of(op: Op, input_grids: Sequence[Grid | None]) -> Grid | None:
+    """That of its first output."""
+    if not op.type.startswith("Int8") or op.type == "Int8Dequantize":
+        return None
+    if op.type in _KEEPS_GRID and input_grids:
+        return input_grids[0]
+    scale, zero = op.arguments.get("Y_scale", 1.0), op.arguments.get("Y_zero_point", 0)
+    return (scale, zero) if isinstance(scale, int | float) and isinstance(zero, int) else None
+
+
+def attributes_of(op: Op, input_grids: Sequence[Grid | None]) -> tuple[dict[str, Any], list[str]]:
+    """The attributes, and the names of the arguments that are dropped because Caffe2 never read them."""
+    entry, attributes = catalog.find("caffe2", op.type), dict(op.arguments)
+    if entry is None or not entry.supported:
+        return attributes, []
+    if "input_scales" in entry.attributes:
+        attributes["input_scales"] = [grid[0] if grid else 0.0 for grid in input_grids]
+        attributes["input_zero_points"] = [grid[1] if grid else 0 for grid in input_grids]
+    if _engine_changes_result(op):
+        # No lowering has an attribute of this name, so the node is refused by it.
+        return attributes | {f"engine={op.engine}": True}, []
+    if "DNNLOWP" in op.engine:
+        return attributes, []  # that engine reads arguments of its own, which must not be dropped
+    unread = [name for name in attributes if name not in entry.attributes]
+    kept = {name: value for name, value in attributes.items() if name not in unread}
+    return kept, [name for name in unread if not caffe2.ignores(name)]
+
+
+def _engine_changes_result(op: Op) -> bool:
+    """GREEDY searches for each row's range. DNNLOWP quantises by the data's range where it has no Y_scale."""
+    if "DNNLOWP" not in op.engine:
+        return "GREEDY" in op.engine or "FAKE" in op.engine.upper()
+    is_static = "Y_scale" in op.arguments or op.type in _KEEPS_GRID or op.type == "Int8Dequantize"
+    return op.engine != "DNNLOWP" or not is_static or op.type in ("Int8AveragePool", "Int8Sigmoid")

@@ -1,0 +1,149 @@
+"""Reductions over groups of rows: the Lengths, SparseLengths and Segment families."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from opregistry.formats.caffe2.framework import caffe2
+from opregistry.formats.caffe2.lowerings.common import extreme, int64, per_row
+from opregistry.graph import Builder, Size, Value, training
+from opregistry.graph.recipes import segments
+
+Kind = Literal["Sum", "Mean", "Max", "LogSumExp", "LogMeanExp"]
+
+_BAG = "torch.nn.functional.embedding_bag"
+
+
+def _op(*names: str, torch: str = "torch.segment_reduce") -> Callable[..., Any]:
+    return caffe2.op(*names, onnx="Gather, ScatterElements", torch=torch)
+
+
+def _looked_up(g: Builder, data: Value, indices: Value) -> Value:
+    """Rows of half precision are summed, and given, in float32."""
+    return g.widened(g.Gather(data, indices))
+
+
+def _weighted(g: Builder, rows: Value, weights: Value, learns: bool) -> Value:
+    return rows * per_row(
+        g, g.cast(weights if learns else training.stop_gradient(g, weights), rows.dtype), rows
+    )
+
+
+def _divided(g: Builder, totals: Value, counts: Value) -> Value:
+    return totals / per_row(g, g.cast(g.Max(int64(g, counts), 1), totals.dtype), totals)
+
+
+def by_lengths(g: Builder, kind: Kind, rows: Value, lengths: Value) -> Value:
+    """An empty run gives 0."""
+    if kind in ("Sum", "Mean"):
+        totals = segments.sums(g, rows, segments.ids(g, lengths), g.size(lengths, 0))
+        return totals if kind == "Sum" else _divided(g, totals, lengths)
+    packed, _ = segments.pack(g, rows, lengths, float("-inf"), segments.largest(g, lengths, 1))
+    peaks = extreme(g, "ReduceMax", packed, [1])
+    peaks = g.Where(per_row(g, lengths > 0, peaks), peaks, 0)
+    if kind == "Max":
+        return peaks
+    shift = training.stop_gradient(g, peaks)
+    totals = g.sum(g.Exp(packed - g.unsqueeze(shift, [1])), [1])
+    return g.Log(totals if kind == "LogSumExp" else _divided(g, totals, lengths)) + shift
+
+
+def _by_ids(g: Builder, kind: Kind, rows: Value, ids: Value, num_segments: int) -> Value:
+    count: Size = segments.largest(g, ids, -1) + 1 if num_segments == -1 else num_segments
+    if kind not in ("Sum", "Mean"):
+        return by_lengths(g, kind, rows, segments.sizes(g, ids, count))
+    totals = segments.sums(g, rows, ids, count)
+    return totals if kind == "Sum" else _divided(g, totals, segments.sizes(g, ids, count))
+
+
+def _declare_lengths(kind: Kind) -> None:
+    @_op(f"Lengths{kind}")
+    def dense(g: Builder, DATA: Value, LENGTHS: Value) -> Value:
+        """An empty segment gives 0."""
+        return by_lengths(g, kind, DATA, LENGTHS)
+
+    @_op(f"SparseLengths{kind}", torch=_BAG)
+    def sparse(g: Builder, DATA: Value, INDICES: Value, LENGTHS: Value) -> Value:
+        """An empty bag gives 0. A float16 table gives float32."""
+        return by_lengths(g, kind, _looked_up(g, DATA, INDICES), LENGTHS)
+
+
+def _declare_ids(kind: Kind) -> None:
+    @_op(f"UnsortedSegment{kind}", f"SortedSegment{kind}", torch="torch.index_add")
+    def dense(g: Builder, DATA: Value, SEGMENT_IDS: Value, *, num_segments: int = -1) -> Value:
+        return _by_ids(g, kind, DATA, SEGMENT_IDS, num_segments)
+
+    @_op(f"SparseUnsortedSegment{kind}", f"SparseSortedSegment{kind}", torch="torch.index_add")
+    def sparse(
+        g: Builder, DATA: Value, INDICES: Value, SEGMENT_IDS: Value, *, num_segments: int = -1
+    ) -> Value:
+        return _by_ids(g, kind, g.Gather(DATA, INDICES), SEGMENT_IDS, num_segments)
+
+
+def _declare_range(kind: Kind) -> None:
+    @_op(f"SortedSegmentRange{kind}")
+    def ranges(g: Builder, DATA: Value, SEGMENT_IDS: Value) -> Value:
+        return _by_ids(g, kind, DATA, SEGMENT_IDS, -1)
+
+
+_KINDS: tuple[Kind, ...] = ("Sum", "Mean", "Max", "LogSumExp", "LogMeanExp")
+for _kind in _KINDS:
+    _declare_range(_kind)
+for _kind in _KINDS[:3]:
+    _declare_lengths(_kind)
+for _kind in _KINDS[:2]:
+    _declare_ids(_kind)
+
+
+@_op("LengthsWeightedSum")
+def lengths_weighted_sum(
+    g: Builder, DATA: Value, SCALARS: Value, LENGTHS: Value, *, grad_on_weights: bool = False
+) -> Value:
+    """The weights get a gradient only with grad_on_weights."""
+    return by_lengths(g, "Sum", _weighted(g, DATA, SCALARS, grad_on_weights), LENGTHS)
+
+
+@_op("SparseLengthsWeightedSum", torch=_BAG)
+def sparse_lengths_weighted_sum(
+    g: Builder, DATA: Value, WEIGHT: Value, INDICES: Value, LENGTHS: Value, *, grad_on_weights: bool = False
+) -> Value:
+    """The weights get a gradient only with grad_on_weights."""
+    return by_lengths(g, "Sum", _weighted(g, _looked_up(g, DATA, INDICES), WEIGHT, grad_on_weights), LENGTHS)
+
+
+@_op("SparseLengthsPositionalWeightedSum", torch=_BAG)
+def sparse_lengths_positional_weighted_sum(
+    g: Builder, DATA: Value, WEIGHT: Value, INDICES: Value, LENGTHS: Value
+) -> Value:
+    """A row's weight is that of its position in its bag."""
+    weights = g.Gather(WEIGHT, segments.places(g, LENGTHS)[1])
+    return sparse_lengths_weighted_sum(g, DATA, weights, INDICES, LENGTHS, grad_on_weights=True)
+
+
+@_op("UnsortedSegmentWeightedSum", "SortedSegmentWeightedSum", torch="torch.index_add")
+def segment_weighted_sum(
+    g: Builder,
+    DATA: Value,
+    SCALARS: Value,
+    SEGMENT_IDS: Value,
+    *,
+    num_segments: int = -1,
+    grad_on_weights: bool = False,
+) -> Value:
+    return _by_ids(g, "Sum", _weighted(g, DATA, SCALARS, grad_on_weights), SEGMENT_IDS, num_segments)
+
+
+@_op("SparseUnsortedSegmentWeightedSum", "SparseSortedSegmentWeightedSum", torch="torch.index_add")
+def sparse_segment_weighted_sum(
+    g: Builder,
+    DATA: Value,
+    SCALARS: Value,
+    INDICES: Value,
+    SEGMENT_IDS: Value,
+    *,
+    num_segments: int = -1,
+    grad_on_weights: bool = False,
+) -> Value:
+    rows = _weighted(g, g.Gather(DATA, INDICES), SCALARS, grad_on_weights)
+    return _by_ids(g, "Sum", rows, SEGMENT_IDS, num_segments)
