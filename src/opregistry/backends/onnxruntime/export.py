@@ -49,11 +49,25 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
         if DECLARED_TYPE in value.meta:
             output.type.CopyFrom(value.meta[DECLARED_TYPE])
         elif not output.type.tensor_type.HasField("shape"):
-            raise UnsupportedError(
-                f"The rank of the output {output.name!r} depends on the data, which ONNX cannot say."
-            )
+            if (rank := _highest_rank(value)) is None:
+                raise UnsupportedError(
+                    f"The rank of the output {output.name!r} depends on the data, which ONNX cannot say."
+                )
+            output.type.CopyFrom(onnx.helper.make_tensor_type_proto(int(value.dtype or 0), [None] * rank))
     _tidy(proto.graph)
     return proto
+
+
+def _highest_rank(value: ir.Value) -> int | None:
+    """A branch that has nothing to give often leaves a dummy of low rank, which runtimes let through."""
+    node = value.producer()
+    if value.shape is not None or node is None:
+        return None if value.shape is None else len(value.shape)
+    if node.op_type == "If":
+        sources = [each.as_graph().outputs[value.index() or 0] for each in node.attributes.values()]
+    else:
+        sources = [each for each in node.inputs if each is not None and node.op_type == "Identity"]
+    return max((rank for each in sources if (rank := _highest_rank(each)) is not None), default=None)
 
 
 def _tidy(graph: onnx.GraphProto) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,8 @@ from opregistry.formats.caffe2.netdef import Op
 from opregistry.formats.caffe2.weights import Grid
 
 # The Int8 operators that only move or compare codes.
-_KEEPS_GRID = frozenset(
-    "Int8" + name
-    for name in ("Relu", "MaxPool", "MaxPoolRelu", "Concat", "ChannelShuffle", "Flatten", "Reshape")
-    + ("Transpose", "Slice", "ResizeNearest")
+_KEEPS_GRID = re.compile(
+    r"Int8(Relu|MaxPool(Relu)?|Concat|ChannelShuffle|Flatten|Reshape|Transpose|Slice|ResizeNearest)"
 )
 
 
@@ -22,7 +21,7 @@ def grid_of(op: Op, input_grids: Sequence[Grid | None]) -> Grid | None:
     """That of its first output."""
     if not op.type.startswith("Int8") or op.type == "Int8Dequantize":
         return None
-    if op.type in _KEEPS_GRID and input_grids:
+    if _KEEPS_GRID.fullmatch(op.type) and input_grids:
         return input_grids[0]
     scale, zero = op.arguments.get("Y_scale", 1.0), op.arguments.get("Y_zero_point", 0)
     return (scale, zero) if isinstance(scale, int | float) and isinstance(zero, int) else None
@@ -50,5 +49,5 @@ def _engine_changes_result(op: Op) -> bool:
     """GREEDY searches for each row's range. DNNLOWP quantises by the data's range where it has no Y_scale."""
     if "DNNLOWP" not in op.engine:
         return "GREEDY" in op.engine or "FAKE" in op.engine.upper()
-    is_static = "Y_scale" in op.arguments or op.type in _KEEPS_GRID or op.type == "Int8Dequantize"
+    is_static = "Y_scale" in op.arguments or _KEEPS_GRID.fullmatch(op.type) or op.type == "Int8Dequantize"
     return op.engine != "DNNLOWP" or not is_static or op.type in ("Int8AveragePool", "Int8Sigmoid")

@@ -70,9 +70,9 @@ def _results(op: Op, weights: Weights) -> list[np.ndarray]:
     if op.type in GIVEN and not op.inputs:
         kind = arguments.get("dtype", "float") if op.type == "GivenTensorFill" else GIVEN[op.type]
         return [given_array(arguments.get("values", ()), dtype_of(kind), _shape(op))]
-    if op.type == "GivenTensorStringFill" and isinstance(values := arguments.get("values"), tuple):
-        if len(values) == 1:  # the mobile exporter's form of a uint8 tensor
-            return [np.frombuffer(values[0], np.uint8)]
+    if op.type == "GivenTensorStringFill" and isinstance(values := arguments.get("values"), tuple) and values:
+        # The mobile exporter's form of a uint8 tensor.
+        return [np.frombuffer(values[0], np.uint8)] if len(values) == 1 else []
     if math.prod(_shape(op) if op.type.endswith("Fill") else ()) > _MOST_ELEMENTS:
         raise Error(f"is too large a constant, of shape {list(_shape(op))}")
     if op.type == "ConstantFill" and not op.inputs:
@@ -100,12 +100,10 @@ def _evaluated(op: Op, weights: Weights) -> list[np.ndarray]:
     node = legacy_node("caffe2", op.type, op.name or op.type, operands, attributes, op.outputs)
     graph = ir.Graph([], node.outputs, nodes=[node], initializers=operands)
     model = lower(LegacyGraph(graph), Target("onnx", native=False), {}).model
-    for value in (output for each in model.graph for output in each.outputs):
-        if value.shape is not None and value.shape.is_static():
-            if math.prod(value.shape.numpy()) > max(
-                _MOST_ELEMENTS, 64 * sum(a.size for a in weights.arrays.values())
-            ):
-                raise Error("its result is too large")
+    most = max(_MOST_ELEMENTS, 64 * sum(weights.arrays[name].size for name in op.inputs))
+    shapes = [output.shape or () for each in model.graph for output in each.outputs]
+    if any(math.prod(size for size in shape if isinstance(size, int)) > most for shape in shapes):
+        raise Error("its result is too large")
     try:
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(ir.to_proto(model)).run(None, {})

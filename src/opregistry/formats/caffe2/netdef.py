@@ -22,9 +22,11 @@ SCHEMA = Schema(
         "7 engine string, 9 is_gradient_op bool",
         "Argument": "1 name string, 2 f float, 3 i int64, 4 s bytes, 5 floats float*, 6 ints int64*,"
         "7 strings bytes*, 8 n NetDef",
-        "BlobProto": "1 name string, 2 type string, 3 tensor TensorProto, 4 content bytes, 5 qtensor QTensorProto",
+        "BlobProto": "1 name string, 2 type string, 3 tensor TensorProto, 4 content bytes,"
+        "5 qtensor QTensorProto",
         "TensorProto": "1 dims int64*, 2 data_type int32, 3 float_data float*, 4 int32_data int32*,"
-        "5 byte_data bytes, 9 double_data double*, 10 int64_data int64*, 11 segment Segment, 13 raw_data bytes",
+        "5 byte_data bytes, 9 double_data double*, 10 int64_data int64*, 11 segment Segment,"
+        "13 raw_data bytes",
         "Segment": "1 begin int64, 2 end int64",
         "QTensorProto": "1 dims int64*, 3 scale double, 4 bias double, 6 data int32*, 8 data_type int32",
         "MetaNetDef": "1 blobs BlobsMap*, 2 nets NetsMap*",

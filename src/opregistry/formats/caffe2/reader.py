@@ -93,7 +93,9 @@ def _stored(file: Path) -> Weights:
 
 def _lack(file: Path, source: object, missing: list[str], weights: Weights) -> str:
     if source is None:
-        return f"There is no init net, .pkl or minidb beside {file}, which needs {missing[0]!r}. Name the weights."
+        return (
+            f"{file} needs {missing[0]!r}, and has no init net, .pkl or minidb beside it. Name the weights."
+        )
     where = source if isinstance(source, Path) else "the weights"
     if reason := weights.unavailable.get(missing[0]):
         return f"In {where}, {missing[0]!r} {reason}. Name trained weights for {file}."
@@ -101,7 +103,7 @@ def _lack(file: Path, source: object, missing: list[str], weights: Weights) -> s
 
 
 class _Blobs:
-    """Runs the net symbolically, and then sorts the blobs that it read before writing into inputs and weights."""
+    """Runs the net symbolically, and sorts the blobs that it found unwritten into inputs and weights."""
 
     def __init__(self, forward: Forward, weights: Weights, wanted: Sequence[str] | None) -> None:
         self._forward, self._weights = forward, weights

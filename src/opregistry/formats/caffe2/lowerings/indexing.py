@@ -71,7 +71,7 @@ def scatter_assign(g: Builder, DATA: Value, INDICES: Value, SLICES: Value) -> Va
 
 @caffe2.op("ScatterWeightedSum", onnx="ScatterElements", torch="torch.index_add")
 def scatter_weighted_sum(g: Builder, X_0: Value, Weight_0: Value, INDICES: Value, *updates: Value) -> Value:
-    """A row is scaled by Weight_0 once for each time that it is listed. Each update has its weight after it."""
+    """Weight_0 scales a row each time that it is listed. Each update has its weight after it."""
     rows, (count, *rest) = vector(g, INDICES), g.sizes(X_0)
     factors = scalar(g, Weight_0) ** g.cast(segments.sizes(g, rows, count), X_0.dtype)
     total = X_0 * g.along(factors, 0, X_0.rank)

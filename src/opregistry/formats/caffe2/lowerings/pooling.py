@@ -31,7 +31,7 @@ def _windows_on(
 
 
 def _ties(g: Builder, x: Value) -> pooling.Ties:
-    """The ties that follow a Relu are nearly all zeros, which pass no gradient on, so a plain layer serves."""
+    """Ties after a Relu are nearly all zeros, which pass no gradient on, so a plain layer serves."""
     producer = x.inner.producer()
     after_relu = producer is not None and producer.op_type == "Relu"
     return "first" if after_relu and not g.target.losses else "all"
