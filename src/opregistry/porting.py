@@ -30,8 +30,6 @@ Shapes = Mapping[str, Sequence[int | str]]
 @dataclass
 class Ported:
     model: ir.Model
-    # The input sizes that the file is only right for.
-    pinned: dict[Axis, int]
     # The operators whose sizes or control flow depend on the data, and the outputs that cut before them.
     data_dependent: Counter[str]
     cut: list[str]
@@ -45,13 +43,26 @@ def port(source: LegacyGraph, examples: Examples, native: bool, opset: int | Non
     lowered = lower_for_shapes(source, Target("onnx", native), examples, shapes)
     model, graph = lowered.model, lowered.model.graph
     if lowered.untouched:
-        return Ported(model, lowered.pinned, Counter(), [])
+        made = {output.name: output for node in graph for output in node.outputs}
+        legacy = (output for node in source.graph for output in node.outputs)
+        lowered.tensors = {value: made[value.name] for value in legacy if value.name in made}
     cut = cut_before(source, lowered, data_dependence(graph))
+    if not lowered.untouched:
+        _tidy(lowered, examples, opset)
+        named = {
+            axis: size for axis, size in _by_axis(shapes).items() if isinstance(size, str) and size != "?"
+        }
+        name_sizes(graph, source.size_names | named)
+        _sign(model, source)
+    dependent = Counter(node.op_type for node in data_dependence(graph).nodes)
+    return Ported(model, dependent, cut if dependent else [])
 
+
+def _tidy(lowered: Lowered, examples: Examples, opset: int | None) -> None:
+    model, graph = lowered.model, lowered.model.graph
+    empty = {name for name, (_, sizes) in examples.items() if 0 in sizes}
     # An image is never empty, but a list of boxes often is.
-    lists = [
-        value for value in graph.inputs if _is_list(value) or 0 in examples.get(value.name or "", (0, ()))[1]
-    ]
+    lists = [value for value in graph.inputs if _is_list(value) or value.name in empty]
     may_be_empty = data_dependence(graph, lists).downstream
     editor = Editor(graph)
     simplify(editor, may_be_empty)
@@ -60,17 +71,12 @@ def port(source: LegacyGraph, examples: Examples, native: bool, opset: int | Non
         opsets.convert(model, editor, opset, may_be_empty)
         RemoveUnusedNodesPass()(model)
     restore_legacy_names(editor, lowered.tensors)
-    name_sizes(
-        graph,
-        source.size_names
-        | {axis: size for axis, size in _by_axis(shapes).items() if isinstance(size, str) and size != "?"},
-    )
 
+
+def _sign(model: ir.Model, source: LegacyGraph) -> None:
     model.producer_version = opregistry.__version__
     model.metadata_props["opregistry.source"] = ", ".join(file.name for file in source.files[:2])
     model.metadata_props["opregistry.source_format"] = source.format
-    dependent = Counter(node.op_type for node in data_dependence(graph).nodes)
-    return Ported(model, lowered.pinned, dependent, cut if dependent else [])
 
 
 def lower_for_shapes(source: LegacyGraph, target: Target, examples: Examples, shapes: Shapes) -> Lowered:

@@ -63,13 +63,14 @@ def inspect(
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
     weights: options.Weights = None,
+    mappings: options.Mappings = None,
     outputs: options.Outputs = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs and operators, and every blocker at once. It needs no weights."""
     from opregistry.cli.inspection import inspect_model
 
-    source = options.Source(model, weights, outputs)
+    source = options.Source(model, weights, outputs, mappings)
     raise typer.Exit(inspect_model(source, inputs or [], shapes or [], as_json))
 
 
@@ -81,6 +82,7 @@ def run(
         Path | None, Option("-o", "--out", metavar="OUT.npz", help="Save the outputs under their names.")
     ] = None,
     weights: options.Weights = None,
+    mappings: options.Mappings = None,
     outputs: options.Outputs = None,
     native: options.Native = None,
     device: options.Device = "cpu",
@@ -96,7 +98,7 @@ def run(
     image = options.image_options(size, channels, mean, scale)
     from opregistry.cli.run import run_model
 
-    source = options.Source(model, weights, outputs)
+    source = options.Source(model, weights, outputs, mappings)
     run_model(source, inputs or [], image, out=out, labels=labels, native=native, device=device)
 
 
@@ -116,6 +118,7 @@ def port(
     shapes: options.Shapes = None,
     opset: Annotated[int | None, Option(metavar="N", help="11 or later. The default is 17.")] = None,
     weights: options.Weights = None,
+    mappings: options.Mappings = None,
     outputs: options.Outputs = None,
     native: Annotated[
         bool, Option("--native", help="Keep core operators, which need opregistry where the result runs.")
@@ -134,7 +137,9 @@ def port(
     from opregistry.cli.port import Job, port_models
 
     job = Job(to, inputs or [], image, shapes or [], opset, native, losses, check)
-    raise typer.Exit(port_models([options.Source(model, weights, outputs) for model in models], out, job))
+    raise typer.Exit(
+        port_models([options.Source(model, weights, outputs, mappings) for model in models], out, job)
+    )
 
 
 @app.command()
@@ -144,6 +149,7 @@ def verify(
     rtol: Annotated[float, Option(min=0, metavar="X", help="Relative tolerance.")] = 1e-3,
     atol: Annotated[float, Option(min=0, metavar="X", help="Absolute tolerance.")] = 1e-4,
     weights: options.Weights = None,
+    mappings: options.Mappings = None,
     native: options.Native = None,
     device: options.Device = "cpu",
 ) -> None:
@@ -152,7 +158,9 @@ def verify(
     from opregistry.cli.verify import verify_model
 
     raise typer.Exit(
-        verify_model(options.Source(model, weights), recording, Tolerance(rtol, atol), native, device)
+        verify_model(
+            options.Source(model, weights, None, mappings), recording, Tolerance(rtol, atol), native, device
+        )
     )
 
 

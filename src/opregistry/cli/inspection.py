@@ -59,6 +59,7 @@ def inspect_model(source: Source, inputs: Sequence[str], shapes: Sequence[str], 
             for (domain, name), count in counts.most_common()
         ],
         "notes": legacy.notes,
+        "repairs": legacy.repairs,
         "blockers": blocking,
         "needs_native": only_native,
         "shapes_checked": graph is not legacy.graph,
@@ -78,7 +79,7 @@ def _typed_graph(legacy: LegacyGraph, inputs: Sequence[str], shapes: Sequence[st
     graph = lower_for_shapes(
         legacy, Target("onnx"), examples, parse_shapes(shapes, legacy.input_names())
     ).model.graph
-    name_sizes(graph, {})
+    name_sizes(graph, legacy.size_names)
     return graph
 
 

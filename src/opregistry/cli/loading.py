@@ -12,6 +12,7 @@ from opregistry.backends.onnxruntime.naming import name_sizes
 from opregistry.cli.options import Source
 from opregistry.cli.terminal import say, working
 from opregistry.errors import Error
+from opregistry.formats.onnx.mappings import parse_mapping
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import lower
 from opregistry.graph.tape import Target
@@ -39,8 +40,10 @@ class TensorType:
 
 
 def read_quietly(source: Source, weights_optional: bool = False) -> LegacyGraph:
+    mappings = dict(map(parse_mapping, source.mappings or [])) or None
+    request = formats.Request(source.weights, source.outputs, weights_optional, mappings)
     with working(f"Reading {source.path}"):
-        return formats.read(source.path, formats.Request(source.weights, source.outputs, weights_optional))
+        return formats.read(source.path, request)
 
 
 def read_source(source: Source) -> LegacyGraph:
@@ -52,6 +55,8 @@ def read_source(source: Source) -> LegacyGraph:
 def say_notes(legacy: LegacyGraph) -> None:
     for note in legacy.notes:
         say(f"Note: {note}")
+    for repair in legacy.repairs:
+        say(f"Repaired: {repair}")
 
 
 def image_input_type(legacy: LegacyGraph, name: str) -> TensorType:

@@ -20,6 +20,10 @@ Weights = Annotated[
 Outputs = Annotated[
     list[str] | None, Option(metavar="NAME ...", help="Cut the graph: these tensors become its outputs.")
 ]
+Mappings = Annotated[
+    list[str] | None,
+    Option("--map", metavar="NODE=OPERATOR", help="The operator that a home-made ONNX node stands for."),
+]
 Inputs = Annotated[
     list[str] | None,
     Option("-i", "--input", metavar="[NAME=]FILE ...", help="A .npy, a .npz of named inputs, or an image."),
@@ -55,6 +59,7 @@ class Source:
     path: Path
     weights: Path | None = None
     outputs: list[str] | None = None
+    mappings: list[str] | None = None
 
 
 class ChannelOrder(StrEnum):

@@ -46,6 +46,7 @@ def run_model(
 
     with working(f"Running {source.path}"):
         results = model.run(feeds.arrays, native=native, device=device)
+    results = [_as_array(result) for result in results]
     kernels = Counter(model.core_nodes(feeds.arrays, native=native, device=device))
     listed = ", ".join(f"{count} {name}" for name, count in kernels.most_common())
     say(f"{counted(kernels.total(), 'node')} ran on core kernels{listed and ': '}{listed}.")
@@ -61,6 +62,13 @@ def run_model(
     else:
         write_npz(out, dict(named))
     say(f"Wrote {out}.")
+
+
+def _as_array(result: object) -> np.ndarray:
+    """A valid ONNX file may give text, sequences or maps. They are shown and saved as text."""
+    if isinstance(result, np.ndarray):
+        return result.astype(str) if result.dtype.hasobject else result
+    return np.array(str(result))
 
 
 def _say_top_classes(name: str, array: np.ndarray, class_names: Sequence[str], only_output: bool) -> None:
@@ -89,6 +97,8 @@ def _say_top_classes(name: str, array: np.ndarray, class_names: Sequence[str], o
 def _range_text(array: np.ndarray) -> str:
     if not array.size:
         return "empty"
+    if array.dtype.kind == "U":
+        return str(array.flat[0])[:60]
     numbers = array[~np.isnan(array)]
     parts = [f"from {float(numbers.min()):.6g} to {float(numbers.max()):.6g}"] if numbers.size else []
     return ", ".join(parts + [f"{array.size - numbers.size} NaN"] * (numbers.size < array.size))

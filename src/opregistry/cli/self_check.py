@@ -52,6 +52,8 @@ def native_reference(legacy: LegacyGraph, ported: ir.Graph, given: Arrays) -> Re
     if any(node.op_type.startswith(_RANDOM_OPERATORS) for node in ported.all_nodes()):
         raise NotChecked("the model draws random numbers")
     inputs = [value for value in ported.inputs if value.const_value is None]
+    if other := [value.name for value in (*inputs, *ported.outputs) if not _is_plain_tensor(value)]:
+        raise NotChecked(f"{other[0]!r} is not a tensor of one of NumPy's number types")
     arrays = checked_arrays(legacy, given, complete=False)
     usable = {
         value.name or "": arrays[value.name]
@@ -69,6 +71,10 @@ def native_reference(legacy: LegacyGraph, ported: ir.Graph, given: Arrays) -> Re
         made = ", ".join(f"{name} {type_text(array)}" for name, array in feeds.items() if name not in usable)
         return Reference(feeds, outputs, f"a random input ({made})")
     raise NotChecked("the model ran on no random input that was tried; give one with -i, or --shape")
+
+
+def _is_plain_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType) and value.type.dtype.numpy().kind in "fiub"
 
 
 def _fits(array: np.ndarray, value: ir.Value) -> bool:
@@ -117,10 +123,10 @@ def _random_feeds(inputs: list[ir.Value], given: Arrays) -> Iterator[dict[str, n
 def check_file(file: Path, reference: Reference, with_library: bool) -> Verdict:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    # Packing copies every weight, and pays only over many runs.
+    options.add_session_config_entry("session.disable_prepacking", "1")
     if with_library:
         options.register_custom_ops_library(ort_library_path())
-    if any(array.dtype.name == "bfloat16" for array in (*reference.feeds.values(), *reference.outputs)):
-        raise NotChecked("onnxruntime takes no bfloat16 arrays")
     try:
         session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
         results = session.run(None, reference.feeds)

@@ -90,7 +90,7 @@ def _shared_layers(legacy: LegacyGraph, layers: Arrays, feeds: Arrays) -> dict[s
     if not layers:
         return {}
     examples = examples_of({name: feeds[name] for name in legacy.input_names()})
-    computed = lower(legacy, Target("onnx"), examples).tensors
+    computed = lower(dataclasses.replace(legacy, original=None), Target("onnx"), examples).tensors
     return {
         output.name: f"{node.op_type} {node.name!r}"
         for node in needed_nodes(legacy.graph)
@@ -103,7 +103,11 @@ def _compare_layers(
     nodes: Mapping[str, str], results: Sequence[np.ndarray], layers: Arrays, tolerance: Tolerance
 ) -> bool:
     for index, ((name, node), result) in enumerate(zip(nodes.items(), results, strict=True)):
-        found = compare(result, layers[name], tolerance.scaled_to(layers[name]))
+        # Releases of one framework disagree on whether a single number has an axis.
+        expected = (
+            layers[name].reshape(result.shape) if layers[name].size == result.size == 1 else layers[name]
+        )
+        found = compare(result, expected, tolerance.scaled_to(expected))
         if not found.matches:
             say(f"The first layer that differs is {node}, after {counted(index, 'matching tensor')}.")
             say(f"  {name}: {found.text}")

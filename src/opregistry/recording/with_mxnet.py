@@ -2,10 +2,11 @@ def run(graph, weights, feeds, with_layers):
     """The graph is PREFIX-symbol.json, and the weights are PREFIX-NNNN.params."""
     import os
 
-    # MKL-DNN's fusion cannot give inner tensors.
-    os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
     import mxnet as mx
 
+    # From 1.6 on, MKL-DNN fuses layers by default, and then cannot give the inner tensors.
+    if [int(part) for part in mx.__version__.split(".")[:2]] >= [1, 6]:
+        os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
     symbol = mx.sym.load(graph)
     stored = mx.nd.load(weights) if weights else {}
     arrays = {name[4:] if name[:4] in ("arg:", "aux:") else name: array for name, array in stored.items()}

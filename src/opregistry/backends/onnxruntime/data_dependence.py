@@ -47,7 +47,7 @@ class DataDependence:
 
 def data_dependence(graph: ir.Graph, empty_inputs: Iterable[ir.Value] = ()) -> DataDependence:
     found = DataDependence(downstream=set(empty_inputs))
-    _trace(graph, set(graph.inputs), found)
+    _trace(graph, {value for value in graph.inputs if value.const_value is None}, found)
     return found
 
 
