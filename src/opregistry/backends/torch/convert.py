@@ -19,5 +19,5 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
     """A contiguous copy: the tensor may be a view of a weight."""
     copy = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
     if copy.dtype == torch.bfloat16:
-        return copy.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return np.asarray(copy.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
     return copy.numpy()

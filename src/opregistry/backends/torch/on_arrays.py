@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,10 +49,10 @@ def _available(device: str) -> torch.device:
 @contextmanager
 def _without_tf32(device: torch.device) -> Iterator[None]:
     """TF32 keeps 10 bits of each factor, which is not the legacy result."""
-    backends = torch.backends
+    backends: Any = torch.backends
     switches = (
         [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn] if device.type == "cuda" else []
-    )  # type: ignore[attr-defined]
+    )
     before = [switch.fp32_precision for switch in switches]
     for switch in switches:
         switch.fp32_precision = "ieee"

@@ -117,8 +117,10 @@ def transposed_convolution(
 
     full = s.let(call(f"F.conv_transpose{rank}d", x, weight, **_options(strides, (0,), dilations, group)))
     if sized:
-        target = output_shape[-rank:] or tuple(f"{x.size(2 + i)} * {step}" for i, step in enumerate(strides))
-        cut = call("crop_to", full, target, output_padding, upper=auto_pad == "SAME_UPPER")
+        scaled = tuple(f"{x.size(2 + axis)} * {step}" for axis, step in enumerate(strides))
+        cut = call(
+            "crop_to", full, output_shape[-rank:] or scaled, output_padding, upper=auto_pad == "SAME_UPPER"
+        )
     else:
         ends = [extra - pad for extra, pad in zip(output_padding, pads[rank:], strict=True)]
         cut = call("F.pad", full, torch_pads([*(-pad for pad in pads[:rank]), *ends]))

@@ -78,7 +78,7 @@ def product(x: Tensor, dims: int | Sequence[int], keepdim: bool = False) -> Tens
 
 
 def extreme(
-    x: Tensor, dims: int | Sequence[int], keepdim: bool = False, largest: bool = True
+    x: Tensor, dims: int | tuple[int, ...], keepdim: bool = False, largest: bool = True
 ) -> Tensor:
     """amax or amin. That of no elements is the far end of the type."""
     if x.numel():
