@@ -45,13 +45,18 @@ def batch_norm(
     momentum: float,
     unbiased: bool,
     frozen_statistics: bool = False,
+    batch_statistics: bool = False,
 ) -> Value:
     """Over axis 1. Training keeps `momentum` of the old statistics, the reverse of torch's meaning.
 
-    `unbiased` says which variance goes into the running one.
+    `unbiased` says which variance goes into the running one. `batch_statistics` normalises by the batch in
+    eval() too, and needs a graph for PyTorch.
     """
     freeze(mean, variance)
     inputs = [x, scale, bias, mean, variance]
+    if batch_statistics:
+        assert g.differentiable and unbiased
+        return _shaped_like(g, x, "BatchStatisticsNorm", inputs, epsilon=epsilon, momentum=momentum)
     if not g.differentiable or frozen_statistics:
         return g.BatchNormalization(*inputs, epsilon=epsilon)
     return _shaped_like(g, x, "BatchNorm", inputs, epsilon=epsilon, momentum=momentum, unbiased=unbiased)

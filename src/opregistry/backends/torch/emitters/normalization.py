@@ -19,6 +19,8 @@ from opregistry.graph import Ints
 from opregistry.graph.training import DOMAIN
 from opregistry.graph.value import DType
 
+_FUNCTIONS = {"BiasedBatchNorm": "biased_batch_norm", "BatchStatisticsNorm": "batch_statistics_norm"}
+
 
 def _batch_norm(
     s: Scope, x: Operand, operands: Sequence[Operand], kind: str, epsilon: float, momentum: float | None
@@ -35,7 +37,7 @@ def _batch_norm(
     ]
     if momentum is None:
         return call("F.batch_norm", x, *statistics, scale, bias, **options)
-    function = "biased_batch_norm" if kind == "BiasedBatchNorm" else "F.batch_norm"
+    function = _FUNCTIONS.get(kind, "F.batch_norm")
     return call(function, x, *statistics, scale, bias, "self.training", momentum, epsilon)
 
 
@@ -67,6 +69,11 @@ def batch_norm(
         flat = Operand(x.value, lambda: f"{x}.flatten(4)")
         return f"{_batch_norm(s, flat, operands, kind, epsilon, round(1 - momentum, 12))}.view_as({x})"
     return _batch_norm(s, x, operands, kind, epsilon, round(1 - momentum, 12))
+
+
+@emits("BatchStatisticsNorm", domain=DOMAIN)
+def batch_statistics_norm(s: Scope, x: Operand, *operands: Operand, epsilon: float, momentum: float) -> str:
+    return _batch_norm(s, x, operands, "BatchStatisticsNorm", epsilon, round(1 - momentum, 12))
 
 
 @emits("InstanceNormalization")

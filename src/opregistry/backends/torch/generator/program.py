@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from opregistry.backends.torch import emitters  # noqa: F401 (it fills the table)
+from opregistry.backends.torch.generator.frozen import reached_by_gradients
 from opregistry.backends.torch.generator.helpers import helpers, names_in
 from opregistry.backends.torch.generator.layout import lines_of
 from opregistry.backends.torch.generator.scope import Scope
@@ -28,7 +29,7 @@ _OPSETS = range(13, 29)
 _GLOBALS = ("self", "torch", "nn", "F", "Tensor", "math", "opregistry", "device", "dtype", "l", "I", "O")
 
 # What nn.Module and PortedModule define, less the names that no identifier of ours can take.
-_MODULE_ATTRIBUTES = """
+MODULE_ATTRIBUTES = """
     add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
     extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu legacy_names
     load_state_dict modules mtia named_buffers named_children named_modules named_parameters parameters
@@ -54,7 +55,7 @@ def generate(lowered: Lowered, check_inputs: bool = True) -> Program:
     opset = lowered.model.opset_imports.get("", OPSET)
     if opset not in _OPSETS:
         raise UnsupportedError(f"PyTorch takes graphs of opsets {_OPSETS[0]} to {_OPSETS[-1]}, not {opset}.")
-    state = State(_MODULE_ATTRIBUTES)
+    state = State(MODULE_ATTRIBUTES, reached_by_gradients(graph))
     weights = [value for value in graph.initializers.values() if is_weight(value) and _is_float(value)]
     float_dtype = weights[0].dtype if weights else None
     pending, written = [("forward", graph, [value.name or "" for value in graph.inputs])], []
@@ -73,7 +74,7 @@ def generate(lowered: Lowered, check_inputs: bool = True) -> Program:
     methods = [_function("__init__", [], ["super().__init__()", *state.declarations])]
     for name, arguments, scope in written:
         methods.append(_function(name, arguments, [*_prologue(state, arguments, float_dtype), *scope.lines]))
-        tidy(methods[-1])
+        tidy(methods[-1], state.stages)
     mentions = frozenset({"nn"}).union(*map(names_in, methods))
     text = "\n\n".join("\n".join(lines_of([method], "    ")) for method in methods)
     return Program(f"class Model(nn.Module):\n{text}\n", mentions, state.tensors)

@@ -49,11 +49,14 @@ class Slot:
 
 
 class State:
-    def __init__(self, reserved: Iterable[str]) -> None:
+    def __init__(self, reserved: Iterable[str], reached: set[ir.Value]) -> None:
+        self._reached = reached
         self.names = Names(reserved)
         self.declarations: list[str] = []
         # By their paths in the module.
         self.tensors: dict[str, Stored] = {}
+        # The code of each convolution and linear layer.
+        self.stages: set[str] = set()
         self._homes: dict[ir.Value, str] = {}
         self._layers: dict[tuple[object, ...], str] = {}
 
@@ -74,7 +77,9 @@ class State:
         if not weights or len(set(weights)) < len(weights) or any(each in self._homes for each in weights):
             return None
 
-        name = self.names.new(_stem([each.name or "" for each in weights]) or fallback_name, "layer")
+        name = self.names.new(
+            _stem([each.name or "" for each in weights]) or fallback_name, _kind(constructor)
+        )
         dtype = DType.from_numpy(slots["weight"].array.dtype)
         conversion = "" if dtype == DType.FLOAT else f".to({torch_dtype(dtype)})"
         self.declarations.append(f"self.{name} = {constructor}{conversion}")
@@ -83,15 +88,17 @@ class State:
             self.tensors[path] = Stored(slot.array, legacy_name, slot.transposed)
             if is_weight(slot.value):
                 self._homes[slot.value] = _in_legacy_layout(f"self.{path}", slot)
-            if role in ("weight", "bias") and not trains(slot.value):
+            if role in ("weight", "bias") and not (trains(slot.value) and slot.value in self._reached):
                 self.declarations.append(f"self.{path}.requires_grad = False")
         if "running_mean" in slots:
             self.tensors[f"{name}.num_batches_tracked"] = Stored(np.zeros((), np.int64))
+        if constructor.startswith(("nn.Conv", "nn.Linear")):
+            self.stages.add(f"self.{name}")
         self._layers[key] = f"self.{name}"
         return self._layers[key]
 
     def stateless_layer(self, wish: str, constructor: str) -> str:
-        name = self.names.new(wish, "layer")
+        name = self.names.new(wish, _kind(constructor))
         self.declarations.append(f"self.{name} = {constructor}")
         return f"self.{name}"
 
@@ -103,14 +110,20 @@ class State:
         if spelt_out:
             contents = call("torch.tensor", python_numbers(array).tolist(), dtype=dtype)
             self.declarations.append(f"self.{name} = {call('nn.Buffer', contents, persistent=False)}")
+        elif trains(value):
+            parameter = call("nn.Parameter", zeros, requires_grad=unless(True, value in self._reached))
+            self.declarations.append(f"self.{name} = {parameter}")
         else:
-            self.declarations.append(
-                f"self.{name} = nn.{'Parameter' if trains(value) else 'Buffer'}({zeros})"
-            )
+            self.declarations.append(f"self.{name} = nn.Buffer({zeros})")
         self.tensors[name] = Stored(
             array, value.name if is_weight(value) else None, in_state_dict=not spelt_out
         )
         return f"self.{name}"
+
+
+def _kind(constructor: str) -> str:
+    """conv for nn.Conv2d(...). It goes before a name that is a mere number."""
+    return re.sub(r"^nn\.|^Biased|^Frozen|(\dd)?\(.*", "", constructor).lower()
 
 
 def _stem(names: list[str]) -> str:

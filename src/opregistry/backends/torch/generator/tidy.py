@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, count
 
 from opregistry.backends.torch.generator.layout import WIDTH
@@ -17,10 +17,11 @@ _TEMPORARY = re.compile(r"_[tn]\d+")
 _DEEPEST_NESTING = 3
 
 
-def tidy(function: ast.FunctionDef) -> None:
+def tidy(function: ast.FunctionDef, stages: Collection[str]) -> None:
+    """`stages` are the layers that begin a line, so that each line is a convolution and what follows it."""
     reads, writes = _mentions(function, ast.Load), _mentions(function, ast.Store)
     _drop_dead(function.body, reads)
-    _inline(function.body, reads, writes, depth=2)
+    _inline(function.body, reads, writes, stages, depth=2)
     _rename(function, reads)
 
 
@@ -57,7 +58,9 @@ def _drop_dead(block: list[ast.stmt], reads: Counter[str]) -> None:
     block[:] = reversed(kept)
 
 
-def _inline(block: list[ast.stmt], reads: Counter[str], writes: Counter[str], depth: int) -> None:
+def _inline(
+    block: list[ast.stmt], reads: Counter[str], writes: Counter[str], stages: Collection[str], depth: int
+) -> None:
     """Moves a value that is read once into its reader. A tensor moves one line only, to keep the order."""
     kept: list[ast.stmt] = []
     numbers: dict[str, ast.stmt] = {}
@@ -67,16 +70,18 @@ def _inline(block: list[ast.stmt], reads: Counter[str], writes: Counter[str], de
     def is_single(name: str) -> bool:
         return bool(_TEMPORARY.fullmatch(name)) and reads[name] == writes[name] == 1
 
+    def nest(definition: ast.stmt, reader: ast.stmt) -> bool:
+        begins_a_stage = _applies_a_layer(definition) and any(name in stages for name in _callees(reader))
+        return is_single(_target(definition)) and not begins_a_stage and _substitute(reader, definition, room)
+
     for statement in block:
         for inner in _blocks(statement):
-            _inline(inner, reads, writes, depth + 1)
+            _inline(inner, reads, writes, stages, depth + 1)
         if not _blocks(statement):
             for name in _names(statement, ast.Load):
                 if name.id in numbers and _substitute(statement, numbers[name.id], room):
                     moved.add(numbers[name.id])
-            while kept and (
-                kept[-1] in moved or (is_single(_target(kept[-1])) and _substitute(statement, kept[-1], room))
-            ):
+            while kept and (kept[-1] in moved or nest(kept[-1], statement)):
                 kept.pop()
         target = _target(statement)
         if (
@@ -89,6 +94,19 @@ def _inline(block: list[ast.stmt], reads: Counter[str], writes: Counter[str], de
     block[:] = [statement for statement in kept if statement not in moved]
 
 
+def _callees(node: ast.AST) -> list[str]:
+    functions = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
+    return [
+        f"{each.value.id}.{each.attr}"
+        for each in functions
+        if isinstance(each, ast.Attribute) and isinstance(each.value, ast.Name)
+    ]
+
+
+def _applies_a_layer(node: ast.AST) -> bool:
+    return any(name.startswith(("self.", "F.")) for name in _callees(node))
+
+
 def _substitute(reader: ast.stmt, definition: ast.stmt, room: int) -> bool:
     assert isinstance(definition, ast.Assign)
     name = _target(definition)
@@ -97,6 +115,8 @@ def _substitute(reader: ast.stmt, definition: ast.stmt, room: int) -> bool:
             children = held if isinstance(held, list) else [held]
             for index, child in enumerate(children):
                 if isinstance(child, ast.Name) and child.id == name:
+                    if isinstance(parent, ast.Attribute) and _applies_a_layer(definition):
+                        return False
                     children[index] = definition.value
                     setattr(parent, field, children if isinstance(held, list) else children[0])
                     if _is_readable(reader, room):

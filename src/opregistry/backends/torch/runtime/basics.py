@@ -17,8 +17,10 @@ def check_shape(x: Tensor, name: str, sizes: Sequence[int | None]) -> None:
         fits = fits and (size is None or x.shape[axis] == size)
     if not fits:
         wanted = ", ".join("any" if size is None else str(size) for size in sizes)
-        found = f"{name} is {list(x.shape)}"
-        raise Error(f"{found}, but the model was ported for [{wanted}].")
+        raise Error(
+            f"{name} is {list(x.shape)}, but the model was ported for [{wanted}]. "
+            "Port it again with an example of this shape."
+        )
 
 
 def float32(number: float) -> float:

@@ -40,6 +40,32 @@ class BiasedBatchNorm(nn.BatchNorm2d):
         )
 
 
+def batch_statistics_norm(
+    x: Tensor,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    """Always normalises by the batch, but only training updates the statistics."""
+    mean, variance = (mean, variance) if training else (None, None)
+    return F.batch_norm(x, mean, variance, weight, bias, True, momentum, eps)
+
+
+class BatchStatisticsNorm(nn.BatchNorm2d):
+    """A batch norm that was saved in its training form. It takes any rank."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
+        assert momentum is not None
+        return batch_statistics_norm(
+            x, mean, variance, self.weight, self.bias, self.training, momentum, self.eps
+        )
+
+
 class FrozenBatchNorm(nn.BatchNorm2d):
     """Uses its stored statistics in training too. It takes any rank."""
 

@@ -1,0 +1,41 @@
+"""An operator that has only a lowering, called on tensors."""
+
+import pytest
+import torch
+
+import opregistry
+from opregistry import catalog
+from opregistry.backends.torch.direct import call_lowering
+
+
+def test_it_differentiates_on_the_inputs_device(device):
+    normalise = opregistry.lookup("mxnet::L2Normalization")
+    x = torch.randn(2, 3, 4, dtype=torch.float64, device=device, requires_grad=True)
+    torch.testing.assert_close(normalise(x, mode="channel"), torch.nn.functional.normalize(x))
+    assert torch.autograd.gradcheck(lambda x: normalise(x, eps=0.5), x)
+
+
+def test_batch_norm_behaves_as_in_inference():
+    x, mean, variance = torch.randn(4, 3), torch.zeros(3), torch.full((3,), 4.0)
+    y = opregistry.lookup("mxnet::BatchNorm")(x, torch.rand(3), torch.ones(3), mean, variance, eps=0.0)
+    torch.testing.assert_close(y, x / 2 + 1)
+    assert not mean.any()
+
+
+def test_a_failure_names_the_operator():
+    with pytest.raises(opregistry.Error, match="mxnet::FullyConnected"):
+        opregistry.lookup("mxnet::FullyConnected")(
+            torch.ones(2, 3), torch.ones(4, 5), num_hidden=4, no_bias=True
+        )
+
+
+def test_compile_follows_attributes_and_the_sizes_that_a_lowering_reads():
+    squeeze, normalise = catalog.resolve("mxnet::squeeze"), catalog.resolve("mxnet::L2Normalization")
+
+    def function(x, eps):
+        return call_lowering(normalise, call_lowering(squeeze, [x], {}), {"eps": eps})[0]
+
+    compiled = torch.compile(function, fullgraph=True, backend="eager")
+    for shape, eps in [((2, 1, 3), 0.5), ((4, 2, 3), 0.5), ((4, 2, 1), 2.0)]:
+        x = torch.randn(shape)
+        torch.testing.assert_close(compiled(x, eps), function(x, eps))

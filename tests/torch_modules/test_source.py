@@ -1,0 +1,105 @@
+"""The written model.py and weights.safetensors."""
+
+import ast
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import opregistry
+from opregistry.backends.torch.generator import program
+from opregistry.backends.torch.generator.helpers import helpers
+from opregistry.backends.torch.module import PortedModule, to_module
+from opregistry.backends.torch.source import file_text, write_source
+from support.built_graphs import built, normal, weight
+from support.command_line import command
+
+SHAPES = Path(__file__).parents[2] / "examples" / "shapes"
+
+
+def imported(text):
+    nodes = list(ast.walk(ast.parse(text)))
+    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    names += [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+
+
+def assert_ruff_clean(file):
+    if not (ruff := shutil.which("ruff")):
+        pytest.skip("ruff is not installed")
+    for action in (["check"], ["format", "--diff"]):
+        result = subprocess.run(
+            [ruff, *action, "--isolated", "--no-cache", file], capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_the_source_is_the_module(tmp_path, native):
+    command("port", SHAPES, "--to", "torch", "-o", tmp_path, *["--native"] * native)
+    text, module = (tmp_path / "model.py").read_text(), opregistry.load(SHAPES).to_torch(native=native)
+    assert module.source in text
+    on_kernels = native and "core kernel" in opregistry.lookup("mxnet::Convolution").support
+    assert imported(text) == {"torch", "safetensors", *["opregistry"] * on_kernels}
+    written, x = runpy.run_path(str(tmp_path / "model.py"))["load"](), torch.rand(2, 3, 32, 32) * 255
+    assert torch.equal(written(x), module(x))
+    written.load_state_dict(module.state_dict())
+    assert_ruff_clean(tmp_path / "model.py")
+
+
+def test_it_reads_as_layers_and_holds_only_the_helpers_that_it_uses(tmp_path):
+    command("port", SHAPES, "--to", "torch", "-o", tmp_path)
+    text = (tmp_path / "model.py").read_text()
+    assert "self.depthwise1 = nn.Conv2d(8, 8, 3, stride=2, padding=1, groups=8, bias=False)" in text
+    assert "self.fc = nn.Linear(16, 4)" in text
+    assert "x = F.relu(self.pointwise1_bn(self.pointwise1(x)), inplace=True)" in text
+    defined = {node.name for node in ast.parse(text).body if hasattr(node, "name")}
+    assert defined == {"check_shape", "biased_batch_norm", "BiasedBatchNorm", "Model", "load"}
+
+
+def test_every_helper_can_be_copied(tmp_path):
+    everything = program.Program("class Model(nn.Module):\n    pass\n", frozenset(helpers()), {})
+    (tmp_path / "model.py").write_text(text := file_text(everything))
+    assert imported(text) == {"torch", "safetensors"}
+    assert set(helpers()) <= set(runpy.run_path(str(tmp_path / "model.py")))
+    assert_ruff_clean(tmp_path / "model.py")
+
+
+def test_names_from_a_file_become_plain_identifiers(tmp_path):
+    inputs = ["torch", "x", "_t0", "class", 'a"""\nb', "float32"]
+    weights = [
+        "forward",
+        "training",
+        "1",
+        "a.b",
+        "a/b",
+        "__class__",
+        "größe",
+        " ",
+        "x'); y = ('",
+        "\0",
+        "None",
+    ]
+
+    def build(g, *given):
+        return sum(given[1:], given[0]) + sum(
+            weight(g, name, normal(2) + index) for index, name in enumerate(weights)
+        )
+
+    lowered = built(build, [normal(2)] * len(inputs), names=inputs)
+    write_source(lowered, tmp_path)
+    written, x = runpy.run_path(str(tmp_path / "model.py"))["load"](), list(torch.randn(len(inputs), 2))
+    want = sum(x) + torch.tensor(sum(normal(2) + index for index in range(len(weights))))
+    torch.testing.assert_close(written(*x), want)
+    assert len(list(written.parameters())) == len(weights)
+    assert (tmp_path / "model.py").read_text().isascii()
+    assert torch.equal(to_module(lowered)(*x), written(*x))
+
+
+def test_no_weight_can_take_the_name_of_a_module_attribute():
+    public = {name for name in dir(PortedModule()) if name == name.strip("_")}
+    assert public <= set(program.MODULE_ATTRIBUTES)
