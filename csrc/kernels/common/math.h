@@ -108,8 +108,14 @@ OPREGISTRY_INLINE float exp(float x) { return ::expf(x); }
 OPREGISTRY_INLINE double exp(double x) { return ::exp(x); }
 
 // For x >= 0 and exponent != 0.
-__device__ inline float power(float x, float exponent) { return ::exp2f(exponent * __log2f(x)); }
-__device__ inline double power(double x, double exponent) { return ::exp(exponent * ::log(x)); }
+OPREGISTRY_INLINE float power(float x, float exponent) {
+#ifdef __CUDA_ARCH__
+  return ::exp2f(exponent * __log2f(x));
+#else
+  return ::powf(x, exponent);
+#endif
+}
+OPREGISTRY_INLINE double power(double x, double exponent) { return ::exp(exponent * ::log(x)); }
 
 #else
 

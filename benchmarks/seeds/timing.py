@@ -1,0 +1,49 @@
+"""Times a function on either device, and measures the bandwidth that sets the floor."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+
+
+def seconds(function: Callable[[], object], device: str) -> float:
+    """The median. On a GPU the calls are replayed from a CUDA graph, which leaves Python's time out."""
+    if device == "cpu":
+        function()
+        return statistics.median(wall_clock(function) for _ in range(5))
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        function()
+        function()
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        function()
+        graph.capture_end()
+        graph.replay()
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(10)]
+        for event in events:
+            graph.replay()
+            event.record()
+    stream.synchronize()
+    return statistics.median(a.elapsed_time(b) for a, b in pairwise(events)) / 1e3
+
+
+def wall_clock(function: Callable[[], object], repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        function()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) / repeats
+
+
+def bandwidth(device: str) -> float:
+    """Bytes read and written each second by a large copy."""
+    source = torch.rand(1 << (28 if device == "cuda" else 26), device=device)
+    target = torch.empty_like(source)
+    return 2 * source.nbytes / seconds(lambda: torch.neg(source, out=target), device)

@@ -1,0 +1,100 @@
+// The definition of each pass, for any geometry, layout and type.
+#pragma once
+
+#include "kernels/common/cuda.cuh"
+#include "kernels/depthwise/depthwise.h"
+
+namespace opregistry::kernels {
+
+struct Strides {
+  OPREGISTRY_INLINE Strides(const Depthwise& p, int channels, int rows, int columns)
+      : image(int64_t{channels} * rows * columns),
+        channel(p.channels_last() ? 1 : int64_t{rows} * columns),
+        row(p.channels_last() ? int64_t{columns} * channels : columns),
+        column(p.channels_last() ? channels : 1) {}
+
+  OPREGISTRY_INLINE static Strides of_x(const Depthwise& p) {
+    return {p, p.channels, p.rows.in, p.columns.in};
+  }
+  OPREGISTRY_INLINE static Strides of_y(const Depthwise& p) {
+    return {p, p.filters(), p.rows.out, p.columns.out};
+  }
+
+  OPREGISTRY_INLINE int64_t at(int64_t n, int c, int r, int w) const {
+    return n * image + c * channel + r * row + w * column;
+  }
+
+  int64_t image, channel, row, column;
+};
+
+__device__ inline bool below(int value, int limit) {
+  return static_cast<unsigned>(value) < static_cast<unsigned>(limit);
+}
+
+// kSide is the kernel's side where that is known, for unrolling, and otherwise 0.
+template <class T, int kSide = 0>
+__device__ Wide<T> output_at(const Depthwise& p, int64_t n, int filter, int row, int column) {
+  const int height = kSide ? kSide : p.rows.kernel, width = kSide ? kSide : p.columns.kernel;
+  const Strides strides = Strides::of_x(p);
+  const int top = row * p.rows.stride - p.rows.pad,
+            left = column * p.columns.stride - p.columns.pad;
+  const T* x = static_cast<const T*>(p.x) +
+               strides.at(n, p.multiplier > 1 ? filter / p.multiplier : filter, top, left);
+  const T* weight = static_cast<const T*>(p.weight) + int64_t{filter} * height * width;
+  Wide<T> total = p.bias ? Wide<T>(static_cast<const T*>(p.bias)[filter]) : 0;
+#pragma unroll(kSide ? kSide : 1)
+  for (int i = 0; i < height; ++i, x += p.rows.dilation * strides.row) {
+#pragma unroll(kSide ? kSide : 1)
+    for (int j = 0; j < width; ++j) {
+      const bool inside = below(top + i * p.rows.dilation, p.rows.in) &&
+                          below(left + j * p.columns.dilation, p.columns.in);
+      total += Wide<T>(weight[i * width + j]) *
+               (inside ? Wide<T>(x[j * p.columns.dilation * strides.column]) : 0);
+    }
+  }
+  return total;
+}
+
+// The output whose tap `tap` reads input `at`, or a negative number.
+__device__ inline int reader_of(const Depthwise::Axis& axis, int at, int tap) {
+  int out = at + axis.pad - tap * axis.dilation;
+  if (axis.stride == 2) out = out & 1 ? -1 : out >> 1;
+  else if (axis.stride > 2) out = out % axis.stride ? -1 : out / axis.stride;
+  return out < axis.out ? out : -1;
+}
+
+template <class T, int kSide = 0>
+__device__ Wide<T> data_gradient_at(const Depthwise& p, int64_t n, int channel, int row,
+                                    int column) {
+  const int height = kSide ? kSide : p.rows.kernel, width = kSide ? kSide : p.columns.kernel;
+  const Strides strides = Strides::of_y(p);
+  Wide<T> total = 0;
+#pragma unroll 1
+  for (int filter = channel * p.multiplier; filter < (channel + 1) * p.multiplier; ++filter) {
+    const T* dy = static_cast<const T*>(p.dy) + strides.at(n, filter, 0, 0);
+    const T* weight = static_cast<const T*>(p.weight) + int64_t{filter} * height * width;
+#pragma unroll(kSide ? kSide : 1)
+    for (int i = 0; i < height; ++i) {
+      const int r = reader_of(p.rows, row, i);
+      if (!kSide && r < 0) continue;
+#pragma unroll(kSide ? kSide : 1)
+      for (int j = 0; j < width; ++j) {
+        const int c = reader_of(p.columns, column, j);
+        if ((r | c) >= 0)
+          total +=
+              Wide<T>(weight[i * width + j]) * Wide<T>(dy[r * strides.row + c * strides.column]);
+      }
+    }
+  }
+  return total;
+}
+
+// Adds up `parts` sets of the filters' gradients, in a fixed order.
+void finish_filter_gradients(const Cuda& cuda, const Depthwise& p, const void* partials,
+                             int64_t parts);
+
+// The tuned kernels. They take only what `can_stream` admits.
+void stream_forward(const Cuda& cuda, const Depthwise& p);
+void stream_backward(const Cuda& cuda, const Depthwise& p);
+
+}  // namespace opregistry::kernels

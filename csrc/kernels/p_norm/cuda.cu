@@ -1,0 +1,348 @@
+// Rows (inner == 1) get a group of threads each. Columns get a thread for each pack of them.
+#include "kernels/common/cuda.cuh"
+#include "kernels/p_norm/formulas.h"
+
+namespace opregistry::kernels {
+namespace {
+
+// Loads that a thread has in flight.
+constexpr int kUnroll = 4;
+
+int power_of_two_up_to(int64_t value, int most) {
+  int power = 1;
+  while (power < most && 2 * power <= value) power *= 2;
+  return power;
+}
+
+// Where a total goes: to the result, or to a second pass if the axis is cut into pieces.
+template <class Out, class Real>
+struct Results {
+  Out* out;
+  Real* partials;
+  int64_t count;
+  int pieces;
+
+  template <class Kind>
+  __device__ void put(int64_t index, Real total, Kind kind) const {
+    if (partials) partials[index * pieces + blockIdx.y] = total;
+    else out[index] = Out(kind.finish(total));
+  }
+};
+
+template <class Out, class Real, class Kind>
+__global__ void finish_kernel(Results<Out, Real> results, int width, Kind kind) {
+  const int64_t index = global_thread() >> (__ffs(width) - 1);
+  Real total = Kind::kStart;
+  if (index < results.count) {
+    const Real* partials = results.partials + index * results.pieces;
+    for (int i = threadIdx.x & (width - 1); i < results.pieces; i += width)
+      total = kind(total, partials[i]);
+  }
+  total = reduce_group(total, width, kind);
+  if (index < results.count && (threadIdx.x & (width - 1)) == 0)
+    results.out[index] = Out(kind.finish(total));
+}
+
+// What thread `lane` of `width` makes of a run of elements that starts at any address.
+template <class T, class Kind>
+__device__ __forceinline__ Wide<T> reduce_run(const T* x, int count, int lane, int width,
+                                              Wide<T> norm, Kind kind) {
+  using P = Pack<T>;
+  const int head =
+      min(count, static_cast<int>(-reinterpret_cast<uintptr_t>(x) % sizeof(P) / sizeof(T)));
+  const int packs = (count - head) / P::kSize, loose = count - packs * P::kSize;
+  Wide<T> total = Kind::kStart;
+  for (int first = lane; first < packs; first += kUnroll * width) {
+    P loaded[kUnroll];
+#pragma unroll
+    for (int u = 0; u < kUnroll; ++u) {
+      if (first + u * width < packs)
+        loaded[u] = load_aligned<P>(x + head + (first + u * width) * P::kSize);
+    }
+#pragma unroll
+    for (int u = 0; u < kUnroll; ++u) {
+      if (first + u * width >= packs) break;
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i)
+        total = kind(total, kind.term(Wide<T>(loaded[u].at[i]), norm));
+    }
+  }
+#pragma unroll 1
+  for (int i = lane; i < loose; i += width) {
+    total = kind(total, kind.term(Wide<T>(x[i < head ? i : i + packs * P::kSize]), norm));
+  }
+  return total;
+}
+
+template <class T, class Out, class Kind>
+__global__ void __launch_bounds__(kBlock)
+    reduce_rows_kernel(PNorm p, int piece, int width, Results<Out, Wide<T>> results, Kind kind) {
+  const int64_t row = global_thread() >> (__ffs(width) - 1), start = int64_t{blockIdx.y} * piece;
+  const int lane = threadIdx.x & (width - 1);
+  Wide<T> total = Kind::kStart;
+  if (row < p.outer) {
+    const Wide<T> norm = Kind::kReadsNorm ? Wide<T>(static_cast<const T*>(p.norm)[row]) : 0;
+    const int count = static_cast<int>(min(int64_t{piece}, p.length - start));
+    total = reduce_run(static_cast<const T*>(p.x) + row * p.length + start, count, lane, width,
+                       norm, kind);
+  }
+  total = reduce_group(total, width, kind);
+  if (row < p.outer && lane == 0) results.put(row, total, kind);
+}
+
+// threadIdx.x runs over packs of columns, and threadIdx.y along the block's piece of the axis.
+template <class P>
+struct ColumnWalk {
+  __device__ ColumnWalk(const PNorm& p, const Divisor& inner, int64_t piece) {
+    result = global_thread() * P::kSize;
+    int64_t outer = result;
+    const int64_t column = inner.take(outer), start = blockIdx.y * piece + threadIdx.y;
+    const int64_t end = min(p.length, (blockIdx.y + 1) * piece);
+    active = outer < p.outer;
+    rows = active && start < end
+               ? static_cast<int>(end - start + blockDim.y - 1) >> (__ffs(blockDim.y) - 1)
+               : 0;
+    element = (outer * p.length + start) * p.inner + column;
+    step = blockDim.y * p.inner;
+  }
+
+  // Calls body(pack, offset) for each of the thread's rows.
+  template <class T, class Body>
+  __device__ __forceinline__ void visit(const T* x, Body body) const {
+    constexpr int kDepth = P::kSize == 1 ? 2 * kUnroll : kUnroll;
+    int64_t at = element;
+    for (int left = rows; left > 0; left -= kDepth, at += kDepth * step) {
+      P loaded[kDepth];
+#pragma unroll
+      for (int u = 0; u < kDepth; ++u) {
+        if (u < left) loaded[u] = load_aligned<P>(x + at + u * step);
+      }
+#pragma unroll
+      for (int u = 0; u < kDepth; ++u) {
+        if (u < left) body(loaded[u], at + u * step);
+      }
+    }
+  }
+
+  int64_t result, element, step;
+  int rows;
+  bool active;
+};
+
+template <class T, class P, class Out, class Kind>
+__global__ void __launch_bounds__(kBlock)
+    reduce_columns_kernel(PNorm p, Divisor inner, int64_t piece, Results<Out, Wide<T>> results,
+                          Kind kind) {
+  const ColumnWalk<P> walk(p, inner, piece);
+  P norms = {};
+  if (Kind::kReadsNorm && walk.active)
+    norms = load_aligned<P>(static_cast<const T*>(p.norm) + walk.result);
+  Wide<T> totals[P::kSize];
+#pragma unroll
+  for (Wide<T>& total : totals) total = Kind::kStart;
+  walk.visit(static_cast<const T*>(p.x), [&](const P& pack, int64_t) {
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i)
+      totals[i] = kind(totals[i], kind.term(Wide<T>(pack.at[i]), Wide<T>(norms.at[i])));
+  });
+
+  __shared__ Wide<T> shared[kBlock * P::kSize];
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x, columns = blockDim.x * P::kSize;
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) shared[thread * P::kSize + i] = totals[i];
+  __syncthreads();
+  for (int column = thread; column < columns; column += kBlock) {
+    const int64_t index = int64_t{blockIdx.x} * columns + column;
+    Wide<T> total = shared[column];
+    for (int y = 1; y < blockDim.y; ++y) total = kind(total, shared[y * columns + column]);
+    if (index < results.count) results.put(index, total, kind);
+  }
+}
+
+template <class T, class Kind>
+__device__ __forceinline__ Factors<Wide<T>> factors_at(const PNorm& p, const Wide<T>* ties,
+                                                       int64_t index, Kind kind) {
+  return kind.factors(Wide<T>(static_cast<const T*>(p.norm)[index]),
+                      Wide<T>(static_cast<const T*>(p.norm_grad)[index]),
+                      Kind::kSharesTies ? ties[index] : 0);
+}
+
+template <class T, class Kind>
+__global__ void __launch_bounds__(kBlock)
+    spread_rows_kernel(PNorm p, Divisor length, const Wide<T>* ties, Kind kind) {
+  using P = Pack<T>;
+  const int64_t at = global_thread() * P::kSize, left = p.outer * p.length - at;
+  if (left <= 0) return;
+  P pack = load_pack(static_cast<const T*>(p.x) + at, left);
+  int64_t row = at;
+  int64_t to_row_end = p.length - length.take(row);
+  auto factors = factors_at<T>(p, ties, row, kind);
+  if (to_row_end >= P::kSize) {
+#pragma unroll
+    for (T& x : pack.at) x = T(kind.slope(Wide<T>(x), factors));
+  } else {
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) {
+      if (i == to_row_end && i < left) {
+        factors = factors_at<T>(p, ties, ++row, kind);
+        to_row_end += p.length;
+      }
+      pack.at[i] = T(kind.slope(Wide<T>(pack.at[i]), factors));
+    }
+  }
+  store_pack(static_cast<T*>(p.out) + at, pack, left);
+}
+
+// Counts a row's ties and uses them at once, while the row is still in the cache.
+template <class T, class Kind>
+__global__ void __launch_bounds__(kBlock) spread_over_ties_kernel(PNorm p, int width, Kind kind) {
+  using P = Pack<T>;
+  const int64_t row = global_thread() >> (__ffs(width) - 1);
+  const int lane = threadIdx.x & (width - 1),
+            count = row < p.outer ? static_cast<int>(p.length) : 0;
+  const T* x = static_cast<const T*>(p.x) + row * p.length;
+  T* out = static_cast<T*>(p.out) + row * p.length;
+  const Wide<T> norm = count ? Wide<T>(static_cast<const T*>(p.norm)[row]) : 0;
+  const Wide<T> gradient = count ? Wide<T>(static_cast<const T*>(p.norm_grad)[row]) : 0;
+  const Wide<T> ties =
+      reduce_group(reduce_run(x, count, lane, width, norm, TieCount<Wide<T>>{}), width, Plus{});
+  const auto factors = kind.factors(norm, gradient, ties);
+  const int head =
+      min(count, static_cast<int>(-reinterpret_cast<uintptr_t>(x) % sizeof(P) / sizeof(T)));
+  for (int i = lane; i < head; i += width) out[i] = T(kind.slope(Wide<T>(x[i]), factors));
+  for (int at = head + lane * P::kSize; at < count; at += width * P::kSize) {
+    P pack = load_pack(x + at, count - at);
+#pragma unroll
+    for (T& value : pack.at) value = T(kind.slope(Wide<T>(value), factors));
+    store_pack(out + at, pack, count - at);
+  }
+}
+
+template <class T, class P, class Kind>
+__global__ void __launch_bounds__(kBlock)
+    spread_columns_kernel(PNorm p, Divisor inner, int64_t piece, const Wide<T>* ties, Kind kind) {
+  const ColumnWalk<P> walk(p, inner, piece);
+  if (!walk.rows) return;
+  const P norms = load_aligned<P>(static_cast<const T*>(p.norm) + walk.result);
+  const P gradients = load_aligned<P>(static_cast<const T*>(p.norm_grad) + walk.result);
+  Factors<Wide<T>> factors[P::kSize];
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) {
+    factors[i] = kind.factors(Wide<T>(norms.at[i]), Wide<T>(gradients.at[i]),
+                              Kind::kSharesTies ? ties[walk.result + i] : 0);
+  }
+  walk.visit(static_cast<const T*>(p.x), [&](P pack, int64_t at) {
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) pack.at[i] = T(kind.slope(Wide<T>(pack.at[i]), factors[i]));
+    store_aligned(static_cast<T*>(p.out) + at, pack);
+  });
+}
+
+// Cuts the axis so that `threads` become about `wanted`, into pieces that are multiples of `unit`.
+int64_t piece_length(int64_t length, int64_t threads, int64_t wanted, int64_t unit) {
+  const int64_t pieces =
+      std::clamp<int64_t>(wanted / threads, ceil_div(length, int64_t{1} << 30), 65535);
+  return round_up(std::max<int64_t>(ceil_div(length, std::max<int64_t>(pieces, 1)), 1), unit);
+}
+
+struct ColumnGrid {
+  ColumnGrid(const PNorm& p, int pack, int rows_per_thread, int64_t wanted_threads) {
+    const int64_t packs = p.outer * p.inner / pack;
+    const int across = power_of_two_up_to(2 * packs - 1, kWarp);
+    const int deep = power_of_two_up_to(p.length / rows_per_thread, kBlock / across);
+    block = dim3(kBlock / deep, deep);
+    piece = piece_length(p.length, packs * deep, wanted_threads, deep * rows_per_thread);
+    grid = dim3(blocks_for(packs, block.x), std::max<int64_t>(ceil_div(p.length, piece), 1));
+  }
+
+  dim3 grid, block;
+  int64_t piece;
+};
+
+template <class T, class Function>
+void visit_column_pack(const PNorm& p, Function function) {
+  using P = Pack<T>;
+  const bool aligned = is_aligned<P>(p.x) && is_aligned<P>(p.out) && is_aligned<P>(p.norm) &&
+                       is_aligned<P>(p.norm_grad);
+  // Doubles are wide enough as they are.
+  if constexpr (sizeof(T) < 8) {
+    if (aligned && p.inner % P::kSize == 0) return function(P{});
+  }
+  function(Pack<T, 1>{});
+}
+
+template <class T>
+int row_width(const PNorm& p) {
+  return power_of_two_up_to(2 * p.length / (kUnroll * Pack<T>::kSize), kBlock);
+}
+
+template <class T, class Out, class Kind>
+void reduce(const Cuda& cuda, const PNorm& p, Out* out, Kind kind) {
+  Results<Out, Wide<T>> results{out, nullptr, p.outer * p.inner, 1};
+  const auto cut_into = [&](int64_t pieces) {
+    results.pieces = static_cast<int>(pieces);
+    if (pieces > 1) results.partials = cuda.scratch<Wide<T>>(results.count * pieces);
+  };
+  if (p.inner == 1) {
+    const int width = row_width<T>(p);
+    const int64_t piece = piece_length(p.length, p.outer * width, 8 * resident_threads(),
+                                       2 * kBlock * kUnroll * Pack<T>::kSize);
+    cut_into(std::max<int64_t>(ceil_div(p.length, piece), 1));
+    const dim3 grid(blocks_for(p.outer * width), results.pieces);
+    reduce_rows_kernel<T><<<grid, kBlock, 0, cuda.stream()>>>(p, piece, width, results, kind);
+  } else {
+    visit_column_pack<T>(p, [&](auto pack) {
+      const ColumnGrid g(p, pack.kSize, 16, 4 * resident_threads());
+      cut_into(g.grid.y);
+      reduce_columns_kernel<T, decltype(pack)>
+          <<<g.grid, g.block, 0, cuda.stream()>>>(p, Divisor(p.inner), g.piece, results, kind);
+    });
+  }
+  if (!results.partials) return;
+  const int width = power_of_two_up_to(results.pieces / 2, kBlock);
+  finish_kernel<<<blocks_for(results.count * width), kBlock, 0, cuda.stream()>>>(results, width,
+                                                                                 kind);
+}
+
+template <class T, class Kind>
+void spread(const Cuda& cuda, const PNorm& p, Kind kind) {
+  Wide<T>* ties = nullptr;
+  if constexpr (Kind::kSharesTies) {
+    constexpr int64_t kCachedRowBytes = 64 << 10;
+    if (p.inner == 1 && p.length * int64_t{sizeof(T)} <= kCachedRowBytes) {
+      const int width = row_width<T>(p);
+      spread_over_ties_kernel<T>
+          <<<blocks_for(p.outer * width), kBlock, 0, cuda.stream()>>>(p, width, kind);
+      return;
+    }
+    ties = cuda.scratch<Wide<T>>(p.outer * p.inner);
+    reduce<T>(cuda, p, ties, TieCount<Wide<T>>{});
+  }
+  if (p.inner == 1) {
+    const unsigned blocks = blocks_for(p.outer * p.length, kBlock * Pack<T>::kSize);
+    spread_rows_kernel<T><<<blocks, kBlock, 0, cuda.stream()>>>(p, Divisor(p.length), ties, kind);
+    return;
+  }
+  visit_column_pack<T>(p, [&](auto pack) {
+    const ColumnGrid g(p, pack.kSize, 16, 64 * resident_threads());
+    spread_columns_kernel<T, decltype(pack)>
+        <<<g.grid, g.block, 0, cuda.stream()>>>(p, Divisor(p.inner), g.piece, ties, kind);
+  });
+}
+
+}  // namespace
+
+void p_norm_forward(const Cuda& cuda, const PNorm& p) {
+  if (p.outer * p.inner == 0) return;
+  visit_norm(p, [&](auto zero, auto kind) {
+    using T = decltype(zero);
+    reduce<T>(cuda, p, static_cast<T*>(p.out), kind);
+  });
+}
+
+void p_norm_backward(const Cuda& cuda, const PNorm& p) {
+  if (p.outer * p.length * p.inner == 0) return;
+  visit_norm(p, [&](auto zero, auto kind) { spread<decltype(zero)>(cuda, p, kind); });
+}
+
+}  // namespace opregistry::kernels

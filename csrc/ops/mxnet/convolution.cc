@@ -1,0 +1,184 @@
+// Convolution where it is 2-D and depthwise. Every other form is left to the lowering.
+#include "kernels/depthwise/depthwise.h"
+#include "mxnet/op_attr_types.h"
+
+namespace mxnet {
+namespace {
+
+using namespace opregistry;
+using kernels::Depthwise;
+
+// Beyond these the kernels' padded buffers and 32-bit coordinates would not do.
+constexpr int64_t kMostReach = 512, kMostSize = 1 << 28;
+
+void common(Schema& schema) {
+  schema.input(Port("data").image())
+      .input("weight")
+      .input(Port("bias").omitted_by("no_bias"))
+      .required_attribute("kernel", AttributeType::Ints)
+      .required_attribute("num_filter", AttributeType::Int)
+      .attribute("stride", Ints{})
+      .attribute("dilate", Ints{})
+      .attribute("pad", Ints{})
+      .attribute("num_group", 1)
+      .attribute("no_bias", false)
+      .attribute("layout", "")
+      .attribute("workspace", 1024)
+      .attribute("cudnn_tune", "")
+      .attribute("cudnn_off", false)
+      .for_dtypes(float_dtypes())
+      .mixed_precision(MixedPrecision::Half);
+}
+
+Depthwise::Axis axis_of(const Attributes& attributes, int index) {
+  const auto entry = [&](const char* name, int64_t least) {
+    const Ints& values = std::get<Ints>(attributes.at(name));
+    OPREGISTRY_CHECK(values.empty() || values.size() == 2, name, " must have 2 entries, got ",
+                     values);
+    const int64_t value = values.empty() ? least : values[index];
+    OPREGISTRY_CHECK(value >= least, name, " must be at least ", least, ", got ", values);
+    if (value > kMostReach)
+      throw Unsupported(text("the kernel takes no ", name, " above ", kMostReach));
+    return static_cast<int>(value);
+  };
+  return {0, 0, entry("kernel", 1), entry("stride", 1), entry("pad", 0), entry("dilate", 1)};
+}
+
+bool is_known(const Dim& size, int64_t value) { return size.known() && size.value() == value; }
+
+// The shapes of data, weight and bias start at `first`.
+Dims output_shape(const Shapes& inputs, size_t first, const Attributes& attributes) {
+  const Dims &data = *inputs[first], &weight = *inputs[first + 1];
+  const Ints kernel = attributes.get<Ints>("kernel");
+  const std::string layout = attributes.get<std::string>("layout");
+  const int filters = attributes.get<int>("num_filter"), groups = attributes.get<int>("num_group");
+  const bool planar = kernel.size() == 2 && data.size() == 4 && weight.size() == 4 &&
+                      (layout.empty() || layout == "NCHW");
+  if (!planar || !(is_known(weight[1], 1) || is_known(data[1], groups)) ||
+      (groups == 1 && filters > 1)) {
+    throw Unsupported("the kernel takes only 2-D depthwise convolutions in NCHW order");
+  }
+  OPREGISTRY_CHECK(groups > 0 && filters > 0 && filters % groups == 0, "num_group, which is ",
+                   groups, ", must divide num_filter, which is ", filters);
+  OPREGISTRY_CHECK(
+      may_equal(data[1], groups) && may_equal(weight, {filters, 1, kernel[0], kernel[1]}),
+      "weight ", weight, " and data ", data, " do not fit ", filters, " filters of ", kernel,
+      " in ", groups, " groups");
+  const std::optional<Dims>& bias = inputs[first + 2];
+  OPREGISTRY_CHECK(!bias || may_equal(*bias, {filters}), "bias is ", *bias, " but num_filter is ",
+                   filters);
+
+  Dims shape = {data[0], filters};
+  for (int i = 0; i < 2; ++i) {
+    const Depthwise::Axis axis = axis_of(attributes, i);
+    const int reach = (axis.kernel - 1) * axis.dilation + 1;
+    if (reach > kMostReach || !may_reach(kMostSize - data[2 + i], 0))
+      throw Unsupported("too large for the kernel");
+    const Dim room = data[2 + i] + (2 * axis.pad - reach);
+    OPREGISTRY_CHECK(may_reach(room, 0), "the kernel ", kernel, " is larger than the padded data ",
+                     data);
+    shape.push_back(room / axis.stride + 1);
+  }
+  return shape;
+}
+
+Shapes forward_shapes(const Shapes& inputs, const Attributes& attributes) {
+  const Dims shape = output_shape(inputs, 0, attributes);
+  OPREGISTRY_CHECK(inputs[2] || attributes.get<bool>("no_bias"),
+                   "input bias is missing, and no_bias is not set");
+  return {shape};
+}
+
+Shapes backward_shapes(const Shapes& inputs, const Attributes& attributes) {
+  const Dims shape = output_shape(inputs, 1, attributes);
+  OPREGISTRY_CHECK(may_equal(*inputs[0], shape), "out_grad is ", *inputs[0], " but the output is ",
+                   shape);
+  Shapes shapes = {inputs[1], inputs[2]};
+  if (!attributes.get<bool>("no_bias")) shapes.push_back(Dims{shape[1]});
+  const std::vector<OpReqType> req = requests(attributes, shapes.size());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (req[i] == kNullOp) shapes[i].reset();
+  }
+  return shapes;
+}
+
+Depthwise describe(const nnvm::NodeAttrs& attrs, const OpContext& ctx, const TBlob& data,
+                   const TBlob& weight, const TBlob& output) {
+  const auto axis = [&](int index) {
+    Depthwise::Axis sized = axis_of(*attrs.typed, index);
+    sized.in = data.size(2 + index), sized.out = output.size(2 + index);
+    return sized;
+  };
+  const int channels = data.size(1), multiplier = output.size(1) / channels;
+  return {data.dtype, ctx.layout, data.size(0), channels,    multiplier,
+          axis(0),    axis(1),    data.dptr_,   weight.dptr_};
+}
+
+template <class xpu>
+void ConvolutionCompute(const nnvm::NodeAttrs& attrs, const OpContext& ctx,
+                        const std::vector<TBlob>& inputs, const std::vector<OpReqType>&,
+                        const std::vector<TBlob>& outputs) {
+  Depthwise p = describe(attrs, ctx, inputs[0], inputs[1], outputs[0]);
+  p.bias = inputs.size() > 2 ? inputs[2].dptr_ : nullptr;
+  p.y = outputs[0].dptr_;
+  kernels::depthwise_forward(*ctx.get_stream<xpu>(), p);
+}
+
+template <class xpu>
+void ConvolutionGradCompute(const nnvm::NodeAttrs& attrs, const OpContext& ctx,
+                            const std::vector<TBlob>& inputs, const std::vector<OpReqType>& req,
+                            const std::vector<TBlob>& outputs) {
+  Depthwise p = describe(attrs, ctx, inputs[1], inputs[2], inputs[0]);
+  p.dy = inputs[0].dptr_;
+  Depthwise::Gradient* gradients[] = {&p.dx, &p.dw, &p.db};
+  for (size_t i = 0; i < outputs.size(); ++i) *gradients[i] = {outputs[i].dptr_, req[i] == kAddTo};
+  kernels::depthwise_backward(*ctx.get_stream<xpu>(), p);
+}
+
+std::vector<nnvm::NodeEntry> ConvolutionGrad(const nnvm::ObjectPtr& forward,
+                                             const std::vector<nnvm::NodeEntry>& out_grads) {
+  const nnvm::ObjectPtr node = nnvm::Node::Create();
+  node->attrs.op = nnvm::Op::Get("_backward_Convolution");
+  node->attrs.dict = forward->attrs.dict;
+  node->inputs = {out_grads[0], forward->inputs[0], forward->inputs[1]};
+  std::vector<nnvm::NodeEntry> gradients = {{node, 0}, {node, 1}};
+  if (!forward->attrs.typed->get<bool>("no_bias")) gradients.emplace_back(node, 2);
+  return gradients;
+}
+
+OPREGISTRY_SCHEMA(mxnet, Convolution)
+    .with(common)
+    .output(Port("output").image())
+    .shapes(forward_shapes)
+    .quirk(
+        "The core kernel takes the 2-D depthwise case, channels-last tensors included, and the "
+        "lowering takes the rest. workspace and the cudnn attributes change nothing.")
+    .equivalents("Conv", "torch.nn.functional.conv2d");
+
+OPREGISTRY_SCHEMA(mxnet, _backward_Convolution)
+    .input(Port("out_grad").image())
+    .with(common)
+    .attribute("req", "write")
+    .output(Port("data_grad").optional().image())
+    .output(Port("weight_grad").optional())
+    .output(Port("bias_grad").omitted_by("no_bias"))
+    .shapes(backward_shapes)
+    .quirk(
+        "req is write, add or null, once or for each gradient, and out= holds the tensors that are "
+        "written or added to. The bias is not read, and may be left out.")
+    .equivalents("ConvTranspose, Conv, ReduceSum", "torch.ops.aten.convolution_backward");
+
+NNVM_REGISTER_OP(Convolution)
+    .set_attr<FCompute>("FCompute<cpu>", ConvolutionCompute<cpu>)
+    .set_attr<nnvm::FGradient>("FGradient", ConvolutionGrad);
+NNVM_REGISTER_OP(_backward_Convolution)
+    .set_attr<FCompute>("FCompute<cpu>", ConvolutionGradCompute<cpu>);
+
+#if OPREGISTRY_WITH_CUDA
+NNVM_REGISTER_OP(Convolution).set_attr<FCompute>("FCompute<gpu>", ConvolutionCompute<gpu>);
+NNVM_REGISTER_OP(_backward_Convolution)
+    .set_attr<FCompute>("FCompute<gpu>", ConvolutionGradCompute<gpu>);
+#endif
+
+}  // namespace
+}  // namespace mxnet

@@ -1,0 +1,112 @@
+#include "kernels/p_norm/p_norm.h"
+
+#include <cmath>
+
+#include "paddle/phi/core/kernel_registry.h"
+
+namespace phi {
+namespace {
+
+using namespace opregistry;
+
+void attributes(Schema& schema) {
+  schema.attribute("porder", 2.0)
+      .attribute("axis", -1)
+      .attribute("epsilon", 1e-12)
+      .attribute("keepdim", false)
+      .attribute("asvector", false);
+}
+
+Dims norm_shape(const Dims& x, const Attributes& attributes) {
+  const int rank = static_cast<int>(x.size()), axis = attributes.get<int>("axis");
+  const bool whole = attributes.get<bool>("asvector"), keep = attributes.get<bool>("keepdim");
+  OPREGISTRY_CHECK(!std::isnan(attributes.get<double>("porder")), "porder is NaN");
+  OPREGISTRY_CHECK(whole || (axis >= -std::max(rank, 1) && axis < std::max(rank, 1)), "axis ", axis,
+                   " is out of range for ", x);
+  Dims shape;
+  for (int i = 0; i < rank; ++i) {
+    if (!whole && i != (axis + rank) % rank) shape.push_back(x[i]);
+    else if (keep) shape.push_back(1);
+  }
+  return shape;
+}
+
+Shapes forward_shapes(const Shapes& inputs, const Attributes& attributes) {
+  return {norm_shape(*inputs[0], attributes)};
+}
+
+Shapes backward_shapes(const Shapes& inputs, const Attributes& attributes) {
+  const Dims expected = norm_shape(*inputs[0], attributes);
+  const Dim count = element_count(*inputs[1]);
+  OPREGISTRY_CHECK(may_equal(count, 1) || may_equal(count, element_count(expected)), "out is ",
+                   *inputs[1], " but the norm of ", *inputs[0], " is ", expected);
+  OPREGISTRY_CHECK(may_equal(count, element_count(*inputs[2])), "out is ", *inputs[1],
+                   " but out_grad is ", *inputs[2]);
+  return {inputs[0]};
+}
+
+kernels::PNorm describe(const DenseTensor& x, double porder, int axis, bool whole, void* out) {
+  kernels::PNorm p{x.dtype(), 1, x.numel(), 1, porder, x.raw(), out};
+  if (whole || x.rank() == 0) return p;
+  if (axis < 0) axis += x.rank();
+  p.length = x.size(axis);
+  for (int i = 0; i < axis; ++i) p.outer *= x.size(i);
+  for (int i = axis + 1; i < x.rank(); ++i) p.inner *= x.size(i);
+  return p;
+}
+
+template <typename T, typename Context>
+void PNormKernel(const Context& dev_ctx, const DenseTensor& x, double porder, int axis,
+                 float /*epsilon*/, bool /*keepdim*/, bool asvector, DenseTensor* out) {
+  T* norm = dev_ctx.template Alloc<T>(out);
+  kernels::p_norm_forward(dev_ctx, describe(x, porder, axis, asvector, norm));
+}
+
+template <typename T, typename Context>
+void PNormGradKernel(const Context& dev_ctx, const DenseTensor& x, const DenseTensor& out,
+                     const DenseTensor& out_grad, double porder, int axis, float /*epsilon*/,
+                     bool /*keepdim*/, bool /*asvector*/, DenseTensor* x_grad) {
+  auto p = describe(x, porder, axis, out.numel() == 1, dev_ctx.template Alloc<T>(x_grad));
+  p.norm = out.raw();
+  p.norm_grad = out_grad.raw();
+  kernels::p_norm_backward(dev_ctx, p);
+}
+
+OPREGISTRY_SCHEMA(paddle, p_norm)
+    .input("x")
+    .output("out")
+    .with(attributes)
+    .shapes(forward_shapes)
+    .quirk(
+        "epsilon is unused. Order 0 counts the non-zero elements, and an empty axis gives 0 for "
+        "every order.")
+    .equivalents("ReduceL2, or Abs, Pow, ReduceSum", "torch.linalg.vector_norm");
+
+OPREGISTRY_SCHEMA(paddle, p_norm_grad)
+    .input("x")
+    .input("out")
+    .input("out_grad")
+    .output("x_grad")
+    .with(attributes)
+    .shapes(backward_shapes)
+    .quirk(
+        "As on Paddle's GPU, not its CPU: ties of an infinite order share the gradient equally, it "
+        "is 0 where x or the norm is 0, and epsilon is unused. An `out` of one element stands for "
+        "the norm of the whole tensor, whatever the axis.")
+    .equivalents("Sign, Abs, Pow, Mul", "the gradient of torch.linalg.vector_norm");
+
+OPREGISTRY_GRADIENT(paddle, p_norm,
+                    single_step("p_norm_grad", {"in:0", "out:0", "gout:0"}, {"gin:0"}));
+
+PD_REGISTER_KERNEL(p_norm, CPU, ALL_LAYOUT, PNormKernel, float, double, float16, bfloat16) {}
+PD_REGISTER_KERNEL(p_norm_grad, CPU, ALL_LAYOUT, PNormGradKernel, float, double, float16,
+                   bfloat16) {}
+
+#if OPREGISTRY_WITH_CUDA
+PD_REGISTER_KERNEL(p_norm, GPU, ALL_LAYOUT, PNormKernel, float, double, float16, bfloat16) {}
+PD_REGISTER_KERNEL(p_norm_grad, GPU, ALL_LAYOUT, PNormGradKernel, float, double, float16,
+                   bfloat16) {}
+#endif
+
+}  // namespace
+}  // namespace phi
