@@ -38,7 +38,7 @@ def in_plain_onnx(call, answer, device="cpu"):
         results = iter(Session(lowered)(feeds))
     except MissingKernel:
         # onnxruntime lacks many kernels for other types, and `run` then takes PyTorch.
-        if all(each.dtype == np.float32 for each in feeds.values()):
+        if all(each is None or each.dtype == np.float32 for each in [*arrays, *flat(answer["outputs"])]):
             raise
         return
     _compare_outputs(call, [next(results) if made else None for made in lowered.produced], answer)
@@ -46,6 +46,8 @@ def in_plain_onnx(call, answer, device="cpu"):
 
 def on_tensors(call, answer, device="cpu"):
     """A direct call on torch tensors, with gradients."""
+    if not call.inputs:
+        return
     leaves = []
 
     def tensor(array):

@@ -48,7 +48,9 @@ def _partners(
         tensor, axis = queue.popleft()
         for index, slot in readers.get(tensor, ()):
             node = symbol.nodes[index]
-            if (node.op == "RNN" and slot in (2, 3) and axis == 1) or (node.op == "_foreach" and slot and axis == 0):
+            if (node.op == "RNN" and slot in (2, 3) and axis == 1) or (
+                node.op == "_foreach" and slot and axis == 0
+            ):
                 yield node.inputs[0], 1
             elif _ties_inputs(node, axis):
                 yield from ((other, axis) for other in node.inputs if other != tensor)

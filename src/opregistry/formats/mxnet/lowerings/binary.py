@@ -87,7 +87,8 @@ def _remainder(g: Builder, a: Value, b: Value, divisors_sign: bool = True) -> Va
     rest = g.Mod(a, divisor, fmod=1 if a.is_float or not divisors_sign else None)
     if a.is_float and divisors_sign:
         rest = g.Where(g.Sign(rest) * g.Sign(b) < 0, rest + b, rest)
-    return g.Where(is_zero, 0, rest)
+    # The gradient for the dividend is 1 even there.
+    return g.Where(is_zero, a - training.stop_gradient(g, a) if g.differentiable else 0, rest)
 
 
 def _copysign(g: Builder, a: Value, b: Value) -> Value:
@@ -176,9 +177,7 @@ _declare(
     "_rdiv_scalar",
     "Integers stay integers, and the quotient is truncated.",
 )
-_declare(
-    _true_divide, "Div", "div", "_npi_true_divide", "_npi_true_divide_scalar", "_npi_rtrue_divide_scalar"
-)
+_declare(_true_divide, "Div", "div", "_npi_true_divide")
 _declare(
     _in_floats(lambda g, a, b: g.Floor(a / b)),
     "Div, Floor",
@@ -227,7 +226,6 @@ _declare(
     "atan2",
     "_npi_arctan2",
     "_npi_arctan2_scalar",
-    "_npi_rarctan2_scalar",
 )
 _declare(
     _copysign,
@@ -239,7 +237,7 @@ _declare(
     "-0.0 counts as positive.",
 )
 _declare(
-    _in_floats(lambda g, a, b: a * g.Pow(2, b)),
+    _in_floats(lambda g, a, b: a * g.Pow(g.const(2, b.dtype), b)),
     "Pow, Mul",
     "ldexp",
     "_npi_ldexp",
@@ -284,6 +282,29 @@ for _op_type in ("And", "Or", "Xor"):
     )
 
 
+@mxnet.op("_npi_true_divide_scalar", onnx="Div", torch="torch.div", ignore=["is_int"])
+def divide_by_scalar(g: Builder, data: Value, *, scalar: float = 1.0) -> Value:
+    """Integers give float32."""
+    return (data if data.is_float else g.cast(data, DType.FLOAT)) / scalar
+
+
+@mxnet.op("_npi_rtrue_divide_scalar", onnx="Div", torch="torch.div", ignore=["is_int"])
+def divide_scalar(g: Builder, data: Value, *, scalar: float = 1.0) -> Value:
+    """Integers give float32."""
+    return scalar / (data if data.is_float else g.cast(data, DType.FLOAT))
+
+
+@mxnet.op("_npi_rarctan2_scalar", onnx="Atan, Where", torch="torch.atan2", ignore=["is_int"])
+def arctan2_of_scalar(g: Builder, data: Value, *, scalar: float = 1.0) -> Value:
+    """MXNet's gradient, x / (x**2 + scalar**2), is not the derivative."""
+    return special.with_derivative(
+        g,
+        data,
+        lambda x: special.atan2(g, g.const(scalar, x.dtype), x),
+        lambda x, y: x / (x * x + scalar * scalar),
+    )
+
+
 @mxnet.op("add_n", onnx="Sum", torch="torch.add")
 def add_n(g: Builder, *args: Value, num_args: int | None = None) -> Value:
     require_some(args, num_args)
@@ -294,6 +315,7 @@ def add_n(g: Builder, *args: Value, num_args: int | None = None) -> Value:
 def allclose(
     g: Builder, a: Value, b: Value, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
 ) -> Value:
-    """The result is an int32 with no axes, and NaNs are equal by default."""
+    """The result is a uint8 with no axes, and NaNs are equal by default."""
     close = g.Abs(a - b) <= g.Abs(b) * rtol + atol
-    return g.min(g.cast(close | (g.IsNaN(a) & g.IsNaN(b)) if equal_nan else close, DType.INT32))
+    close = close | (g.IsNaN(a) & g.IsNaN(b)) if equal_nan else close
+    return g.cast(g.min(g.cast(close, DType.INT32)), DType.UINT8)

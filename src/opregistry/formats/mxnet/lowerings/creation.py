@@ -9,6 +9,7 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.mxnet.conventions import DTYPE_NAMES, DTypeName, dtype_of
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph.recipes.linalg import is_diagonal
 
 # MXNet's own limit on a tensor's elements.
 _MOST_ELEMENTS = 2**31 - 1
@@ -127,10 +128,6 @@ def logspace(
 ) -> Value:
     exponents = _evenly(g, start, stop, num, endpoint)
     return g.cast(g.Pow(g.const(base, DType.DOUBLE), exponents), dtype_of(dtype))
-
-
-def is_diagonal(g: Builder, rows: Size, columns: Size, offset: int = 0) -> Value:
-    return g.Equal(g.unsqueeze(g.Range(offset, rows + offset, 1), [1]), g.Range(0, columns, 1))
 
 
 @mxnet.op("_npi_eye", onnx="Range, Equal", torch="torch.eye")

@@ -11,6 +11,7 @@ from opregistry.formats.mxnet.conventions import DTypeName, dtype_of, require_so
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.graph.recipes import special
+from opregistry.graph.recipes.quantization import straight_through
 
 Function = Callable[[Builder, Value], Value]
 
@@ -103,7 +104,7 @@ _declare("BlockGrad", training.stop_gradient, "Identity", "Tensor.detach")
 
 
 def _straight_through(function: Function) -> Function:
-    return lambda g, x: training.custom_gradient(g, [x], lambda x: [function(g, x)], lambda x, y, dy: [dy])[0]
+    return lambda g, x: straight_through(g, lambda x: function(g, x), x)
 
 
 _PASSES = "The gradient passes through unchanged."
