@@ -7,6 +7,7 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
+from opregistry.backends.torch.module import to_module
 from opregistry.backends.torch.on_arrays import array_function
 from opregistry.errors import UnsupportedError
 from opregistry.graph import DType, control_flow
@@ -56,6 +57,17 @@ def test_arithmetic_with_tensors_and_numbers(device, array):
         return [g.op(name, *pair) for name in names for pair in pairs] + others
 
     agree(device, build, array, np.abs(array[::-1]) + 1)
+
+
+def test_activations_that_are_spelt_as_products(device):
+    def build(g, x):
+        gates = [g.Erf(x / 2**0.5) + 1, 1 + g.Erf(x * 0.5**0.5), g.Erf(x / 1.5) + 1, g.Erf(2**0.5 / x) + 1]
+        products = [each for gate in gates for each in (x * gate * 0.5, 0.5 * x * gate, x * x * gate)]
+        return [*products, x * g.Sigmoid(x), g.Sigmoid(x * 2) * x]
+
+    agree(device, build, MATRIX)
+    source = to_module(built(build, [MATRIX])).source
+    assert (source.count("F.gelu("), source.count("F.silu(")) == (4, 1)
 
 
 def test_a_quotient_that_gets_floored_is_exact(device):
@@ -358,8 +370,10 @@ def test_recurrent_layers(device, kind, gates):
                 normal(sides, gates * 10),
             ]
             states = [normal(sides, 3, 5)] * (1 + (kind == "LSTM"))
-            inputs = [x, *weights, lengths, *states] if extra else [x, *weights]
-            results += g.ops(kind, 1 + len(states), *inputs, hidden_size=5, direction=direction, **extra)
+            for inputs in ([*weights, lengths, *states], [*weights, None, *states], weights[:2]):
+                results += g.ops(
+                    kind, 1 + len(states), x, *inputs, hidden_size=5, direction=direction, **extra
+                )
         return results
 
     agree(device, build, normal(6, 3, 4), np.array([6, 2, 0], np.int32))

@@ -163,18 +163,36 @@ def test_frozen_weights_ask_for_no_gradient():
     assert set(module.state_dict()) == {"early.weight", "fixed", "free"}
 
 
-def test_a_batch_norm_in_its_training_form_updates_only_in_training():
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_a_batch_norm_in_its_training_form_updates_only_in_training(unbiased):
     def build(g, x):
         stored = [weight(g, name, np.ones(3, np.float32)) for name in ("bn_s", "bn_b", "bn_rm", "bn_riv")]
         return training.batch_norm(
-            g, x, *stored, epsilon=0.5, momentum=0.75, unbiased=True, batch_statistics=True
+            g, x, *stored, epsilon=0.5, momentum=0.75, unbiased=unbiased, batch_statistics=True
         )
 
     module, x = to_module(built(build, [normal(6, 3)])), torch.randn(6, 3)
     want = (x - x.mean(0)) / (x.var(0, correction=0) + 0.5).sqrt() + 1
-    for mode, variance in [(False, torch.ones(3)), (True, 0.75 + x.var(0) / 4)]:
+    for mode, variance in [(False, torch.ones(3)), (True, 0.75 + x.var(0, correction=int(unbiased)) / 4)]:
         torch.testing.assert_close(module.train(mode)(x), want)
         torch.testing.assert_close(module.bn.running_var, variance)
+
+
+@pytest.mark.parametrize(
+    ("kind", "gates", "options"), [("LSTM", 4, {}), ("GRU", 3, {"linear_before_reset": 1})]
+)
+def test_fused_and_unrolled_recurrent_layers_have_one_gradient(kind, gates, options, device):
+    def gradients(lengths):
+        def build(g, x):
+            shapes = {"w": (2, gates * 5, 4), "r": (2, gates * 5, 5), "b": (2, gates * 10)}
+            stored = [weight(g, name, normal(*shape) / 2) for name, shape in shapes.items()]
+            return g.op(kind, x, *stored, lengths, hidden_size=5, direction="bidirectional", **options)
+
+        module = to_module(built(build, [normal(6, 3, 4)])).to(device)
+        module(torch.tensor(normal(6, 3, 4), device=device)).square().sum().backward()
+        return [each.grad for each in module.parameters()]
+
+    torch.testing.assert_close(gradients(None), gradients(np.int32([6, 6, 6])), atol=1e-4, rtol=1e-4)
 
 
 def test_dropout_is_live_only_in_training():

@@ -55,8 +55,10 @@ def batch_norm(
     freeze(mean, variance)
     inputs = [x, scale, bias, mean, variance]
     if batch_statistics:
-        assert g.differentiable and unbiased
-        return _shaped_like(g, x, "BatchStatisticsNorm", inputs, epsilon=epsilon, momentum=momentum)
+        assert g.differentiable
+        return _shaped_like(
+            g, x, "BatchStatisticsNorm", inputs, epsilon=epsilon, momentum=momentum, unbiased=unbiased
+        )
     if not g.differentiable or frozen_statistics:
         return g.BatchNormalization(*inputs, epsilon=epsilon)
     return _shaped_like(g, x, "BatchNorm", inputs, epsilon=epsilon, momentum=momentum, unbiased=unbiased)

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
+from opregistry.backends.torch.emitters.activations import named_activation
 from opregistry.backends.torch.emitters.numbers import is_power_of_two
 from opregistry.backends.torch.generator.operand import Operand
 from opregistry.backends.torch.generator.scope import Scope, emits
@@ -74,6 +75,8 @@ def unary(s: Scope, x: Operand) -> str:
 def binary(s: Scope, first: Operand, *others: Operand) -> str:
     if not others:
         return f"{first}"
+    if s.node.op_type == "Mul" and (activation := named_activation(s)):
+        return activation
     symbol, (a, b) = _BINARY[s.node.op_type], pair(first, others[0])
     if symbol in _MIRRORED and first.is_scalar_beside(others[0]) and not others[0].is_scalar_beside(first):
         return f"{b} {_MIRRORED[symbol]} {a}"
@@ -166,7 +169,18 @@ def is_inf(s: Scope, x: Operand, *, detect_negative: int = 1, detect_positive: i
 @emits("Cast")
 def cast(s: Scope, x: Operand, *, to: int, saturate: int = 1, round_mode: str = "up") -> Operand | str:
     """`saturate` and `round_mode` are for 8-bit floats, which are refused."""
+    # MXNet counts in floats. Going round them keeps positions right in a module of a half type.
+    if DType(to).is_integer() and (positions := _positions_behind(x.value)) is not None:
+        x = s.operand(positions)
     return x if x.dtype == to else f"{x}.to({s.dtype(DType(to))})"
+
+
+def _positions_behind(value: ir.Value) -> ir.Value | None:
+    """The integer range that this value is a cast of."""
+    cast = value.producer()
+    source = cast.inputs[0] if cast is not None and cast.op_type == "Cast" else None
+    maker = None if source is None or source.dtype != DType.INT64 else source.producer()
+    return source if maker is not None and maker.op_type == "Range" and value.dtype == DType.FLOAT else None
 
 
 @emits("CastLike")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from opregistry.backends.torch.emitters.layers import layer, slot_of, vector_slot
 from opregistry.backends.torch.generator.operand import Operand
-from opregistry.backends.torch.generator.scope import Scope, emits
+from opregistry.backends.torch.generator.scope import Scope, emits, one_of
 from opregistry.backends.torch.generator.text import (
     Quoted,
     call,
@@ -14,31 +15,20 @@ from opregistry.backends.torch.generator.text import (
     torch_dtype,
     unless,
 )
-from opregistry.errors import UnsupportedError
 from opregistry.graph import Ints
 from opregistry.graph.training import DOMAIN
 from opregistry.graph.value import DType
 
-_FUNCTIONS = {"BiasedBatchNorm": "biased_batch_norm", "BatchStatisticsNorm": "batch_statistics_norm"}
+
+def _norm_layer(s: Scope, kind: str, operands: Sequence[Operand], **options: Any) -> str | None:
+    roles = "weight", "bias", "running_mean", "running_var"
+    slots = dict(zip(roles, map(vector_slot, operands), strict=True))
+    return layer(s, call(kind, operands[2].length, **options), **slots)
 
 
-def _batch_norm(
-    s: Scope, x: Operand, operands: Sequence[Operand], kind: str, epsilon: float, momentum: float | None
-) -> str:
-    scale, bias, mean, variance = operands
-    options = {"eps": unless(1e-5, epsilon), "momentum": unless(0.1, momentum)}
-    slots = dict(
-        zip(("weight", "bias", "running_mean", "running_var"), map(vector_slot, operands), strict=True)
-    )
-    if found := layer(s, call(kind, mean.length, **options), **slots):
-        return call(found, x)
-    statistics = [
-        f"{each}" if each.value.const_value is not None else f"{each}.detach()" for each in (mean, variance)
-    ]
-    if momentum is None:
-        return call("F.batch_norm", x, *statistics, scale, bias, **options)
-    function = _FUNCTIONS.get(kind, "F.batch_norm")
-    return call(function, x, *statistics, scale, bias, "self.training", momentum, epsilon)
+def _statistics(operands: Sequence[Operand]) -> list[str]:
+    """torch refuses statistics that ask for a gradient, as those of a direct call may."""
+    return [f"{each}" if each.value.const_value is not None else f"{each}.detach()" for each in operands[2:]]
 
 
 @emits("BatchNormalization")
@@ -50,30 +40,41 @@ def fixed_batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> str:
-    if training_mode:
-        raise UnsupportedError("training_mode=1 has no form in PyTorch")
-    if x.dims is not None and x.rank < 2:
-        column = Operand(x.value, lambda: f"{x}.view(-1, 1)")
-        return f"{_batch_norm(s, column, operands, 'FrozenBatchNorm', epsilon, None)}.view_as({x})"
-    return _batch_norm(s, x, operands, "FrozenBatchNorm", epsilon, None)
+    one_of("training_mode", training_mode, 0)
+    is_vector, eps = x.dims is not None and x.rank < 2, unless(1e-5, epsilon)
+    data = f"{x}.reshape(-1, 1)" if is_vector else x
+    found = _norm_layer(s, "FrozenBatchNorm", operands, eps=eps)
+    result = (
+        call(found, data)
+        if found
+        else call("F.batch_norm", data, *_statistics(operands), *operands[:2], eps=eps)
+    )
+    return f"{result}.view_as({x})" if is_vector else result
 
 
-@emits("BatchNorm", domain=DOMAIN)
+@emits("BatchNorm", "BatchStatisticsNorm", domain=DOMAIN)
 def batch_norm(
     s: Scope, x: Operand, *operands: Operand, epsilon: float, momentum: float, unbiased: int
 ) -> str:
     if x.rank < 2:
         return fixed_batch_norm(s, x, *operands, epsilon=epsilon)
-    kind = f"nn.BatchNorm{min(max(x.rank - 2, 1), 3)}d" if unbiased else "BiasedBatchNorm"
-    if unbiased and x.rank > 5:
-        flat = Operand(x.value, lambda: f"{x}.flatten(4)")
-        return f"{_batch_norm(s, flat, operands, kind, epsilon, round(1 - momentum, 12))}.view_as({x})"
-    return _batch_norm(s, x, operands, kind, epsilon, round(1 - momentum, 12))
-
-
-@emits("BatchStatisticsNorm", domain=DOMAIN)
-def batch_statistics_norm(s: Scope, x: Operand, *operands: Operand, epsilon: float, momentum: float) -> str:
-    return _batch_norm(s, x, operands, "BatchStatisticsNorm", epsilon, round(1 - momentum, 12))
+    share, always = round(1 - momentum, 12), s.node.op_type == "BatchStatisticsNorm"
+    options = {"eps": unless(1e-5, epsilon), "momentum": unless(0.1, share)}
+    if always:
+        found = _norm_layer(s, "BatchStatisticsNorm", operands, **options, biased=not unbiased)
+    elif unbiased:
+        found = (
+            _norm_layer(s, f"nn.BatchNorm{max(x.rank - 2, 1)}d", operands, **options) if x.rank <= 5 else None
+        )
+    else:
+        found = _norm_layer(s, "BiasedBatchNorm", operands, **options)
+    if found:
+        return call(found, x)
+    statistics = _statistics(operands)
+    if always:
+        statistics = [f"{each} if self.training else {each}.clone()" for each in statistics]
+    function = "F.batch_norm" if unbiased else "biased_batch_norm"
+    return call(function, x, *statistics, *operands[:2], always or "self.training", share, epsilon)
 
 
 @emits("InstanceNormalization")

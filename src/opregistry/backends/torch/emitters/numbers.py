@@ -129,9 +129,7 @@ def divide(s: Scope, dividend: Operand, divisor: Operand) -> np.ndarray | None:
         if is_power_of_two(b):
             return s.number(quotient, natural)
         may_be_zero = isinstance(b, str) or b == 0
-        return _rounded(
-            s, f"{quotient} if {b} else {code(a)} * torch.inf" if may_be_zero else quotient, natural
-        )
+        return _rounded(s, call("ratio", a, b) if may_be_zero else quotient, natural)
 
     return _map(s, apply, dividend, divisor)
 

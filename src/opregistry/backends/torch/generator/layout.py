@@ -71,9 +71,15 @@ def _value(before: str, node: ast.expr, indent: str) -> list[str]:
     line = indent + before + _bare(node)
     if len(line) <= WIDTH:
         return [line]
-    if isinstance(node, ast.BinOp | ast.IfExp | ast.BoolOp | ast.Compare):
-        return [f"{indent}{before}(", *_expression("", node, "", indent + _INDENT), f"{indent})"]
-    return _expression(before, node, "", indent)
+    split = _expression(before, node, "", indent)
+    wrapped = [f"{indent}{before}(", *_expression("", node, "", indent + _INDENT), f"{indent})"]
+    if len(split[0]) > WIDTH or (isinstance(node, ast.BinOp) and _operators(node) > 1):
+        return wrapped if before and max(map(len, wrapped)) <= WIDTH else split
+    return split
+
+
+def _operators(node: ast.expr) -> int:
+    return 1 + _operators(node.left) + _operators(node.right) if isinstance(node, ast.BinOp) else 0
 
 
 def _expression(before: str, node: ast.AST, after: str, indent: str) -> list[str]:
@@ -82,8 +88,15 @@ def _expression(before: str, node: ast.AST, after: str, indent: str) -> list[str
         return [line]
     if isinstance(node, ast.keyword):
         return _expression(f"{before}{node.arg}=", node.value, after, indent)
+    if isinstance(node, ast.BinOp) and isinstance(node.right, ast.Call):
+        left = ast.unparse(ast.BinOp(node.left, node.op, ast.Name("")))
+        return _expression(before + left, node.right, after, indent)
     if isinstance(node, ast.Call) and (node.args or node.keywords):
         callee = ast.unparse(ast.Call(node.func, [], []))[:-1]
+        inner = node.func.value if isinstance(node.func, ast.Attribute) else None
+        if len(indent + before + callee) > WIDTH and isinstance(inner, ast.Call):
+            rest = ast.unparse(node).removeprefix(ast.unparse(inner))
+            return _expression(before, inner, rest + after, indent)
         return _bracketed(before + callee, [*node.args, *node.keywords], ")" + after, indent)
     if isinstance(node, ast.List | ast.Tuple):
         opening, closing = "[]" if isinstance(node, ast.List) else "()"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -64,6 +65,8 @@ class Scope:
         self._float_dtype = float_dtype
         self._operands: dict[ir.Value, Operand] = {}
         self._absorbed: set[ir.Node] = set()
+        # The variable that holds each expression, within the current block.
+        self._numbers: dict[str, str] = {}
         self._indent = ""
         self._serial = count()
 
@@ -74,8 +77,9 @@ class Scope:
     def block(self, header: str) -> Iterator[None]:
         self.write(header)
         outer, self._indent = self._indent, self._indent + "    "
+        self._numbers = {}
         yield
-        self._indent = outer
+        self._indent, self._numbers = outer, {}
 
     def variable(self, kind: str = "t") -> str:
         return f"_{kind}{next(self._serial)}"
@@ -100,7 +104,8 @@ class Scope:
     @property
     def legacy_name(self) -> str:
         """That of the legacy node which the current one stems from."""
-        return (self.node.name or "").rpartition("/")[0] or self.node.op_type.lower()
+        stem = re.sub(r"(_fwd|\.tmp_\d+)$", "", (self.node.name or "").rpartition("/")[0])
+        return stem or self.node.op_type.lower()
 
     def uses(self, index: int) -> bool:
         """Whether the node has this output, and anything reads it."""
@@ -191,7 +196,9 @@ class Scope:
         return _call(EMITTERS[key], self, inputs, attributes)
 
     def number(self, expression: str, natural: bool = False) -> Number:
-        name = self.let(expression, "n")
+        if expression not in self._numbers:
+            self._numbers[expression] = self.let(expression, "n")
+        name = self._numbers[expression]
         if natural:
             self.naturals.add(name)
         return name

@@ -13,7 +13,7 @@ import numpy as np
 from opregistry.errors import UnsupportedError
 from opregistry.graph.value import DType, dtype_name
 
-_LONGEST_NAME = 56
+_LONGEST_NAME = 160
 
 _TORCH_DTYPES = frozenset(
     {"bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"}

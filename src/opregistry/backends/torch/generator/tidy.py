@@ -23,6 +23,7 @@ def tidy(function: ast.FunctionDef, stages: Collection[str]) -> None:
     _drop_dead(function.body, reads)
     _inline(function.body, reads, writes, stages, depth=2)
     _rename(function, reads)
+    _drop_self_assignments(function.body)
 
 
 def _names(node: ast.AST, context: type[ast.expr_context] = ast.expr_context) -> list[ast.Name]:
@@ -48,14 +49,31 @@ def _drop_dead(block: list[ast.stmt], reads: Counter[str]) -> None:
     for statement in reversed(block):
         for inner in _blocks(statement):
             _drop_dead(inner, reads)
-        if isinstance(statement, ast.If | ast.For | ast.While) and not statement.body:
-            statement.body.append(ast.Pass())
         targets = _names(statement.targets[0]) if isinstance(statement, ast.Assign) else []
         if targets and not any(reads[name.id] for name in targets):
             reads.subtract(_mentions(statement, ast.Load))
         else:
             kept.append(statement)
     block[:] = reversed(kept)
+
+
+def _drop_self_assignments(block: list[ast.stmt]) -> None:
+    """Renaming makes them, where a branch or a loop passes a value on."""
+    for statement in block:
+        for inner in _blocks(statement):
+            _drop_self_assignments(inner)
+        if isinstance(statement, ast.If) and statement.orelse and not statement.body:
+            statement.test = ast.UnaryOp(ast.Not(), statement.test)
+            statement.body, statement.orelse = statement.orelse, []
+        if isinstance(statement, ast.For | ast.While) and not statement.body:
+            statement.body.append(ast.Pass())
+    block[:] = [statement for statement in block if not _does_nothing(statement)]
+
+
+def _does_nothing(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Name):
+        return statement.value.id == _target(statement)
+    return isinstance(statement, ast.If) and not statement.body
 
 
 def _inline(

@@ -32,6 +32,11 @@ def float32(number: float) -> float:
     return round(number / unit) * unit
 
 
+def ratio(a: float, b: float) -> float:
+    """As for tensors, dividing by zero is no error."""
+    return a / b if b != 0 else a * torch.inf
+
+
 def arange(
     start: float, stop: float, step: float, dtype: torch.dtype, device: torch.device
 ) -> Tensor:

@@ -40,6 +40,40 @@ def unroll(
     return torch.stack(outputs, 1), *torch.stack(finals, 1).unbind()
 
 
+def can_fuse(x: Tensor, *options: object) -> bool:
+    """Whether torch's own kernel for a whole sequence applies."""
+    if torch.compiler.is_compiling() or torch.is_autocast_enabled(x.device.type):
+        return False
+    plain = all(option is None or option is False or option == () for option in options)
+    return plain and x.numel() > 0 and x.dtype in (torch.float32, torch.float64)
+
+
+def fused(
+    kernel: Callable[..., tuple[Tensor, ...]],
+    order: Sequence[int],
+    x: Tensor,
+    weight: Tensor,
+    hidden_weight: Tensor,
+    bias: Tensor | None,
+    initial: Sequence[Tensor | None],
+) -> tuple[Tensor, ...]:
+    """As `unroll`. `order` lists ONNX's gates as torch wants them."""
+    sides, size = weight.shape[0], hidden_weight.shape[2]
+    bias = x.new_zeros((sides, 2 * weight.shape[1])) if bias is None else bias
+    parts = [each[side] for side in range(sides) for each in (weight, hidden_weight)]
+    parts += bias.flatten().chunk(2 * sides)
+    # cuDNN wants one buffer, with the matrices first.
+    gates = [part.chunk(len(order))[gate].flatten() for part in parts for gate in order]
+    pieces = torch.split(torch.cat(gates), [part.numel() for part in parts])
+    views = [piece.view(parts[index].shape) for index, piece in enumerate(pieces)]
+    listed = views if sides == 1 else [views[i] for i in (0, 1, 4, 5, 2, 3, 6, 7)]
+    zeros = x.new_zeros((sides, x.shape[1], size))
+    states = [zeros if each is None else each.contiguous() for each in initial]
+    options = True, 1, 0.0, torch.is_grad_enabled(), sides == 2, False
+    y, *last = kernel(x, states if len(states) > 1 else states[0], listed, *options)
+    return y.view(*x.shape[:2], sides, size).transpose(1, 2), *last
+
+
 def clipped(x: Tensor, limit: float | None) -> Tensor:
     return x if limit is None else x.clamp(-limit, limit)
 
@@ -63,6 +97,10 @@ def lstm(
     coupled: bool = False,
 ) -> tuple[Tensor, ...]:
     """The gates are in the order input, output, forget, cell."""
+    if can_fuse(x, lengths, reverse, activations, clip, peepholes, coupled):
+        return fused(
+            torch.lstm, (0, 2, 3, 1), x, weight, hidden_weight, bias, [hidden, cell]
+        )
     functions = activations or [torch.sigmoid, torch.tanh, torch.tanh] * 2
 
     def step(side: int, projected: Tensor, states: list[Tensor]) -> list[Tensor]:
@@ -95,6 +133,8 @@ def gru(
     linear_before_reset: bool = False,
 ) -> tuple[Tensor, ...]:
     """The gates are in the order update, reset, candidate."""
+    if can_fuse(x, lengths, reverse, activations, clip, not linear_before_reset):
+        return fused(torch.gru, (1, 0, 2), x, weight, hidden_weight, bias, [hidden])
     functions = activations or [torch.sigmoid, torch.tanh] * 2
 
     def step(side: int, projected: Tensor, states: list[Tensor]) -> list[Tensor]:

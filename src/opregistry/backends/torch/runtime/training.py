@@ -40,30 +40,20 @@ class BiasedBatchNorm(nn.BatchNorm2d):
         )
 
 
-def batch_statistics_norm(
-    x: Tensor,
-    mean: Tensor | None,
-    variance: Tensor | None,
-    weight: Tensor,
-    bias: Tensor,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor:
-    """Always normalises by the batch, but only training updates the statistics."""
-    mean, variance = (mean, variance) if training else (None, None)
-    return F.batch_norm(x, mean, variance, weight, bias, True, momentum, eps)
-
-
 class BatchStatisticsNorm(nn.BatchNorm2d):
-    """A batch norm that was saved in its training form. It takes any rank."""
+    """Saved in its training form, so it normalises by the batch in eval mode too."""
+
+    def __init__(self, *arguments: Any, biased: bool, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.biased = biased
 
     def forward(self, x: Tensor) -> Tensor:
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum
-        assert momentum is not None
-        return batch_statistics_norm(
-            x, mean, variance, self.weight, self.bias, self.training, momentum, self.eps
-        )
+        assert mean is not None and variance is not None and momentum is not None
+        if not self.training:
+            mean, variance = mean.clone(), variance.clone()
+        norm: Callable[..., Tensor] = biased_batch_norm if self.biased else F.batch_norm
+        return norm(x, mean, variance, self.weight, self.bias, True, momentum, self.eps)
 
 
 class FrozenBatchNorm(nn.BatchNorm2d):
