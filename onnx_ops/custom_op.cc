@@ -6,57 +6,81 @@ namespace opregistry::ort {
 namespace {
 
 const Declaration& self(const CustomOp* op) { return *static_cast<const Declaration*>(op); }
-const Schema& schema(const CustomOp* op) { return self(op).op.schema; }
 
-// A port that takes several types is declared as "any"; the registry checks it on each call.
-int element_type(const CustomOp* op, const Port& port) {
-  if (port.dtypes.empty()) return static_cast<int>(self(op).dtype);
-  return static_cast<int>(port.dtypes.size() == 1 ? port.dtypes[0] : DType::Undefined);
+Slot slot_of(const Port& port, DType dtype) {
+  if (!port.dtypes.empty()) dtype = port.dtypes.size() == 1 ? port.dtypes[0] : DType::Undefined;
+  return {dtype, port.is_variadic ? kVariadic : port.is_optional ? kOptional : kRequired};
 }
 
-int characteristic(const Port& port) {
-  return port.is_variadic ? kVariadic : port.is_optional ? kOptional : kRequired;
-}
-
-// onnxruntime admits a list only as the last output, so the ports after one join it. The graph's
-// value_info must then give their types.
-bool has_mixed_list(const Schema& schema, size_t index) {
-  return schema.outputs[index].is_variadic && index + 1 < schema.outputs.size();
-}
-
-size_t declared_outputs(const Schema& schema) {
-  for (size_t i = 0; i < schema.outputs.size(); ++i) {
-    if (has_mixed_list(schema, i)) return i + 1;
+std::vector<Slot> slots_of(const std::vector<Port>& ports, const std::vector<size_t>& order,
+                           DType dtype) {
+  std::vector<Slot> slots;
+  for (size_t i = 0; i < (order.empty() ? ports.size() : order.size()); ++i) {
+    slots.push_back(slot_of(ports[order.empty() ? i : order[i]], dtype));
   }
-  return schema.outputs.size();
+  return slots;
+}
+
+std::vector<Slot> input_slots(const Binding& binding, DType dtype) {
+  std::vector<Slot> slots = slots_of(binding.op.schema.inputs, binding.inputs, dtype);
+  if (binding.inputs.empty()) return slots;
+  // Without its optional inputs the node's others move up, so a slot may have to take two types.
+  std::vector<Slot> required;
+  for (const Slot& slot : slots) {
+    if (slot.characteristic == kRequired) required.push_back(slot);
+  }
+  for (size_t i = 0; i < slots.size(); ++i) {
+    slots[i].characteristic = i < required.size() ? kRequired : kOptional;
+    if (i < required.size() && required[i].dtype != slots[i].dtype) slots[i].dtype = {};
+  }
+  return slots;
+}
+
+std::vector<Slot> output_slots(const Binding& binding, DType dtype) {
+  std::vector<Slot> slots;
+  for (DType fixed : binding.node.output_types) slots.push_back({fixed, kRequired});
+  if (!slots.empty()) return slots;
+  slots = slots_of(binding.op.schema.outputs, binding.outputs, dtype);
+  for (size_t i = 0; i + 1 < slots.size(); ++i) {
+    // onnxruntime admits a list only as the last output, so the ports after one join it. The
+    // graph's value_info must then give their types.
+    if (slots[i].characteristic == kVariadic) slots.resize(i + 1), slots[i].dtype = {};
+  }
+  // A node that reorders its outputs has no gaps either.
+  for (size_t i = slots.size(); !binding.outputs.empty() && i-- > 1;) {
+    if (slots[i].characteristic == kRequired) slots[i - 1].characteristic = kRequired;
+  }
+  return slots;
 }
 
 }  // namespace
 
-Declaration::Declaration(const Operator& op, std::string node_type, Device device, DType dtype)
-    : CustomOp{}, op(op), node_type(std::move(node_type)), device(device), dtype(dtype) {
+Declaration::Declaration(const Binding& binding, Device device, DType dtype)
+    : CustomOp{},
+      binding(binding),
+      device(device),
+      inputs(input_slots(binding, dtype)),
+      outputs(output_slots(binding, dtype)) {
   using Op = const CustomOp*;
   version = kApiVersion;
-  name = [](Op op) { return self(op).node_type.c_str(); };
+  name = [](Op op) { return self(op).binding.node.type.c_str(); };
   provider = [](Op op) {
     return self(op).device == Device::CUDA ? "CUDAExecutionProvider" : "CPUExecutionProvider";
   };
-  input_count = [](Op op) { return schema(op).inputs.size(); };
-  output_count = [](Op op) { return declared_outputs(schema(op)); };
-  input_type = [](Op op, size_t i) { return element_type(op, schema(op).inputs[i]); };
-  output_type = [](Op op, size_t i) {
-    return has_mixed_list(schema(op), i) ? 0 : element_type(op, schema(op).outputs[i]);
-  };
-  input_characteristic = [](Op op, size_t i) { return characteristic(schema(op).inputs[i]); };
-  output_characteristic = [](Op op, size_t i) { return characteristic(schema(op).outputs[i]); };
+  input_count = [](Op op) { return self(op).inputs.size(); };
+  output_count = [](Op op) { return self(op).outputs.size(); };
+  input_type = [](Op op, size_t i) { return static_cast<int>(self(op).inputs[i].dtype); };
+  output_type = [](Op op, size_t i) { return static_cast<int>(self(op).outputs[i].dtype); };
+  input_characteristic = [](Op op, size_t i) -> int { return self(op).inputs[i].characteristic; };
+  output_characteristic = [](Op op, size_t i) -> int { return self(op).outputs[i].characteristic; };
   input_memory_type = [](Op, size_t) { return kDefaultMemory; };
   variadic_input_least = variadic_output_least = [](Op) { return 1; };
   variadic_input_homogeneous = [](Op) { return 1; };
   variadic_output_homogeneous = [](Op op) -> int {
-    return declared_outputs(schema(op)) == schema(op).outputs.size();
+    return self(op).outputs.back().dtype != DType::Undefined;
   };
   create = [](Op op, const Api*, const KernelInfo* info, void** kernel) {
-    return as_status([&] { *kernel = new NodeKernel(self(op).op, self(op).device, info); });
+    return as_status([&] { *kernel = new NodeKernel(self(op).binding, self(op).device, info); });
   };
   compute = [](void* kernel, KernelContext* context) {
     return as_status([&] { static_cast<const NodeKernel*>(kernel)->compute(context); });

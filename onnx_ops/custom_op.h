@@ -1,20 +1,24 @@
-// Describes one registry operator, for one device and dtype, to onnxruntime.
+// Describes one kind of node, for one device and dtype, to onnxruntime.
 #pragma once
 
-#include <string>
+#include <vector>
 
-#include "opregistry/registry.h"
+#include "binding.h"
 #include "ort_abi.h"
 
 namespace opregistry::ort {
 
-struct Declaration : CustomOp {
-  Declaration(const Operator& op, std::string node_type, Device device, DType dtype);
+struct Slot {
+  DType dtype;  // Undefined: any, which the registry checks on each call
+  Characteristic characteristic;
+};
 
-  const Operator& op;
-  std::string node_type;
+struct Declaration : CustomOp {
+  Declaration(const Binding& binding, Device device, DType dtype);
+
+  const Binding& binding;
   Device device;
-  DType dtype;
+  std::vector<Slot> inputs, outputs;
 };
 
 }  // namespace opregistry::ort

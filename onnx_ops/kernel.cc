@@ -56,8 +56,9 @@ CUstream_st* stream_of(KernelContext* context, Device device) {
 
 class SessionHost final : public Host {
  public:
-  SessionHost(KernelContext* context, Device device)
+  SessionHost(KernelContext* context, const Binding& binding, Device device)
       : context_(context),
+        binding_(binding),
         device_(device),
         stream_(stream_of(context, device)),
         cpu_scratch_(context),
@@ -67,8 +68,8 @@ class SessionHost final : public Host {
 
   void* allocate_output(size_t index, DType dtype, const Shape& shape) override {
     Value* value = nullptr;
-    if (index < output_count) {
-      check(KernelContext_GetOutput(context_, index, shape.data(), shape.size(), &value));
+    if (const size_t slot = binding_.output_slot(index); slot < output_count) {
+      check(KernelContext_GetOutput(context_, slot, shape.data(), shape.size(), &value));
     }
     // The node leaves this output out, but the kernel still needs somewhere to write.
     if (!value) return allocate_scratch(std::max<size_t>(element_count(shape) * size_of(dtype), 1));
@@ -99,6 +100,7 @@ class SessionHost final : public Host {
 
  private:
   KernelContext* context_;
+  const Binding& binding_;
   Device device_;
   CUstream_st* stream_;
   CpuScratch cpu_scratch_;
@@ -107,14 +109,18 @@ class SessionHost final : public Host {
 
 }  // namespace
 
-NodeKernel::NodeKernel(const Operator& op, Device device, const KernelInfo* info)
-    : op_(op), device_(device) {
+NodeKernel::NodeKernel(const Binding& binding, Device device, const KernelInfo* info)
+    : binding_(binding), device_(device) {
+  const Operator& op = binding.op;
   for (const AttributeSpec& spec : op.schema.attributes) {
     std::vector<std::string> spellings = spec.aliases;
     spellings.push_back(spec.name);
     for (const std::string& name : spellings) {
       if (auto value = read_attribute(info, name.c_str())) attributes_.set(name, std::move(*value));
     }
+  }
+  for (const auto& [in_node, in_operator] : binding.node.renamed) {
+    if (auto value = read_attribute(info, in_node.c_str())) attributes_.set(in_operator, *value);
   }
   try {
     attributes_ = op.schema.bind(attributes_);
@@ -124,14 +130,22 @@ NodeKernel::NodeKernel(const Operator& op, Device device, const KernelInfo* info
 }
 
 void NodeKernel::compute(KernelContext* context) const {
-  SessionHost host(context, device_);
+  SessionHost host(context, binding_, device_);
   Call call{host, device_};
   call.attributes = attributes_;
   call.output_count = host.output_count;
   size_t input_count = 0;
   check(KernelContext_GetInputCount(context, &input_count));
-  for (size_t i = 0; i < input_count; ++i) call.inputs.push_back(read_input(context, i));
-  op_.run(call);
+  const std::vector<size_t> places = binding_.input_places(input_count);
+  for (size_t slot = 0; slot < input_count; ++slot) {
+    call.inputs.resize(std::max(call.inputs.size(), places[slot] + 1));
+    call.inputs[places[slot]] = read_input(context, slot);
+  }
+  binding_.op.run(call);
+  // onnxruntime took each output's type from its slot, so the counts must agree.
+  const size_t fixed = binding_.node.output_types.size();
+  OPREGISTRY_CHECK(!fixed || call.outputs.size() == fixed, binding_.node.type, " gives ",
+                   call.outputs.size(), " outputs with these attributes, not ", fixed);
 }
 
 }  // namespace opregistry::ort

@@ -1,20 +1,20 @@
 // One node of a session: its attributes, and the call that runs it.
 #pragma once
 
-#include "opregistry/registry.h"
+#include "binding.h"
 #include "ort_abi.h"
 
 namespace opregistry::ort {
 
 class NodeKernel {
  public:
-  NodeKernel(const Operator& op, Device device, const KernelInfo* info);
+  NodeKernel(const Binding& binding, Device device, const KernelInfo* info);
 
   // Holds no state, so concurrent runs of a session are safe.
   void compute(KernelContext* context) const;
 
  private:
-  const Operator& op_;
+  const Binding& binding_;
   Device device_;
   Attributes attributes_;
 };

@@ -1,4 +1,5 @@
-// The entry point that onnxruntime looks for: every core operator, in opregistry.<framework>.
+// The entry point that onnxruntime looks for. It offers every core operator in the domain
+// opregistry.<framework>, and in the domains that exporters wrote for it.
 #include <deque>
 #include <map>
 #include <mutex>
@@ -8,34 +9,50 @@
 namespace opregistry::ort {
 namespace {
 
+// onnxruntime refuses options that have a domain twice, so this entry marks those that have ours.
+constexpr char kRegisteredKey[] = "opregistry.registered";
+
 // Sessions keep pointers into this, so it is never freed.
 class Domains {
  public:
-  Domains() {
+  Domains() : operator_count(all_operators().size()) {
     for (const Operator* op : all_operators()) {
-      if (!op->schema.declared) continue;
-      declare(*op, op->name);
-      for (const std::string& alias : op->schema.aliases) declare(*op, alias);
+      if (is_only_for_exported_files(*op)) continue;
+      const std::string domain = "opregistry." + op->framework;
+      declare({op->framework, op->name, domain, op->name});
+      for (const std::string& alias : op->schema.aliases) {
+        declare({op->framework, op->name, domain, alias});
+      }
     }
+    for (const ExportedNode& node : exported_nodes()) declare(node);
   }
 
   void add_to(SessionOptions* options) const {
+    int registered = 0;
+    check(HasSessionConfigEntry(options, kRegisteredKey, &registered));
+    if (registered) return;
     for (const auto& [name, domain] : domains_) check(AddCustomOpDomain(options, domain));
+    check(AddSessionConfigEntry(options, kRegisteredKey, "1"));
   }
 
+  const size_t operator_count;
+
  private:
-  void declare(const Operator& op, const std::string& node_type) {
-    const auto entry = domains_.try_emplace("opregistry." + op.framework, nullptr).first;
+  void declare(const ExportedNode& node) {
+    const Binding& binding = bindings_.emplace_back(node);
+    if (!binding.op.schema.declared) return;
+    const auto entry = domains_.try_emplace(node.domain, nullptr).first;
     if (!entry->second) check(CreateCustomOpDomain(entry->first.c_str(), &entry->second));
     for (Device device : {Device::CPU, Device::CUDA}) {
-      for (DType dtype : op.dtypes(device)) {
-        check(CustomOpDomain_Add(entry->second,
-                                 &declarations_.emplace_back(op, node_type, device, dtype)));
+      for (DType dtype : binding.op.dtypes(device)) {
+        const Declaration& declaration = declarations_.emplace_back(binding, device, dtype);
+        check(CustomOpDomain_Add(entry->second, &declaration));
       }
     }
   }
 
   std::map<std::string, Domain*> domains_;
+  std::deque<Binding> bindings_;
   std::deque<Declaration> declarations_;
 };
 
@@ -52,7 +69,9 @@ extern "C" OPREGISTRY_API Status* RegisterCustomOps(SessionOptions* options, con
   if (!api) api = offered;
   if (api != offered) return refuse("another onnxruntime in this process already uses opregistry");
   return as_status([&] {
-    static const Domains* domains = new Domains;
+    static const Domains* domains = nullptr;
+    // A plugin may have brought operators since the last call.
+    if (!domains || domains->operator_count != all_operators().size()) domains = new Domains;
     domains->add_to(options);
   });
 }

@@ -100,10 +100,12 @@ constexpr Function<91, Status*(KernelContext*, size_t, const int64_t*, size_t, V
 constexpr Function<93, void(Status*)> ReleaseStatus;
 constexpr Function<94, void(MemoryInfo*)> ReleaseMemoryInfo;
 constexpr Function<99, void(TypeAndShape*)> ReleaseTensorTypeAndShapeInfo;
+constexpr Function<130, Status*(SessionOptions*, const char*, const char*)> AddSessionConfigEntry;
 constexpr Function<132, void(Allocator*)> ReleaseAllocator;
 constexpr Function<162, Status*(const KernelInfo*, const char*, float*, size_t*)> KernelInfoGetAttributeArray_float;
 constexpr Function<163, Status*(const KernelInfo*, const char*, int64_t*, size_t*)> KernelInfoGetAttributeArray_int64;
 constexpr Function<193, Status*(const KernelContext*, void**)> KernelContext_GetGPUComputeStream;
+constexpr Function<237, Status*(const SessionOptions*, const char*, int*)> HasSessionConfigEntry;
 constexpr Function<253, Status*(const KernelContext*, const MemoryInfo*, Allocator**)> KernelContext_GetAllocator;
 constexpr Function<274, Status*(const KernelContext*, void (*)(void*, size_t), size_t, size_t, void*)> KernelContext_ParallelFor;
 // clang-format on

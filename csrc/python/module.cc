@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "kernels/common/launcher.h"
+#include "opregistry/exported.h"
 #include "python/run.h"
 
 namespace opregistry::python {
@@ -91,6 +92,20 @@ void bind_operator(py::module_& module) {
       .def("run", run);
 }
 
+// Python leaves alone the kernels that only the custom-op library needs.
+const Operator* find_visible_operator(const std::string& framework, const std::string& name) {
+  const Operator* op = find_operator(framework, name);
+  return op && !is_only_for_exported_files(*op) ? op : nullptr;
+}
+
+std::vector<const Operator*> visible_operators() {
+  std::vector<const Operator*> operators;
+  for (const Operator* op : all_operators()) {
+    if (!is_only_for_exported_files(*op)) operators.push_back(op);
+  }
+  return operators;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_core, module) {
@@ -98,8 +113,8 @@ PYBIND11_MODULE(_core, module) {
   keep_forked_children_serial();
   bind_schema(module);
   bind_operator(module);
-  module.def("find_operator", find_operator, py::return_value_policy::reference);
-  module.def("all_operators", all_operators, py::return_value_policy::reference);
+  module.def("find_operator", find_visible_operator, py::return_value_policy::reference);
+  module.def("all_operators", visible_operators, py::return_value_policy::reference);
   module.def("cpu_isa", [] { return name_of(kernels::cpu_isa()); });
   module.attr("WITH_CUDA") = static_cast<bool>(OPREGISTRY_WITH_CUDA);
 }

@@ -47,11 +47,13 @@ void run(const char* library, const char* model, const std::vector<std::string>&
   options.RegisterCustomOpsLibrary(library);  // the one line that opregistry adds
   Ort::Session session(environment, model, options);
 
-  if (files.size() != session.GetInputCount()) throw std::runtime_error("give a file for each input");
+  if (files.size() != session.GetInputCount())
+    throw std::runtime_error("give a file for each input");
   Ort::AllocatorWithDefaultOptions allocator;
   Ort::IoBinding binding(session);
   for (size_t i = 0; i < files.size(); ++i) {
-    binding.BindInput(session.GetInputNameAllocated(i, allocator).get(), read_input(session, i, files[i]));
+    binding.BindInput(session.GetInputNameAllocated(i, allocator).get(),
+                      read_input(session, i, files[i]));
   }
   for (size_t i = 0; i < session.GetOutputCount(); ++i) {
     binding.BindOutput(session.GetOutputNameAllocated(i, allocator).get(), allocator.GetInfo());

@@ -41,10 +41,10 @@ OPREGISTRY_API bool is_only_for_exported_files(const Operator& op);
 
 }  // namespace opregistry
 
-#define OPREGISTRY_EXPORTED_AS(framework, name, domain, type)                                 \
+#define OPREGISTRY_EXPORTED_AS(framework, name, domain, type)                               \
   [[maybe_unused]] static ::opregistry::ExportedNode& OPREGISTRY_UNIQUE(opregistry_node_) = \
       ::opregistry::declare_exported_node({#framework, #name, domain, type})
 
-#define OPREGISTRY_ONLY_FOR_EXPORTED_FILES(framework, name)           \
+#define OPREGISTRY_ONLY_FOR_EXPORTED_FILES(framework, name)         \
   OPREGISTRY_AT_LOAD(::opregistry::declare_only_for_exported_files( \
       ::opregistry::register_operator(#framework, #name)))

@@ -37,9 +37,9 @@ class ElementwiseOp : public Operator<CPUContext> {
 };
 
 void elementwise(Schema& schema) {
-  schema.input("X").for_dtypes({DType::Float32}).shapes([](const Shapes& inputs, const Attributes&) {
-    return Shapes{inputs[0]};
-  });
+  schema.input("X")
+      .for_dtypes({DType::Float32})
+      .shapes([](const Shapes& inputs, const Attributes&) { return Shapes{inputs[0]}; });
 }
 
 class GeluOp final : public ElementwiseOp {
@@ -48,10 +48,12 @@ class GeluOp final : public ElementwiseOp {
 
   bool RunOnDevice() override {
     if (!GetSingleArgument<bool>("fast_gelu", false)) {
-      return map<float>([](float x, int64_t) { return x * 0.5f * std::erfc(x * -float(M_SQRT1_2)); });
+      return map<float>(
+          [](float x, int64_t) { return x * 0.5f * std::erfc(x * -float(M_SQRT1_2)); });
     }
     return map<float>([](float x, int64_t) {
-      return x * 0.5f * (1 + std::tanh(float(M_2_SQRTPI * M_SQRT1_2) * (x + 0.044715f * x * x * x)));
+      return x * 0.5f *
+             (1 + std::tanh(float(M_2_SQRTPI * M_SQRT1_2) * (x + 0.044715f * x * x * x)));
     });
   }
 };
@@ -77,8 +79,9 @@ class BatchBoxCoxOp final : public ElementwiseOp {
   bool RunOnDevice() override {
     const Tensor& x = Input(0);
     const int64_t columns = Input(1).count();
-    OPREGISTRY_CHECK(x.rank() > 0 && x.count() == x.size(0) * columns && Input(2).count() == columns,
-                     "lambda1 and lambda2 must have an entry for each column of ", x.shape());
+    OPREGISTRY_CHECK(
+        x.rank() > 0 && x.count() == x.size(0) * columns && Input(2).count() == columns,
+        "lambda1 and lambda2 must have an entry for each column of ", x.shape());
     const float *powers = Input(1).data<float>(), *shifts = Input(2).data<float>();
     return map<float>([=](float value, int64_t i) {
       const float base = std::max(value + shifts[i % columns], 1e-6f), power = powers[i % columns];
@@ -166,8 +169,9 @@ Shapes layer_norm_shapes(const Shapes& inputs, const Attributes& attributes) {
   OPREGISTRY_CHECK(axis >= -rank && axis < rank, "X is ", x, " and has no axis ", axis);
   const auto split = x.begin() + (axis + rank) % rank;
   for (int i = 1; i <= 2 && attributes.get<bool>("elementwise_affine"); ++i) {
-    OPREGISTRY_CHECK(inputs[i] && may_equal(element_count(*inputs[i]), element_count(Dims(split, x.end()))),
-                     "elementwise_affine needs gamma and beta of the shape ", Dims(split, x.end()));
+    OPREGISTRY_CHECK(
+        inputs[i] && may_equal(element_count(*inputs[i]), element_count(Dims(split, x.end()))),
+        "elementwise_affine needs gamma and beta of the shape ", Dims(split, x.end()));
   }
   Dims statistics(x.begin(), split);
   statistics.push_back(1);
@@ -191,7 +195,8 @@ class LayerNormOp final : public Operator<CPUContext> {
         const float* x = input + row * width;
         float* y = output + row * width;
         const float mean = means[row] = average(width, [=](int64_t i) { return x[i]; });
-        const float variance = average(width, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
+        const float variance =
+            average(width, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
         const float factor = 1 / (deviations[row] = std::sqrt(variance + epsilon));
         for (int64_t i = 0; i < width; ++i) y[i] = (x[i] - mean) * factor;
         for (int64_t i = 0; affine && i < width; ++i) y[i] = y[i] * gamma[i] + beta[i];
@@ -219,7 +224,11 @@ class LayerNormOp final : public Operator<CPUContext> {
 
 OPREGISTRY_SCHEMA(caffe2, Gelu).with(elementwise).output("Y").attribute("fast_gelu", false);
 OPREGISTRY_SCHEMA(caffe2, Logit).with(elementwise).output("Y").attribute("eps", 1e-6);
-OPREGISTRY_SCHEMA(caffe2, BatchBoxCox).with(elementwise).input("lambda1").input("lambda2").output("Y");
+OPREGISTRY_SCHEMA(caffe2, BatchBoxCox)
+    .with(elementwise)
+    .input("lambda1")
+    .input("lambda2")
+    .output("Y");
 OPREGISTRY_SCHEMA(caffe2, Bucketize)
     .with(elementwise)
     .output(Port("Y").of({DType::Int32}))

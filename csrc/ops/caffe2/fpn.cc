@@ -4,6 +4,7 @@
 #include "caffe2/core/operator.h"
 #include "kernels/common/ports.h"
 #include "kernels/nms/ranking.h"
+#include "opregistry/exported.h"
 
 namespace caffe2 {
 namespace {
@@ -133,6 +134,15 @@ OPREGISTRY_SCHEMA(caffe2, CollectAndDistributeFpnRpnProposals)
     .with(collecting)
     .with(distributing)
     .shapes(both_shapes);
+
+// Exported files do not type these outputs, so the library fixes the usual four levels.
+constexpr DType kRois = DType::Float32;
+OPREGISTRY_EXPORTED_AS(caffe2, DistributeFpnProposals, "org.pytorch._caffe2",
+                       "DistributeFpnProposals")
+    .fixed_outputs({kRois, kRois, kRois, kRois, DType::Int32});
+OPREGISTRY_EXPORTED_AS(caffe2, CollectAndDistributeFpnRpnProposals, "org.pytorch._caffe2",
+                       "CollectAndDistributeFpnRpnProposals")
+    .fixed_outputs({kRois, kRois, kRois, kRois, kRois, DType::Int32});
 
 REGISTER_CPU_OPERATOR(CollectRpnProposals, FpnOp<true, false>);
 REGISTER_CPU_OPERATOR(DistributeFpnProposals, FpnOp<false, true>);

@@ -51,7 +51,8 @@ struct Axis {
     } else if (interpolation == kBilinear) {
       add(left, 1 - fraction), add(left + 1, fraction);
     } else {
-      for (int step = -1; step <= 2; ++step) add(padded(left + step), cubic(std::fabs(step - fraction)));
+      for (int step = -1; step <= 2; ++step)
+        add(padded(left + step), cubic(std::fabs(step - fraction)));
     }
     return result;
   }
@@ -66,8 +67,9 @@ struct Axis {
 
 Shapes sampled_shapes(const Shapes& inputs, const Attributes& attributes) {
   const Dims &x = *inputs[0], &grid = *inputs[1];
-  OPREGISTRY_CHECK(x.size() == 4 && grid.size() == 4 && may_equal(x[0], grid[0]) && may_equal(grid[3], 2),
-                   "input must be N, C, H, W and grid N, H, W, 2; got ", x, " and ", grid);
+  OPREGISTRY_CHECK(
+      x.size() == 4 && grid.size() == 4 && may_equal(x[0], grid[0]) && may_equal(grid[3], 2),
+      "input must be N, C, H, W and grid N, H, W, 2; got ", x, " and ", grid);
   for (const char* name : {"interpolation_mode", "padding_mode"}) {
     const int64_t mode = attributes.get<int64_t>(name);
     OPREGISTRY_CHECK(mode >= 0 && mode <= 2, "attribute ", name, " must be 0, 1 or 2, got ", mode);
@@ -104,7 +106,8 @@ void grid_sampler(const Cpu& cpu, Call& call) {
           for (int r = 0; r < down[i].count; ++r) {
             const float* row = images + map * plane + down[i].offsets[r];
             float sum = 0;
-            for (int c = 0; c < across[i].count; ++c) sum += row[across[i].offsets[c]] * across[i].weights[c];
+            for (int c = 0; c < across[i].count; ++c)
+              sum += row[across[i].offsets[c]] * across[i].weights[c];
             total += sum * down[i].weights[r];
           }
           output[map * points + first + i] = total;

@@ -1,4 +1,5 @@
 #include "kernels/pointwise_loss/pointwise_loss.h"
+#include "opregistry/exported.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -77,6 +78,8 @@ OPREGISTRY_SCHEMA(paddle, kldiv_loss_grad)
     .shapes(backward_shapes)
     .quirk("x lends only its shape. The gradient is 0 where the label is at or below 0.")
     .equivalents("Neg, Mul, Where", "the gradient of torch.nn.functional.kl_div");
+
+OPREGISTRY_EXPORTED_AS(paddle, kldiv_loss, "Paddle", "kldiv_loss").inputs({"label", "x"});
 
 OPREGISTRY_GRADIENT(paddle, kldiv_loss,
                     single_step("kldiv_loss_grad", {"in:0", "in:1", "gout:0"}, {"gin:0"}));

@@ -2,6 +2,7 @@
 #include "kernels/common/ports.h"
 #include "kernels/nms/multiclass.h"
 #include "kernels/proposals/proposals.h"
+#include "opregistry/exported.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -174,6 +175,14 @@ OPREGISTRY_SCHEMA(paddle, matrix_nms)
     .attribute("background_label", 0)
     .attribute("normalized", true)
     .shapes(matrix_shapes);
+
+OPREGISTRY_EXPORTED_AS(paddle, nms, "Paddle", "nms").attribute("iou_threshold", "threshold");
+OPREGISTRY_EXPORTED_AS(paddle, multiclass_nms, "Paddle", "multiclass_nms");
+OPREGISTRY_EXPORTED_AS(paddle, multiclass_nms3, "Paddle", "multiclass_nms3")
+    .inputs({"bboxes", "rois_num", "scores"})
+    .outputs({"index", "nms_rois_num", "out"});
+OPREGISTRY_EXPORTED_AS(paddle, matrix_nms, "Paddle", "matrix_nms")
+    .outputs({"index", "out", "roisnum"});
 
 PD_REGISTER_KERNEL(nms, CPU, ALL_LAYOUT, NMSKernel, float, double) {}
 PD_REGISTER_KERNEL(multiclass_nms, CPU, ALL_LAYOUT, MultiClassNMSKernel, float, double) {}

@@ -1,6 +1,7 @@
 // prior_box and box_coder.
 #include "kernels/box_coding/box_coding.h"
 #include "kernels/common/ports.h"
+#include "opregistry/exported.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -148,6 +149,10 @@ OPREGISTRY_SCHEMA(paddle, box_coder)
     .attribute("variance", Floats{})
     .on_host()
     .shapes(coder_shapes);
+
+OPREGISTRY_EXPORTED_AS(paddle, prior_box, "Paddle", "prior_box").inputs({"image", "input"});
+OPREGISTRY_EXPORTED_AS(paddle, box_coder, "Paddle", "box_coder")
+    .inputs({"prior_box", "prior_box_var", "target_box"});
 
 PD_REGISTER_KERNEL(prior_box, CPU, ALL_LAYOUT, PriorBoxKernel, float, double) {}
 PD_REGISTER_KERNEL(box_coder, CPU, ALL_LAYOUT, BoxCoderKernel, float, double) {}

@@ -3,6 +3,7 @@
 
 #include "kernels/box_coding/box_coding.h"
 #include "kernels/common/ports.h"
+#include "opregistry/exported.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -142,6 +143,13 @@ OPREGISTRY_SCHEMA(paddle, legacy_generate_proposals)
     .input("bbox_deltas")
     .input("im_info")
     .with(common);
+
+OPREGISTRY_EXPORTED_AS(paddle, generate_proposals, "Paddle", "generate_proposals_v2")
+    .inputs({"anchors", "bbox_deltas", "im_shape", "scores", "variances"})
+    .outputs({"rpn_roi_probs", "rpn_rois", "rpn_rois_num"});
+OPREGISTRY_EXPORTED_AS(paddle, legacy_generate_proposals, "Paddle", "generate_proposals")
+    .inputs({"anchors", "bbox_deltas", "im_info", "scores", "variances"})
+    .outputs({"rpn_roi_probs", "rpn_rois", "rpn_rois_num"});
 
 PD_REGISTER_KERNEL(generate_proposals, CPU, ALL_LAYOUT, GenerateProposalsKernel, float, double) {}
 PD_REGISTER_KERNEL(legacy_generate_proposals, CPU, ALL_LAYOUT, LegacyGenerateProposalsKernel, float,
