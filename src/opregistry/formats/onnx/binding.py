@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opregistry import catalog
@@ -15,7 +15,6 @@ from opregistry.formats.onnx.copied import runtime_schemas
 from opregistry.formats.onnx.file import OnnxFile
 from opregistry.formats.onnx.mappings import Mappings, NodeMapping
 from opregistry.formats.onnx.tree import FileNode, Kind, Report, schema_at
-from opregistry.graph.lowering import lowering_of
 from opregistry.graph.tape import OPSET
 
 # The frameworks whose operators an exporter's domain holds, in the order that they are searched.
@@ -35,6 +34,8 @@ _PLUGIN_ATTRIBUTES = ("plugin_version", "plugin_namespace")
 
 class Binder:
     def __init__(self, mappings: Mappings, from_caffe2: bool, report: Report) -> None:
+        if not isinstance(mappings, Mapping) or not all(isinstance(each, str | NodeMapping) for each in mappings.values()):
+            raise Error("The mappings are a dict by node type, and each must be a name or a NodeMapping.")
         self._mappings = {
             key.removeprefix("ai.onnx::"): NodeMapping(each) if isinstance(each, str) else each
             for key, each in mappings.items()
@@ -85,10 +86,14 @@ class Binder:
             return True
         # Caffe2's exporter copies arguments that it does not know, and sometimes the whole operator.
         if all(name not in entry.attributes or node.attributes[name] == "NCHW" for name in extra):
-            self._report.of_node(node, f"Caffe2's {', '.join(sorted(extra))} had no effect, and was dropped")
-            node.attributes = {name: each for name, each in node.attributes.items() if name not in extra}
+            self._drop(node, sorted(extra))
             return True
         return "kernel_shape" in node.attributes
+
+    def _drop(self, node: FileNode, arguments: list[str]) -> None:
+        for name in arguments:
+            self._report.of_node(node, f"{name} had no effect in Caffe2, and was dropped")
+            del node.attributes[name]
 
     def _operator(self, node: FileNode) -> Entry | None:
         name = node.op_type
@@ -112,7 +117,7 @@ class Binder:
 
     def _bind_operator(self, node: FileNode, entry: Entry) -> None:
         if entry.framework == "caffe2" and (node.domain or self._from_caffe2):
-            _drop_unread_arguments(node, entry)
+            self._drop(node, _unread_arguments(node, entry))
         if node.domain == "Paddle" and entry.framework == "paddle.fluid":
             _restore_paddle_slots(node, entry)
         for name in _PLUGIN_ATTRIBUTES:
@@ -131,16 +136,11 @@ def _runtime_has(node: FileNode) -> bool:
     return node.op_type == "LayerNormalization" or (node.op_type == "ThresholdedRelu" and node.opset < 10)
 
 
-def _drop_unread_arguments(node: FileNode, entry: Entry) -> None:
+def _unread_arguments(node: FileNode, entry: Entry) -> list[str]:
     """Caffe2 ignored an argument that the operator did not read, such as a misspelt one."""
-    lowering = lowering_of(entry)
-    read = {*entry.attributes, *(lowering.signature.attributes if lowering else ())}
-    read.update(
-        alias for spec in (entry.kernel.schema.attributes if entry.kernel else ()) for alias in spec.aliases
-    )
-    recorded = legacy_record("caffe2", entry.name).get("attributes", {})
-    read.update(name for name, facts in recorded.items() if facts)
-    node.attributes = {name: value for name, value in node.attributes.items() if name in read}
+    specs = entry.kernel.schema.attributes if entry.kernel else ()
+    read = {*entry.attributes, *(alias for spec in specs for alias in spec.aliases)}
+    return sorted(node.attributes.keys() - read)
 
 
 def _restore_paddle_slots(node: FileNode, entry: Entry) -> None:

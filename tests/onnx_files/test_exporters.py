@@ -1,0 +1,133 @@
+"""Removed operators, and nodes that mean what their exporter's framework meant."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support.onnx_files import assert_same, check_every_route, normal, one_node, parse, stock, with_free_sizes
+
+import opregistry
+
+X = normal(2, 3, 5, 6)
+SQUARE = normal(2, 3, 3, 3)
+C = normal(3)
+
+# Stock onnxruntime has these at opset 8, so it is the reference.
+REMOVED = [
+    ("ImageScaler", [X], {"scale": 0.5, "bias": [1.0, -2.0, 3.0]}),
+    ("Affine", [X], {"alpha": 2.0, "beta": -1.0}),
+    ("Crop", [X], {"border": [1, 2, 0, 1]}),
+    ("Crop", [X], {"border": [1, 2, 0, 0], "scale": [2, 4]}),
+    ("ScaledTanh", [X], {"alpha": 1.7, "beta": 0.6}),
+    ("ParametricSoftplus", [X], {"alpha": 0.4, "beta": 2.5}),
+    ("DynamicSlice", [X, [np.array([1])], [np.array([-1])], [np.array([3])]], {}),
+    ("Scale", [X], {"scale": 3.0}),
+    ("ThresholdedRelu", [X], {"alpha": 0.3}),
+    ("MeanVarianceNormalization", [X], {}),
+    ("MeanVarianceNormalization", [X], {"across_channels": 1, "normalize_variance": 0}),
+]
+
+
+@pytest.mark.parametrize(("op_type", "inputs", "attributes"), REMOVED)
+def test_experimental_operators(op_type, inputs, attributes, tmp_path):
+    model, feeds = one_node(op_type, 8, inputs, **attributes)
+    check_every_route(with_free_sizes(model), feeds, stock(model, feeds), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes", "expected"),
+    [
+        ("ConstantFill", [np.array([2, 3])], {"input_as_shape": 1, "value": 4.0, "dtype": 7}, np.full((2, 3), 4)),
+        ("ConstantFill", [C], {"extra_shape": [2], "value": 1.5}, np.full((3, 2), 1.5, np.float32)),
+        ("GivenTensorFill", [C], {"values": [1.0, 2.0, 4.0]}, np.float32([1, 2, 4])),
+        ("FC", [X, [normal(4, 5, 6)], [normal(4)]], {"axis": 2}, X.reshape(2, 3, 30) @ normal(4, 5, 6).reshape(4, 30).T + normal(4)),
+    ],
+)
+def test_fills_and_fc(op_type, inputs, attributes, expected, tmp_path):
+    check_every_route(*one_node(op_type, 9, inputs, **attributes), expected, tmp_path)
+
+
+@pytest.mark.parametrize("pad", [0, 1])
+def test_legacy_padding_makes_a_pooling_round_up(pad):
+    model = parse(
+        f"""g (float[1, 1, H, W] x) => (float[1, 1, ?, ?] y) {{
+            padded = com.microsoft.LegacyPadding
+                <pads = [{pad}, {pad}], value = -99.0, kernel_shape = [3, 2], strides = [2, 3]> (x)
+            y = MaxPool <auto_pad = "VALID", dilations = [1, 1], kernel_shape = [3, 2], strides = [2, 3]> (padded)
+        }}""",
+        1,
+    )
+    session = opregistry.InferenceSession(model.SerializeToString())
+    for x in (normal(1, 1, 6, 7), normal(1, 1, 7, 8), normal(1, 1, 4, 4)):
+        expected = F.max_pool2d(torch.tensor(x), (3, 2), (2, 3), pad, ceil_mode=True)
+        assert_same(session.run(None, {"x": x}), expected)
+
+
+def from_mxnet(op_type, inputs, **attributes):
+    model, feeds = one_node(op_type, 8, inputs, **attributes)
+    model.graph.name = "mxnet_converted_model"
+    return model, feeds
+
+
+W = normal(4, 27)
+MXNET = {
+    "spatial=0": ("BatchNormalization", [X, [C], [C], [C * 0], [C * 0 + 1]], {"spatial": 0, "epsilon": 0.0}, (X + 1) * C[:, None, None]),
+    "along the channels": ("PRelu", [SQUARE, [C]], {}, F.prelu(torch.tensor(SQUARE), torch.tensor(C))),
+    "flattened": ("Gemm", [SQUARE, [W], [normal(4)]], {"transB": 1}, SQUARE.reshape(2, 27) @ W.T + normal(4)),
+    "no bias": ("Gemm", [W, [W], [np.array([0])]], {"transB": 1}, W @ W.T),
+    "scalar": ("Sub", [X, [np.array([127.5])]], {}, X - 127.5),
+    "corners": ("Crop", [X], {"border": [1, 2, 5, 4], "scale": [1, 1]}, X[:, :, 2:4, 1:5]),
+    "padding counts": ("AveragePool", [X], {"kernel_shape": [3, 3], "pads": [1] * 4}, F.avg_pool2d(torch.tensor(X), 3, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("reported", MXNET)
+def test_mxnets_first_exporter(reported, tmp_path):
+    op_type, inputs, attributes, expected = MXNET[reported]
+    assert reported in check_every_route(*from_mxnet(op_type, inputs, **attributes), expected, tmp_path)[0]
+
+
+def test_a_slope_of_any_other_exporter_keeps_its_standard_meaning(tmp_path):
+    model, feeds = one_node("PRelu", 8, [SQUARE, [C]])
+    assert check_every_route(model, feeds, np.where(SQUARE < 0, SQUARE * C, SQUARE), tmp_path) == []
+    model, feeds = from_mxnet("PRelu", [W[:, :3], [C]])
+    assert check_every_route(model, feeds, stock(model, feeds), tmp_path) == []
+
+
+def test_pytorchs_integer_scalars(tmp_path):
+    model = parse("g (float[3] x) => (float[3] y) { one = Constant <value = int64 {1}> () y = Sub (one, x) }", 9)
+    assert "scalar" in check_every_route(model, {"x": C}, 1 - C, tmp_path)[0]
+
+
+def test_caffe2_names_in_the_default_domain(tmp_path):
+    model = parse(
+        """g (float[2, 3, 3, 3] x) => (float[2, 3, 3, 3] y) {
+            scaled = AffineChannel <misspelt = 1> (x, c, c)
+            sloped = PRelu (scaled, c)
+            positive = Relu <order = "NCHW", use_cudnn = 1> (sloped)
+            y = Swish (positive)
+        }""",
+        9,
+        {"c": C},
+        producer="onnx-caffe2",
+    )
+    expected = F.silu(F.prelu(torch.tensor((SQUARE + 1) * C[:, None, None]), torch.tensor(C)).relu())
+    check_every_route(model, {"x": SQUARE}, expected, tmp_path)
+    # From any other exporter, an attribute that Caffe2 lacks shows that the name means something else.
+    model.producer_name = "home-made"
+    with pytest.raises(opregistry.UnsupportedError, match="misspelt"):
+        opregistry.InferenceSession(model.SerializeToString())
+
+
+def test_paddle_slots_are_alphabetical(tmp_path):
+    target = np.abs(W)
+    model, feeds = one_node("kldiv_loss", 13, [target, W], domain="Paddle", reduction="none", op_role=0)
+    expected = target * (np.log(target) - W)
+    check_every_route(model, feeds, expected, tmp_path)
+    assert_same(stock(model, feeds, library=True), expected)
+
+
+def test_paddle_slots_that_cannot_be_told_apart_are_refused():
+    model, _ = one_node("slice", 13, [X, np.array([1])], domain="Paddle", axes=[0], starts=[0], ends=[1])
+    with pytest.raises(opregistry.UnsupportedError, match="2 inputs do not tell which of"):
+        opregistry.InferenceSession(model.SerializeToString())
