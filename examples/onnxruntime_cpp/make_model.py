@@ -10,7 +10,8 @@ MODEL = """
 <ir_version: 6, opset_import: ["": 9, "org.pytorch._caffe2": 1]>
 box_head (float[1, 1, 8, 8] image, float[2, 5] rois) => (float[2, 1, 2, 2] pooled) {
     data = org.pytorch._caffe2.AliasWithName <name = "data", is_backward = 0> (image)
-    features = org.pytorch._caffe2.ResizeNearest <order = "NCHW", width_scale = 2.0, height_scale = 2.0> (data)
+    features = org.pytorch._caffe2.ResizeNearest
+        <order = "NCHW", width_scale = 2.0, height_scale = 2.0> (data)
     pooled = org.pytorch._caffe2.RoIAlign
         <order = "NCHW", spatial_scale = 2.0, pooled_h = 2, pooled_w = 2, sampling_ratio = 0, aligned = 1>
         (features, rois)

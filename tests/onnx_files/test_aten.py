@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from support.onnx_files import assert_same, check_every_route, normal, one_node, parse, with_free_sizes
 
 import opregistry
+from support.onnx_files import assert_same, check_every_route, normal, one_node, parse, with_free_sizes
 
 X = normal(2, 4, 5, 6)
 C = normal(4)
@@ -78,20 +78,26 @@ def test_every_argument_as_an_input(call, tmp_path):
 
 
 def test_arguments_as_attributes(tmp_path):
-    model, feeds = one_node("ATen", 9, [X, [C], [C]], operator="group_norm", num_groups=2, eps=0.1, cudnn_enabled=1)
+    model, feeds = one_node(
+        "ATen", 9, [X, [C], [C]], operator="group_norm", num_groups=2, eps=0.1, cudnn_enabled=1
+    )
     expected = torch.group_norm(torch.tensor(X), 2, torch.tensor(C), torch.tensor(C), 0.1)
     assert check_every_route(model, feeds, expected, tmp_path) == ["ATen: runs as aten::group_norm (1 node)."]
 
 
 def test_a_function_as_the_nodes_type(tmp_path):
     flags = [[np.array(each)] for each in (True, 0.1, 1e-5, True)]
-    model, feeds = one_node("instance_norm", 11, [X, None, None, None, None, *flags], domain="org.pytorch.aten")
+    model, feeds = one_node(
+        "instance_norm", 11, [X, None, None, None, None, *flags], domain="org.pytorch.aten"
+    )
     check_every_route(model, feeds, torch.nn.functional.instance_norm(torch.tensor(X)), tmp_path)
 
 
 def test_align_corners_was_once_always_on(tmp_path):
     model, feeds = one_node("ATen", 9, [X, GRID, [np.array(0)], [np.array(0)]], operator="grid_sampler")
-    check_every_route(model, feeds, torch.grid_sampler(torch.tensor(X), torch.tensor(GRID), 0, 0, True), tmp_path)
+    check_every_route(
+        model, feeds, torch.grid_sampler(torch.tensor(X), torch.tensor(GRID), 0, 0, True), tmp_path
+    )
 
 
 def test_the_nodes_that_pack_and_unpack_arguments(tmp_path):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support.onnx_files import assert_same, check_every_route, normal, one_node, parse, stock, with_free_sizes
 
 import opregistry
+from support.onnx_files import assert_same, check_every_route, normal, one_node, parse, stock, with_free_sizes
 
 X = normal(2, 3, 5, 6)
 SQUARE = normal(2, 3, 3, 3)
@@ -37,10 +37,20 @@ def test_experimental_operators(op_type, inputs, attributes, tmp_path):
 @pytest.mark.parametrize(
     ("op_type", "inputs", "attributes", "expected"),
     [
-        ("ConstantFill", [np.array([2, 3])], {"input_as_shape": 1, "value": 4.0, "dtype": 7}, np.full((2, 3), 4)),
+        (
+            "ConstantFill",
+            [np.array([2, 3])],
+            {"input_as_shape": 1, "value": 4.0, "dtype": 7},
+            np.full((2, 3), 4),
+        ),
         ("ConstantFill", [C], {"extra_shape": [2], "value": 1.5}, np.full((3, 2), 1.5, np.float32)),
         ("GivenTensorFill", [C], {"values": [1.0, 2.0, 4.0]}, np.float32([1, 2, 4])),
-        ("FC", [X, [normal(4, 5, 6)], [normal(4)]], {"axis": 2}, X.reshape(2, 3, 30) @ normal(4, 5, 6).reshape(4, 30).T + normal(4)),
+        (
+            "FC",
+            [X, [normal(4, 5, 6)], [normal(4)]],
+            {"axis": 2},
+            X.reshape(2, 3, 30) @ normal(4, 5, 6).reshape(4, 30).T + normal(4),
+        ),
     ],
 )
 def test_fills_and_fc(op_type, inputs, attributes, expected, tmp_path):
@@ -53,7 +63,8 @@ def test_legacy_padding_makes_a_pooling_round_up(pad):
         f"""g (float[1, 1, H, W] x) => (float[1, 1, ?, ?] y) {{
             padded = com.microsoft.LegacyPadding
                 <pads = [{pad}, {pad}], value = -99.0, kernel_shape = [3, 2], strides = [2, 3]> (x)
-            y = MaxPool <auto_pad = "VALID", dilations = [1, 1], kernel_shape = [3, 2], strides = [2, 3]> (padded)
+            y = MaxPool
+                <auto_pad = "VALID", dilations = [1, 1], kernel_shape = [3, 2], strides = [2, 3]> (padded)
         }}""",
         1,
     )
@@ -71,13 +82,23 @@ def from_mxnet(op_type, inputs, **attributes):
 
 W = normal(4, 27)
 MXNET = {
-    "spatial=0": ("BatchNormalization", [X, [C], [C], [C * 0], [C * 0 + 1]], {"spatial": 0, "epsilon": 0.0}, (X + 1) * C[:, None, None]),
+    "spatial=0": (
+        "BatchNormalization",
+        [X, [C], [C], [C * 0], [C * 0 + 1]],
+        {"spatial": 0, "epsilon": 0.0},
+        (X + 1) * C[:, None, None],
+    ),
     "along the channels": ("PRelu", [SQUARE, [C]], {}, F.prelu(torch.tensor(SQUARE), torch.tensor(C))),
     "flattened": ("Gemm", [SQUARE, [W], [normal(4)]], {"transB": 1}, SQUARE.reshape(2, 27) @ W.T + normal(4)),
     "no bias": ("Gemm", [W, [W], [np.array([0])]], {"transB": 1}, W @ W.T),
     "scalar": ("Sub", [X, [np.array([127.5])]], {}, X - 127.5),
     "corners": ("Crop", [X], {"border": [1, 2, 5, 4], "scale": [1, 1]}, X[:, :, 2:4, 1:5]),
-    "padding counts": ("AveragePool", [X], {"kernel_shape": [3, 3], "pads": [1] * 4}, F.avg_pool2d(torch.tensor(X), 3, 1, 1)),
+    "padding counts": (
+        "AveragePool",
+        [X],
+        {"kernel_shape": [3, 3], "pads": [1] * 4},
+        F.avg_pool2d(torch.tensor(X), 3, 1, 1),
+    ),
 }
 
 
@@ -95,7 +116,9 @@ def test_a_slope_of_any_other_exporter_keeps_its_standard_meaning(tmp_path):
 
 
 def test_pytorchs_integer_scalars(tmp_path):
-    model = parse("g (float[3] x) => (float[3] y) { one = Constant <value = int64 {1}> () y = Sub (one, x) }", 9)
+    model = parse(
+        "g (float[3] x) => (float[3] y) { one = Constant <value = int64 {1}> () y = Sub (one, x) }", 9
+    )
     assert "scalar" in check_every_route(model, {"x": C}, 1 - C, tmp_path)[0]
 
 

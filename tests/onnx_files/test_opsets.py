@@ -5,9 +5,9 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from support.onnx_files import assert_same, check_every_route, loaded, normal, one_node, parse, stock
 
 import opregistry
+from support.onnx_files import assert_same, check_every_route, loaded, normal, one_node, parse, stock
 
 X = normal(2, 3, 3, 3)
 C = normal(3)
@@ -25,7 +25,13 @@ EARLY = {
     "no axis": ("Sub", 6, [X, C], {"broadcast": 1}, X - C),
     "comparison": ("Less", 1, [X, C], {"broadcast": 1, "axis": 2}, C[:, None] > X),
     "slope": ("PRelu", 6, [X, [C]], {}, np.where(X < 0, X * PER_CHANNEL, X)),
-    "flattening": ("Gemm", 3, [X, [normal(27, 3)], [C]], {"broadcast": 1}, X.reshape(2, 27) @ normal(27, 3) + C),
+    "flattening": (
+        "Gemm",
+        3,
+        [X, [normal(27, 3)], [C]],
+        {"broadcast": 1},
+        X.reshape(2, 27) @ normal(27, 3) + C,
+    ),
     "shape": ("Reshape", 4, [X], {"shape": [0, -1]}, X.reshape(2, 27)),
     "channels": ("Concat", 3, [X, X], {}, np.concatenate([X, X], 1)),
     "type name": ("Cast", 6, [X], {"to": "DOUBLE"}, X.astype(np.float64)),
@@ -34,8 +40,20 @@ EARLY = {
     "one axis": ("Tile", 1, [X, [np.float32(2)], [np.float32(1)]], {}, np.tile(X, (1, 2, 1, 1))),
     "constants": ("Selu", 1, [X], {}, 1.0507 * F.elu(T, 1.6732)),
     "training flag": ("Dropout", 6, [X], {"is_test": 1, "ratio": 0.3}, X),
-    "two pads": ("MaxPool", 1, [X], {"kernel_shape": [3, 3], "pads": [1, 1], "dilations": [1, 1]}, F.max_pool2d(T, 3, 1, 1)),
-    "is_test": ("InstanceNormalization", 1, [X, [C], [C]], {"is_test": 1, "spatial": 1}, F.instance_norm(T) * torch.tensor(PER_CHANNEL) + torch.tensor(PER_CHANNEL)),
+    "two pads": (
+        "MaxPool",
+        1,
+        [X],
+        {"kernel_shape": [3, 3], "pads": [1, 1], "dilations": [1, 1]},
+        F.max_pool2d(T, 3, 1, 1),
+    ),
+    "is_test": (
+        "InstanceNormalization",
+        1,
+        [X, [C], [C]],
+        {"is_test": 1, "spatial": 1},
+        F.instance_norm(T) * torch.tensor(PER_CHANNEL) + torch.tensor(PER_CHANNEL),
+    ),
 }
 
 
@@ -132,7 +150,9 @@ def test_no_opset_untyped_attributes_and_stale_shapes(tmp_path):
 def test_a_recurrent_layer_with_no_direction_axis(tmp_path):
     layer, x = torch.nn.RNN(3, 4, bias=False, nonlinearity="relu"), normal(5, 2, 3)
     weights = [[weight.detach().numpy()] for weight in layer.parameters()]
-    model, feeds = one_node("RNN", 6, [x, *weights], 2, hidden_size=4, activations=["relu"], output_sequence=1)
+    model, feeds = one_node(
+        "RNN", 6, [x, *weights], 2, hidden_size=4, activations=["relu"], output_sequence=1
+    )
     check_every_route(model, feeds, layer(torch.tensor(x)), tmp_path)
 
 

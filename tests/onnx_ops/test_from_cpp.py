@@ -1,4 +1,4 @@
-"""Tests that need onnxruntime's C++ package. ONNXRUNTIME_ROOT names the folder that holds its include and lib."""
+"""Tests that need onnxruntime's C++ package. ONNXRUNTIME_ROOT names the folder with include and lib."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The custom ops, driven through onnxruntime's function table by a stand-in host, against direct CPU calls."""
+"""The custom ops, driven through onnxruntime's function table by a stand-in host."""
 
 import pickle
 import subprocess
@@ -7,12 +7,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support import ort_host
-from support.onnx_files import normal
 
 import opregistry
 from opregistry import _core
 from opregistry.core import arrays
+from support import ort_host
+from support.onnx_files import normal
 
 
 def unit(*shape):
@@ -34,7 +34,10 @@ LABELS = np.arange(2 * 2 * 9 * 10, dtype=np.int32).reshape(2, 2, 9, 10) % 5 - 1
 ANCHORS = f32([-4, -4, 4, 4], [-8, -2, 8, 2])
 RPN = [unit(1, 2, 3, 4), normal(1, 8, 3, 4) * 0.1, f32([48, 64, 1])]
 GRID_ANCHORS = [np.tile(ANCHORS + 16, (3, 4, 1, 1)), np.ones((3, 4, 2, 4), np.float32)]
-MX_RPN = [unit(1, 4, 3, 4), *RPN[1:]], {"scales": [1.0, 2.0], "ratios": [1.0], "rpn_post_nms_top_n": 5, "rpn_min_size": 1}
+MX_RPN = (
+    [unit(1, 4, 3, 4), *RPN[1:]],
+    {"scales": [1.0, 2.0], "ratios": [1.0], "rpn_post_nms_top_n": 5, "rpn_min_size": 1},
+)
 PADDLE_RPN = {"pre_nms_top_n": 20, "post_nms_top_n": 5, "nms_thresh": 0.9, "min_size": 1.0, "eta": 1.0}
 PADDLE_NMS = [BOXES[None], unit(1, 3, 4)], {"score_threshold": 0.25, "nms_top_k": 4, "keep_top_k": 5}
 CAFFE2_POOL, MMCV_POOL = {"pooled_h": 2, "pooled_w": 3}, {"output_height": 2, "output_width": 3}
@@ -44,7 +47,10 @@ MX_DEFORM = {"kernel": [3, 3], "num_filter": 4}
 # Each gradient operator is reached through the steps that its forward operator registered.
 CALLS = {
     "caffe2::SoftmaxFocalLoss": ([MAPS, LABELS.clip(-1, 3), f32(7)], {"num_classes": 4, "gamma": 2.0}),
-    "mxnet::Convolution": ([MAPS, normal(8, 1, 3, 3), normal(8)], {"kernel": [3, 3], "pad": [1, 1], "num_filter": 8, "num_group": 8}),
+    "mxnet::Convolution": (
+        [MAPS, normal(8, 1, 3, 3), normal(8)],
+        {"kernel": [3, 3], "pad": [1, 1], "num_filter": 8, "num_group": 8},
+    ),
     "paddle::p_norm": ([normal(3, 5000)], {"porder": 3.0, "axis": 1}),
     "paddle::kldiv_loss": ([normal(3, 5000), unit(3, 5000)], {"reduction": "mean"}),
     "thnn::binary_cross_entropy": ([unit(3, 5000), unit(3, 5000)[::-1].copy()], {}),
@@ -62,7 +68,10 @@ CALLS = {
     "caffe2::SelectSmoothL1Loss": ([MAPS, normal(2, 4), f32([0, 4, 1, 2], [1, 0, 8, 9]), f32(2)], {}),
     "mmcv::MMCVRoiAlign": ([MAPS, ROIS], MMCV_POOL),
     "mmcv::MMCVRoIAlignRotated": ([MAPS, ROTATED], MMCV_POOL),
-    "mmcv::MMCVMultiLevelRoiAlign": ([ROIS, MAPS, normal(2, 8, 5, 5)], MMCV_POOL | {"featmap_strides": [1.0, 2.0], "finest_scale": 2}),
+    "mmcv::MMCVMultiLevelRoiAlign": (
+        [ROIS, MAPS, normal(2, 8, 5, 5)],
+        MMCV_POOL | {"featmap_strides": [1.0, 2.0], "finest_scale": 2},
+    ),
     "mmcv::MMCVDeformConv2d": ([MAPS, OFFSET, FILTER], {}),
     "mmcv::MMCVModulatedDeformConv2d": ([MAPS, OFFSET, MASK, FILTER, normal(4)], {}),
     "mxnet::ROIPooling": ([MAPS, ROIS], MX_POOL),

@@ -3,9 +3,9 @@
 import numpy as np
 import onnxruntime
 import pytest
-from support.onnx_files import assert_same, normal, one_node, stock
 
 import opregistry
+from support.onnx_files import assert_same, normal, one_node, stock
 
 CAFFE2 = "org.pytorch._caffe2"
 X = normal(3, 2, 5, 4)
@@ -33,7 +33,13 @@ NODES = [
     ("mmcv", "cummax", [X.round()], 2, {"dim": 2}),
     ("mmcv", "cummin", [np.float32([2, 1, 1, np.nan, 0])], 2, {"dim": -1}),
     *(
-        (domain, "grid_sampler", [X, normal(3, 20, 15, 2)], 1, {"interpolation_mode": mode, "padding_mode": padding, "align_corners": aligned})
+        (
+            domain,
+            "grid_sampler",
+            [X, normal(3, 20, 15, 2)],
+            1,
+            {"interpolation_mode": mode, "padding_mode": padding, "align_corners": aligned},
+        )
         for domain, aligned in (("mmcv", 0), ("mmdeploy", 1))
         for mode in range(3)
         for padding in range(3)

@@ -30,7 +30,9 @@ def one_node(op_type, opset, inputs, outputs=1, domain="", **attributes):
         if isinstance(value, list)
     ]
     declared = [
-        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        onnx.helper.make_tensor_value_info(
+            name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        )
         for name, array in feeds.items()
     ]
     results = [onnx.ValueInfoProto(name=f"y{index}") for index in range(outputs)]
@@ -64,7 +66,9 @@ def assert_same(got, expected, tolerance=1e-5):
     expected = expected if isinstance(expected, list | tuple) else [expected]
     got = got if isinstance(got, list | tuple) else [got]
     for result, wanted in zip(got, expected, strict=True):
-        result, wanted = (x.detach().numpy() if torch.is_tensor(x) else np.asarray(x) for x in (result, wanted))
+        result, wanted = (
+            x.detach().numpy() if torch.is_tensor(x) else np.asarray(x) for x in (result, wanted)
+        )
         assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)
         np.testing.assert_allclose(result, wanted, tolerance, tolerance)
 

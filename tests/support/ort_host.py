@@ -16,7 +16,16 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-DTYPES = {1: "float32", 2: "uint8", 3: "int8", 6: "int32", 7: "int64", 9: "bool", 10: "float16", 11: "float64"}
+DTYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+}
 DTYPES = {code: np.dtype(name) for code, name in (DTYPES | {16: ml_dtypes.bfloat16}).items()}
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
@@ -207,7 +216,9 @@ class Host:
 
     @slot(87, Handle, c_char_p, POINTER(ctypes.c_uint8), Size)
     def get_string(self, info, name, out, size):
-        return self.list_attribute(name, lambda s: s.encode() + b"\0" if isinstance(s, str) else None, out, size)
+        return self.list_attribute(
+            name, lambda s: s.encode() + b"\0" if isinstance(s, str) else None, out, size
+        )
 
     @slot(162, Handle, c_char_p, POINTER(c_float), Size)
     def get_floats(self, info, name, out, size):

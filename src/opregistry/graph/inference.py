@@ -116,7 +116,7 @@ def _refine(node: onnx.NodeProto, inputs: Inputs, sizes: list[Dim | None] | None
     if (
         sizes is None
         and data.dims is not None
-        and node.op_type in ("Slice", "Tile", "Pad", "Resize", "TopK", "Split")
+        and node.op_type in ("Slice", "Tile", "Pad", "Resize", "TopK", "Split", "Conv", "ConvTranspose")
     ):
         return [None] * data.rank
     return sizes

@@ -34,7 +34,9 @@ _PLUGIN_ATTRIBUTES = ("plugin_version", "plugin_namespace")
 
 class Binder:
     def __init__(self, mappings: Mappings, from_caffe2: bool, report: Report) -> None:
-        if not isinstance(mappings, Mapping) or not all(isinstance(each, str | NodeMapping) for each in mappings.values()):
+        if not isinstance(mappings, Mapping) or not all(
+            isinstance(each, str | NodeMapping) for each in mappings.values()
+        ):
             raise Error("The mappings are a dict by node type, and each must be a name or a NodeMapping.")
         self._mappings = {
             key.removeprefix("ai.onnx::"): NodeMapping(each) if isinstance(each, str) else each

@@ -45,6 +45,8 @@ def copy_node(
     for output, each in zip(outputs, types, strict=False):
         if each.sequence_type.elem_type.HasField("tensor_type"):
             output.inner.type = ir.serde.deserialize_type_proto_for_type(each)
+            sizes = _tensor_type(each.sequence_type.elem_type)[1]
+            output.inner.shape = None if sizes is None else ir.Shape(sizes)
         if each.WhichOneof("value") not in (None, "tensor_type"):
             output.inner.meta[DECLARED_TYPE] = each
     return outputs
