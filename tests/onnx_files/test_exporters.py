@@ -142,6 +142,21 @@ def test_caffe2_names_in_the_default_domain(tmp_path):
         opregistry.InferenceSession(model.SerializeToString())
 
 
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes", "expected"),
+    [
+        ("ArgMax", [X], {}, X.argmax(-1)[..., None]),
+        ("Concat", [X, X], {"axis": 1, "order": "NHWC"}, np.concatenate([X, X], 3)),
+        ("Mul", [SQUARE, [C]], {"axis_str": "C"}, SQUARE * C[:, None, None]),
+        ("MaxPool", [X], {"kernel_shape": [3, 5], "order": "NHWC"}, X.max((1, 2), keepdims=True)),
+    ],
+)
+def test_what_caffe2s_exporter_left_untranslated(op_type, inputs, attributes, expected, tmp_path):
+    model, feeds = one_node(op_type, 9, inputs, **attributes)
+    model.producer_name = "onnx-caffe2"
+    check_every_route(model, feeds, expected, tmp_path)
+
+
 def test_paddle_slots_are_alphabetical(tmp_path):
     target = np.abs(W)
     model, feeds = one_node("kldiv_loss", 13, [target, W], domain="Paddle", reduction="none", op_role=0)

@@ -10,7 +10,7 @@ from opregistry.catalog import Entry, lists
 from opregistry.catalog.sources import legacy_record
 from opregistry.core import DOMAIN_PREFIX
 from opregistry.errors import Error
-from opregistry.formats.onnx import aten_nodes
+from opregistry.formats.onnx import aten_nodes, caffe2_exporter
 from opregistry.formats.onnx.copied import runtime_schemas
 from opregistry.formats.onnx.file import OnnxFile
 from opregistry.formats.onnx.mappings import Mappings, NodeMapping
@@ -19,7 +19,7 @@ from opregistry.graph.tape import OPSET
 
 # The frameworks whose operators an exporter's domain holds, in the order that they are searched.
 _DOMAINS = {
-    "org.pytorch._caffe2": ("caffe2",),
+    caffe2_exporter.DOMAIN: ("caffe2",),
     "_caffe2": ("caffe2",),
     "Paddle": ("paddle.fluid",),
     "mmcv": ("mmcv",),
@@ -42,23 +42,19 @@ class Binder:
             key.removeprefix("ai.onnx::"): NodeMapping(each) if isinstance(each, str) else each
             for key, each in mappings.items()
         }
-        self._unused = set(self._mappings)
         self._from_caffe2, self._report = from_caffe2, report
 
-    def bind_mapped(self, node: FileNode) -> bool:
-        """Applies the user's mapping, if the node has one."""
-        keys = [key for key in (f"{node.domain}::{node.op_type}", node.op_type) if key in self._mappings]
-        if not keys:
-            return False
-        self._unused.difference_update(keys)
-        mapping = self._mappings[keys[0]]
-        self._report.of_node(node, f"mapped onto {mapping.operator}")
-        _apply(mapping, node)
-        return True
-
-    def refuse_unused_mappings(self, file: OnnxFile) -> None:
-        if self._unused:
-            raise Error(f"{file} has no node {min(self._unused)}, for which a mapping was given.")
+    def apply_mappings(self, nodes: list[FileNode], file: OnnxFile) -> None:
+        unused = set(self._mappings)
+        for node in nodes:
+            if keys := [
+                key for key in (f"{node.domain}::{node.op_type}", node.op_type) if key in self._mappings
+            ]:
+                unused.difference_update(keys)
+                self._report.of_node(node, f"mapped onto {self._mappings[keys[0]].operator}")
+                _apply(self._mappings[keys[0]], node)
+        if unused:
+            raise Error(f"{file} has no node {min(unused)}, for which a mapping was given.")
 
     def bind(self, node: FileNode) -> None:
         if aten_nodes.is_aten(node):
@@ -78,24 +74,9 @@ class Binder:
 
     def _is_standard(self, node: FileNode) -> bool:
         schema = schema_at(node.op_type, node.opset)
-        if schema is None:
-            return False
-        if schema.deprecated and node.op_type in ("Upsample", "Scatter"):
+        if schema and schema.deprecated and node.op_type in ("Upsample", "Scatter"):
             self._report.of_node(node, "it was removed from the standard, and its successor takes its place")
-        extra = node.attributes.keys() - schema.attributes.keys()
-        entry = catalog.find("caffe2", node.op_type) if extra and self._from_caffe2 else None
-        if entry is None or not entry.supported:
-            return True
-        # Caffe2's exporter copies arguments that it does not know, and sometimes the whole operator.
-        if all(name not in entry.attributes or node.attributes[name] == "NCHW" for name in extra):
-            self._drop(node, sorted(extra))
-            return True
-        return "kernel_shape" in node.attributes
-
-    def _drop(self, node: FileNode, arguments: list[str]) -> None:
-        for name in arguments:
-            self._report.of_node(node, f"{name} had no effect in Caffe2, and was dropped")
-            del node.attributes[name]
+        return schema is not None
 
     def _operator(self, node: FileNode) -> Entry | None:
         name = node.op_type
@@ -119,7 +100,9 @@ class Binder:
 
     def _bind_operator(self, node: FileNode, entry: Entry) -> None:
         if entry.framework == "caffe2" and (node.domain or self._from_caffe2):
-            self._drop(node, _unread_arguments(node, entry))
+            for name in _unread_arguments(node, entry):
+                self._report.of_node(node, f"Caffe2's {name} had no effect, and was dropped")
+                del node.attributes[name]
         if node.domain == "Paddle" and entry.framework == "paddle.fluid":
             _restore_paddle_slots(node, entry)
         for name in _PLUGIN_ATTRIBUTES:

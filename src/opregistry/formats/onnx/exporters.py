@@ -5,7 +5,8 @@ from __future__ import annotations
 import onnx
 from onnx import TensorProto
 
-from opregistry.formats.onnx.tree import FileGraph, FileNode, Report
+from opregistry.formats.onnx import caffe2_exporter
+from opregistry.formats.onnx.tree import FileGraph, FileNode, Kind, Report
 
 # In this opset a 1-D slope is per channel, and Gemm flattens its operands.
 _CHANNELS_FIRST_OPSET = 6
@@ -14,10 +15,6 @@ _KEEPS_RANK = frozenset(
     | {"BatchNormalization", "LpNormalization"}
     | {"Relu", "PRelu", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "Softplus", "Softmax", "Clip"}
 )
-
-
-def is_from_caffe2(model: onnx.ModelProto) -> bool:
-    return "caffe2" in model.producer_name
 
 
 class Exporters:
@@ -29,14 +26,17 @@ class Exporters:
         self.notes: list[str] = []
 
     def repair(self) -> None:
-        nodes = [node for node in self._graph.all_nodes() if not node.domain]
+        nodes = [node for node in self._graph.all_nodes() if not node.domain and node.kind is Kind.UNKNOWN]
         normalised_images = [self._repair_spatial(node) for node in nodes if self._has_false_spatial(node)]
         # Tools rename graphs, and then that attribute still gives the exporter away.
         from_mxnet = self._model.graph.name == "mxnet_converted_model" or (
             any(normalised_images) and not self._model.producer_name
         )
+        from_caffe2 = caffe2_exporter.is_from_caffe2(self._model)
         for node in nodes:
-            if node.op_type == "PRelu" and (from_mxnet or is_from_caffe2(self._model)):
+            if from_caffe2:
+                caffe2_exporter.repair(node, self._report)
+            if node.op_type == "PRelu" and not node.domain and (from_mxnet or from_caffe2):
                 self._repair_slope(node)
             # The exporter that MXNet has had since 1.9 starts at opset 12, and has none of these faults.
             if from_mxnet and node.opset < 12:

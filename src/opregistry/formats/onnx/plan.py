@@ -9,9 +9,10 @@ import onnx
 from opregistry.errors import FileError
 from opregistry.formats.onnx import aten_nodes, early_files
 from opregistry.formats.onnx.binding import Binder
+from opregistry.formats.onnx.caffe2_exporter import is_from_caffe2
 from opregistry.formats.onnx.early_files import FIRST_SUPPORTED_OPSET
 from opregistry.formats.onnx.element_types import ElementTypes
-from opregistry.formats.onnx.exporters import Exporters, is_from_caffe2
+from opregistry.formats.onnx.exporters import Exporters
 from opregistry.formats.onnx.file import OnnxFile
 from opregistry.formats.onnx.mappings import Mappings
 from opregistry.formats.onnx.tree import FileGraph, FileNode, Kind, Report, domain_of, read_graph
@@ -47,8 +48,7 @@ def make_plan(file: OnnxFile, mappings: Mappings | None = None) -> Plan:
         report.of_file(f"Opset {opset} was upgraded to {OPSET}")
 
     binder = Binder(mappings or {}, is_from_caffe2(model), report)
-    mapped = {node for node in graph.all_nodes() if binder.bind_mapped(node)}
-    binder.refuse_unused_mappings(file)
+    binder.apply_mappings(graph.all_nodes(), file)
     exporters = Exporters(model, graph, report)
     exporters.repair()
     aten_nodes.absorb_helpers(graph)
@@ -57,7 +57,7 @@ def make_plan(file: OnnxFile, mappings: Mappings | None = None) -> Plan:
     if opset < FIRST_SUPPORTED_OPSET and opsets.keys() <= {""}:
         element_types.widen_outputs()
     for node in graph.all_nodes():
-        if node.kind is Kind.UNKNOWN and node not in mapped:
+        if node.kind is Kind.UNKNOWN:
             if not node.domain and opset < FIRST_SUPPORTED_OPSET:
                 early_files.repair(node, report)
             binder.bind(node)

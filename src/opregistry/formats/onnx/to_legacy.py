@@ -21,7 +21,8 @@ from opregistry.formats.onnx.plan import Plan
 from opregistry.formats.onnx.tree import FileGraph, FileNode, Kind, schema_at
 from opregistry.formats.onnx.writers import Blocked, Foreign, Standard
 from opregistry.graph.legacy import WRITER, LegacyGraph, Writer, legacy_node, weight
-from opregistry.graph.tape import OPSET
+from opregistry.graph.lower import blockers
+from opregistry.graph.tape import OPSET, Target
 
 Scope: TypeAlias = ChainMap[str, ir.Value]
 
@@ -39,6 +40,8 @@ def to_legacy(
     proto, file = plan.file.proto, plan.file
     graph.name = proto.graph.name or "model"
     producer = f"{proto.producer_name} {proto.producer_version}".strip()
+    standard = [node for node in graph if isinstance(node.meta.get(WRITER), Standard)]
+    is_valid = plan.is_valid and not plan.unknown_nodes and not blockers(standard, Target("onnx"))
     return LegacyGraph(
         graph,
         notes=list(plan.notes),
@@ -46,7 +49,7 @@ def to_legacy(
         files=[*([file.path] if file.path else []), *file.data_files],
         repairs=list(plan.repairs),
         size_names=size_names(proto.graph),
-        original=file.self_contained if plan.is_valid and not plan.unknown_nodes and not weights else None,
+        original=file.self_contained if is_valid and not weights else None,
         finish=partial(restore, plan),
     )
 
