@@ -15,7 +15,7 @@ class Call:
     attributes: dict
     # The inputs to differentiate, counted with lists flattened.
     wanted: list
-    # Relative to each value, and to the largest of its array. None chooses by dtype.
+    # Relative to each value, and to the largest of its array. None chooses by dtype. For uint8, in steps.
     tolerance: float | None = None
     # For the worker. "interpreter" picks one of the framework's INTERPRETERS by index.
     options: dict = field(default_factory=dict)

@@ -101,6 +101,8 @@ def _compare(call, what, got, want, where=True):
         sizes = np.abs(want.astype(np.float64))
         scale = sizes[sizes < 1e30].max(initial=1)
         close = np.isclose(got, want, tolerance, tolerance * scale / 10, equal_nan=True)
+    elif want.dtype == np.uint8 and call.tolerance:
+        close = np.abs(got.astype(int) - want) <= call.tolerance
     wrong = np.asarray(~close & where)
     assert not wrong.any(), (
         f"{what} differs in {wrong.sum()} of {wrong.size}: "

@@ -15,7 +15,7 @@ import numpy as np
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings import activations, convolution, dense, images, pooling, shapes
-from opregistry.formats.caffe2.lowerings.common import counting, int64, require_rank
+from opregistry.formats.caffe2.lowerings.common import require_rank
 from opregistry.formats.caffe2.lowerings.windows import SAME, DilatedWindow, TransposedWindow
 from opregistry.graph import Builder, DType, Floats, Ints, Value
 
@@ -256,19 +256,17 @@ def resize_nearest(
     """output_size, as (height, width), overrides the scales."""
     _kept(q)
     require_rank(X, 4)
-    if not output_size:
-        x = g.cast(X, DType.FLOAT)
-        y = images.resize_nearest(
-            g, x, None, width_scale=width_scale, height_scale=height_scale, order="NHWC"
-        )
-        return g.cast(y, DType.UINT8)
-    if len(output_size) != 2 or min(output_size) < 1:
-        raise Error(f"output_size must be a height and a width, got {output_size}")
-    for axis, wanted in enumerate(output_size, 1):
-        size = g.size(X, axis)
-        positions = g.cast(counting(g, wanted), DType.FLOAT) / (wanted / g.cast(size, DType.FLOAT))
-        X = g.Gather(X, g.Min(int64(g, positions), size - 1), axis=axis)
-    return X
+    if output_size:
+        sizes = g.static_size(X, 1), g.static_size(X, 2)
+        # Releases of Caffe2 disagree on any other.
+        if len(output_size) != 2 or any(
+            not old or new % old for new, old in zip(output_size, sizes, strict=True)
+        ):
+            raise UnsupportedError(f"output_size {output_size} must be whole multiples of the size of {X}")
+        height_scale, width_scale = output_size[0] / sizes[0], output_size[1] / sizes[1]
+    x = g.cast(X, DType.FLOAT)
+    y = images.resize_nearest(g, x, None, width_scale=width_scale, height_scale=height_scale, order="NHWC")
+    return g.cast(y, DType.UINT8)
 
 
 @_op("Int8Concat", "Concat")

@@ -58,7 +58,8 @@ def spatial_bn(
     module, and is_test=0 follows train() and eval().
     """
     scale, bias, mean, var = (vector(g, each) for each in (scale, bias, mean, var))
-    if is_test or (training_net and g.differentiable and num_batches == 1):
+
+    def layer(**mode: bool) -> Value:
         y = training.batch_norm(
             g,
             channels_first(g, X, order),
@@ -69,9 +70,13 @@ def spatial_bn(
             epsilon=epsilon,
             momentum=momentum,
             unbiased=True,
-            frozen_statistics=is_test and (training_net or g.output_count is None),
+            **mode,
         )
-        return [in_order(g, y, order)]
+        return in_order(g, y, order)
+
+    if is_test:
+        return [layer(frozen_statistics=training_net or g.output_count is None)]
+    is_module = g.differentiable and g.output_count is not None and num_batches == 1
 
     training.freeze(mean, var)
     axes = _other_axes(g, X, order)
@@ -85,7 +90,10 @@ def spatial_bn(
         batch_var = sumsq / count - batch_mean * batch_mean
     inverse_std = 1 / g.Sqrt(batch_var + epsilon)
     centred = X - per_channel(g, batch_mean, X, order)
-    y = centred * per_channel(g, scale * inverse_std, X, order) + per_channel(g, bias, X, order)
+    if is_module:
+        y = layer(batch_statistics=not training_net)
+    else:
+        y = centred * per_channel(g, scale * inverse_std, X, order) + per_channel(g, bias, X, order)
     statistics = [
         mean * momentum + batch_mean * (1 - momentum),
         var * momentum + batch_var * (count / (count - 1) * (1 - momentum)),
