@@ -25,10 +25,10 @@ def spelled(d, name, values, sides="hw"):
 def window(d, rank, legacy_pads=(), dilated=False):
     """A kernel, and the arguments that place it."""
     kernel = d.ints(1, 1, 3) * rank if d.flag(0.3) else d.ints(rank, 1, 3)
-    arguments = spelled(d, "kernel", kernel) | (
-        spelled(d, "stride", d.ints(rank, 1, 4)) if d.flag(0.7) else {}
-    )
     mode = d.choice(ABSENT, ABSENT, *legacy_pads)
+    # Caffe's rounding can put a last window wholly outside the input, where Caffe2 read past the row.
+    strides = tuple(d.int(1, width if mode == 3 else 4) for width in kernel)
+    arguments = spelled(d, "kernel", kernel) | (spelled(d, "stride", strides) if d.flag(0.7) else {})
     if mode not in (1, 2) and d.flag(0.7):
         pads = tuple(d.int(0, width - 1) for width in kernel * 2)
         arguments |= spelled(d, "pad", pads[:rank] * 2 if d.flag() else pads, "tlbr")

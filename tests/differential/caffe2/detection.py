@@ -38,7 +38,7 @@ def angles(d):
     }
 
 
-@draws("GenerateProposals")
+@draws("GenerateProposals GenerateProposalsCPP")
 def generate_proposals(d):
     images, rotated = d.int(1, 2), d.flag(0.3)
     anchors = boxes(d, 2, 16, rotated)
@@ -96,7 +96,7 @@ def fpn(d):
         "legacy_plus_one": d.maybe(0, 1),
     }
     if d.op.startswith("Distribute"):
-        return call(rois(d, 6, 700, 2)[:, d.int(0, 1) :], **levels).using(outputs=4).differentiating()
+        return call(rois(d, 6, 700, 2), **levels).using(outputs=4).differentiating()
     arguments = {"rpn_min_level": 3, "rpn_max_level": 4, "rpn_post_nms_topN": d.maybe(4)}
     both = "Distribute" in d.op
     drawn = call(rois(d, 5, 700, 2), rois(d, 5, 700, 2), *ranks, **arguments, **levels if both else {})

@@ -22,7 +22,9 @@ def conv(d):
     kernel, arguments = window(d, rank, (1, 2), dilated=True)
     x, order = ordered(d, d.smooth(d.int(1, 2), group * depth, *d.ints(rank, 5, 8)))
     weight = last(d.smooth(group * filters, depth, *kernel), order)
-    return call(x, weight, *[d.smooth(group * filters)] * d.flag(), group=group, order=order, **arguments)
+    drawn = call(x, weight, *[d.smooth(group * filters)] * d.flag(), group=group, order=order, **arguments)
+    # Caffe2 left out all groups but one from this gradient of the input.
+    return drawn.differentiating(1) if rank != 2 and order == "NHWC" and group > 1 else drawn
 
 
 @draws("ConvTranspose")
@@ -229,8 +231,7 @@ def resize(d):
 
 @draws("ResizeNearest3D")
 def resize_3d(d):
-    scales = {f"{name}_scale": d.maybe(1.5, 2.0) for name in ("temporal", "height", "width")}
-    return call(d.smooth(1, 2, 2, 3, 2), **scales)
+    return call(d.smooth(1, 2, 2, 3, 2), temporal_scale=d.maybe(1.0, 2.0), height_scale=2.0, width_scale=2.0)
 
 
 @draws("UpsampleNearest")

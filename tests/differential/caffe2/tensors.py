@@ -108,7 +108,8 @@ def slice_(d):
 @draws("Tile")
 def tile(d):
     x, tiles, axis = d.values(2, 3), d.int(1, 3), d.axis(2)
-    counts = np.array([tiles], d.choice("int32", "int64"))
+    # With an int64 count, Caffe2's forward took axis 0 and its gradient did not.
+    counts = np.array([tiles], "int32" if axis else "int64")
     return d.choice(
         call(x, tiles=tiles, axis=axis), call(x, counts, axis=axis), call(x, counts, np.int32([axis]))
     )
@@ -253,7 +254,7 @@ def time_major(d):
 @draws("SinusoidPositionEncoding")
 def sinusoids(d):
     arguments = {"embedding_size": d.int(2, 6), "alpha": d.maybe(100.0), "amplitude": d.maybe(2.0)}
-    return call(indices(d, 9, 3, 2), **arguments)
+    return call(indices(d, 9, 3, 2) + 1, **arguments)
 
 
 @draws("ViterbiPath")

@@ -6,7 +6,7 @@ import math
 
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
-from opregistry.formats.caffe2.lowerings.common import Order, per_channel, with_slope
+from opregistry.formats.caffe2.lowerings.common import Order, keeps_kinks, per_channel, with_slope
 from opregistry.graph import Builder, DType, Value, training
 
 
@@ -59,7 +59,8 @@ def scale_blobs(g: Builder, *blobs: Value, scale: float = 1.0) -> list[Value]:
 
 @caffe2.op("LeakyRelu", onnx="LeakyRelu", torch="torch.nn.LeakyReLU")
 def leaky_relu(g: Builder, X: Value, *, alpha: float = 0.01) -> Value:
-    return g.LeakyRelu(X, alpha=alpha)
+    """The slope at 0 is 1."""
+    return g.Where(X >= 0, X, X * alpha) if keeps_kinks(g) else g.LeakyRelu(X, alpha=alpha)
 
 
 @caffe2.op("PRelu", onnx="PRelu", torch="torch.nn.PReLU")
@@ -121,7 +122,7 @@ def glu(g: Builder, X: Value, *, dim: int = -1) -> Value:
 @caffe2.op("Clip", onnx="Clip", torch="torch.clamp")
 def clip(g: Builder, X: Value, *, min: float | None = None, max: float | None = None) -> Value:
     """An element that lies on a bound gets no gradient."""
-    if not g.differentiable:
+    if not keeps_kinks(g):
         return g.Clip(X, min, max)
     raised = X if min is None else training.maximum(g, X, min, ties="second")
     return raised if max is None else training.minimum(g, raised, max, ties="second")

@@ -80,6 +80,11 @@ def in_groups(values: Sequence[Value], size: int) -> list[Sequence[Value]]:
     return [values[start : start + size] for start in range(0, len(values), size)]
 
 
+def keeps_kinks(g: Builder) -> bool:
+    """Whether to match Caffe2's gradient at a kink, at the price of a layer that PyTorch has by name."""
+    return g.differentiable and (g.output_count is None or g.target.losses)
+
+
 def with_slope(g: Builder, x: Value, forward: Callable[[Value], Value], slope: Callable[..., Any]) -> Value:
     """`forward(x)`, whose derivative is `slope(x, y)`."""
     if not x.is_float:

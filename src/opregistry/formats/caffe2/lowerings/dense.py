@@ -13,7 +13,7 @@ from opregistry.formats.caffe2.lowerings.common import (
     require_same_shape,
     vector,
 )
-from opregistry.graph import Builder, Ints, Value
+from opregistry.graph import Builder, Ints, Value, training
 
 
 def _matrix(g: Builder, x: Value, axis: int) -> Value:
@@ -88,7 +88,7 @@ def row_mul(g: Builder, mat: Value, w: Value) -> Value:
 @caffe2.op("SquareRootDivide", onnx="Sqrt, Div", torch="torch.div")
 def square_root_divide(g: Builder, data: Value, scale: Value) -> Value:
     """A row whose scale is 0 is left as it is."""
-    scales = g.cast(scale, data.dtype)
+    scales = g.cast(training.stop_gradient(g, scale), data.dtype)
     return data / per_row(g, g.Sqrt(g.Where(g.Equal(scales, 0), 1, scales)), data)
 
 
@@ -96,7 +96,7 @@ def square_root_divide(g: Builder, data: Value, scale: Value) -> Value:
 def tensor_train(
     g: Builder, X: Value, b: Value, cores: Value, *, inp_sizes: Ints, out_sizes: Ints, tt_ranks: Ints
 ) -> Value:
-    """A fully connected layer in tensor-train form. The last core is stored first."""
+    """A fully connected layer in tensor-train form. As in Caffe2, a batch of several rows is mixed up."""
     if (
         len(out_sizes) != len(inp_sizes)
         or len(tt_ranks) != len(inp_sizes) + 1
@@ -109,7 +109,8 @@ def tensor_train(
         core = g.reshape(g.slice(cores, 0, start, start + rows * columns), [rows, columns])
         y = g.transpose(g.reshape(g.reshape(y, [-1, rows]) @ core, [-1, out_sizes[i]]), [1, 0])
         start += rows * columns
-    return g.transpose(g.reshape(y, [math.prod(out_sizes), -1]), [1, 0]) + b
+    shape = [-1, math.prod(out_sizes)]
+    return g.reshape(g.transpose(g.reshape(y, shape), [1, 0]), shape) + b
 
 
 def _rows(g: Builder, x: Value, y: Value) -> tuple[Value, Value]:

@@ -174,9 +174,14 @@ def spatial_narrow_as(g: Builder, A: Value, B: Value) -> Value:
 
 @caffe2.op("IntegralImage", onnx="CumSum", torch="torch.cumsum")
 def integral_image(g: Builder, X: Value) -> Value:
-    """It starts with a row and a column of zeros."""
+    """It starts with a row and a column of zeros. Caffe2's gradient, kept here, sums from the wrong corner."""
     require_rank(X, 4)
-    return g.Pad(g.CumSum(g.CumSum(X, 3), 2), [0, 0, 1, 1, 0, 0, 0, 0])
+    return training.custom_gradient(
+        g,
+        [X],
+        lambda x: [g.Pad(g.CumSum(g.CumSum(x, 3), 2), [0, 0, 1, 1, 0, 0, 0, 0])],
+        lambda x, y, dy: [g.CumSum(g.CumSum(g.Slice(dy, [0, 0], [-1, -1], [2, 3]), 3), 2)],
+    )[0]
 
 
 @caffe2.op("PackedInt8BGRANHWCToNCHWCStylizerPreprocess", onnx="Cast, Sub", torch="torch.sub")

@@ -17,6 +17,7 @@ from opregistry.formats.caffe2.lowerings.common import (
 )
 from opregistry.graph import Builder, DType, Value
 from opregistry.graph.recipes import segments
+from opregistry.graph.recipes.quantization import straight_through
 
 
 @caffe2.op("Gather", onnx="Gather", torch="torch.index_select", ignore=["wrap_indices", "dense_gradient"])
@@ -84,9 +85,12 @@ def scatter_weighted_sum(g: Builder, X_0: Value, Weight_0: Value, INDICES: Value
 
 @caffe2.op("CopyRowsToTensor", onnx="Where", torch="torch.Tensor.index_copy")
 def copy_rows_to_tensor(g: Builder, input_tensor: Value, indices: Value, row: Value) -> Value:
+    """The whole gradient goes to the tensor, as in Caffe2."""
     require_rank(input_tensor, 2)
     listed = segments.sizes(g, indices, g.size(input_tensor, 0)) > 0
-    return g.Where(g.unsqueeze(listed, [1]), row, input_tensor)
+    return straight_through(
+        g, lambda x, mask, new: g.Where(mask, new, x), input_tensor, g.unsqueeze(listed, [1]), row
+    )
 
 
 @caffe2.op("RemoveDataBlocks", onnx="Compress", torch="torch.masked_select")
@@ -124,6 +128,8 @@ def boolean_unmask(g: Builder, *masks_and_values: Value) -> Value:
 
 def sorting_order(g: Builder, keys: Value) -> Value:
     """Along the last axis. Equal keys keep their order."""
+    if keys.shape[-1] == 0:
+        return int64(g, keys)
     return g.ops("TopK", 2, keys, g.vector([g.size(keys, -1)]), axis=-1, largest=0)[1]
 
 

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from opregistry.errors import UnsupportedError
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings import windows
-from opregistry.formats.caffe2.lowerings.common import Order, channels_first, in_order
+from opregistry.formats.caffe2.lowerings.common import Order, channels_first, in_order, keeps_kinks
 from opregistry.formats.caffe2.lowerings.windows import DilatedWindow
 from opregistry.graph import Builder, Value
 from opregistry.graph.recipes import pooling
@@ -34,7 +34,7 @@ def _ties(g: Builder, x: Value) -> pooling.Ties:
     """Ties after a Relu are nearly all zeros, which pass no gradient on, so a plain layer serves."""
     producer = x.inner.producer()
     after_relu = producer is not None and producer.op_type == "Relu"
-    return "first" if after_relu and not g.target.losses else "all"
+    return "first" if after_relu and not keeps_kinks(g) else "all"
 
 
 @caffe2.op("MaxPool", "MaxPool1D", "MaxPool2D", "MaxPool3D", onnx="MaxPool", torch="torch.nn.MaxPool2d")

@@ -116,7 +116,7 @@ def variable_length_sequence_padding(g: Builder, input: Value, seq_lengths: Valu
 def sinusoid_position_encoding(
     g: Builder, positions: Value, *, embedding_size: int = 100, alpha: float = 10000.0, amplitude: float = 1.0
 ) -> Value:
-    """A row's first position stands for all of it. Odd features are cosines, each with its own frequency."""
+    """A row's first position stands for all of it. Position 0 gives the formula's value, not Caffe2's NaN."""
     require_rank(positions, 2)
     if not 0 < embedding_size <= 1 << 20 or alpha <= 0:
         raise Error("embedding_size and alpha must be positive")

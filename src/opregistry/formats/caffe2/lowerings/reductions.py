@@ -64,7 +64,7 @@ def _declare_end(end: Literal["Front", "Back"], kind: Literal["Sum", "Mean", "Ma
         counts = g.reshape(int64(g, lengths), g.sizes(x)[:-1])
         taken = counting(g, g.size(x, -1)) < g.unsqueeze(counts, [-1])
         if kind == "Max":
-            return extreme(g, "ReduceMax", g.Where(taken, x, g.slice(x, -1, 0, 1)), [-1])
+            return extreme(g, "ReduceMax", g.Where(taken, x, float("-inf") if X.is_float else g.min(x)), [-1])
         total = g.sum(g.Where(taken, x, 0), [-1])
         return total if kind == "Sum" else total / g.cast(counts, X.dtype)
 
@@ -75,11 +75,14 @@ for _end in ("Front", "Back"):
     _declare_end(_end, "Max", "torch.amax")
 
 
-@caffe2.op("ReduceFrontWeightedSum", onnx="Mul, ReduceSum", torch="torch.tensordot")
+@caffe2.op(
+    "ReduceFrontWeightedSum", onnx="Mul, ReduceSum", torch="torch.tensordot", ignore=["grad_on_weights"]
+)
 def reduce_front_weighted_sum(
-    g: Builder, DATA: Value, SCALARS: Value, *, num_reduce_dim: Literal[1] = 1, grad_on_weights: bool = False
+    g: Builder, DATA: Value, SCALARS: Value, *, num_reduce_dim: Literal[1] = 1
 ) -> Value:
-    weights = SCALARS if grad_on_weights else training.stop_gradient(g, SCALARS)
+    """The weights get no gradient, whatever grad_on_weights says."""
+    weights = training.stop_gradient(g, SCALARS)
     return g.sum(DATA * g.along(weights, 0, DATA.rank), [0])
 
 

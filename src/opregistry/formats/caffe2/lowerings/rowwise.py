@@ -117,7 +117,8 @@ def _declare_decoder(form: _Format, name: str, dtype: DType) -> None:
 def _declare_conversions(form: _Format, stored: str, half: str) -> None:
     _declare_encoder(form, form.bits, f"FloatTo{stored}", f"{half}To{stored}")
     _declare_decoder(form, f"{stored}ToFloat", DType.FLOAT)
-    _declare_decoder(form, f"{stored}To{half}", DType.FLOAT16)
+    # Caffe2 registered this one name with the wrong type.
+    _declare_decoder(form, f"{stored}To{half}", DType.FLOAT if "HalfScaleBias" in stored else DType.FLOAT16)
 
 
 _declare_conversions(_FORMATS[8], "Fused8BitRowwiseQuantized", "HalfFloat")

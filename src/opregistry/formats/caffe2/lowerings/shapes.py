@@ -50,6 +50,8 @@ def async_net_barrier(g: Builder, *inputs: Value) -> list[Value]:
 @caffe2.op("Reshape", onnx="Reshape", torch="torch.reshape", outputs=["reshaped", "old_shape"])
 def reshape(g: Builder, data: Value, new_shape: Value | None, *, shape: Ints = ()) -> list[Value]:
     """0 copies a size, except in an empty tensor, where both 0 and -1 mean 0."""
+    if new_shape is not None:
+        g.static_size(new_shape, 0)  # the rank must be known
     target = g.const(shape, DType.INT64) if new_shape is None else int64(g, new_shape)
     old_shape = g.cast(g.Shape(data), DType.INT64 if new_shape is None else new_shape.dtype)
     if 0 in data.shape:
@@ -210,9 +212,10 @@ def slice_(
     """A negative bound v means size + 1 + v, so -1 is the end."""
     if starts_tensor is not None and ends_tensor is not None:
         if starts_tensor.items is None or ends_tensor.items is None:
+            count = min(g.static_size(each, 0) for each in (starts_tensor, ends_tensor))
             bounds = [int64(g, each) for each in (starts_tensor, ends_tensor)]
             first, last = (g.Where(g.Equal(each, -1), END, each + int64(g, each < 0)) for each in bounds)
-            return g.Slice(data, first, last, list(range(g.static_size(first, 0))))
+            return g.Slice(data, first, last, list(range(count)))
         starts, ends = g.static_ints(starts_tensor), g.static_ints(ends_tensor)
     if len(starts) != len(ends) or not 0 < len(starts) <= data.rank:
         raise Error(f"starts {starts} and ends {ends} do not fit {data}")
@@ -245,13 +248,13 @@ def tile(
 
 @caffe2.op("NumpyTile", onnx="Tile", torch="torch.tile")
 def numpy_tile(g: Builder, input: Value, repeats: Value) -> Value:
-    return g.Tile(input, int64(g, repeats))
+    return g.Tile(input, g.reshape(int64(g, repeats), [input.rank]))
 
 
 @caffe2.op("Expand", onnx="Expand", torch="torch.Tensor.expand")
 def expand(g: Builder, X: Value, shape: Value) -> Value:
     """A size below 1 keeps X's."""
-    g.static_size(shape, 0)
+    g.static_size(shape, 0)  # the rank must be known
     return g.Expand(X, g.Max(int64(g, shape), 1))
 
 
