@@ -25,8 +25,8 @@ Shapes batch_shapes(const Shapes& inputs, const Attributes& attributes) {
   const int rois = attributes.get<int>("rpn_post_nms_top_n");
   OPREGISTRY_CHECK(rois > 0 && attributes.get<int>("feature_stride") > 0,
                    "rpn_post_nms_top_n and feature_stride must be positive");
-  Shapes outputs = {Dims{scores[0] * rois, 5}};
-  if (attributes.get<bool>("output_score")) outputs.push_back(Dims{scores[0] * rois, 1});
+  Shapes outputs = {Dims{scores[0] * rois, 5}, std::nullopt};
+  if (attributes.get<bool>("output_score")) outputs[1] = Dims{scores[0] * rois, 1};
   return outputs;
 }
 
@@ -101,7 +101,7 @@ void ProposalForward(const nnvm::NodeAttrs& attrs, const OpContext& ctx, const B
     float* roi = outputs[0].dptr<float>() + row * 5;
     roi[0] = row / per_image;
     std::copy_n(found.box(position), 4, roi + 1);
-    if (outputs.size() > 1) outputs[1].dptr<float>()[row] = found.kept[position].score;
+    if (outputs[1].dptr_) outputs[1].dptr<float>()[row] = found.kept[position].score;
   }
 }
 
