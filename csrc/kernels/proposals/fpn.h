@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "opregistry/error.h"
+
 namespace opregistry::kernels {
 
 struct Pyramid {
@@ -13,9 +15,11 @@ struct Pyramid {
   float canonical_scale;
   bool plus_one;
 
-  // Counted from min_level. A region with a negative or NaN area goes to the finest.
+  // Counted from min_level.
   int level_of(const float* box) const {
     const float area = (box[2] - box[0] + plus_one) * (box[3] - box[1] + plus_one);
+    OPREGISTRY_CHECK(area >= 0, "the roi ", std::vector<float>(box, box + 4), " has the area ",
+                     area);
     const float octaves = std::log(std::sqrt(area) / canonical_scale + 1e-6f) / float(M_LN2);
     const double level = std::floor(canonical_level + octaves);
     return level > min_level ? static_cast<int>(std::min<double>(level, max_level) - min_level) : 0;

@@ -47,7 +47,7 @@ Shapes distribute_shapes(const Shapes& inputs, const Attributes& attributes) {
   OPREGISTRY_CHECK(rois.size() == 2 && (may_equal(rois[1], 4) || may_equal(rois[1], 5)), "rois is ",
                    rois, " but must have 4 or 5 columns");
   Shapes outputs(level_count(attributes, "roi"));
-  for (auto& level : outputs) level = Dims{Dim::data_dependent(), rois[1]};
+  for (auto& level : outputs) level = Dims{Dim::data_dependent(), 5};
   outputs.push_back(Dims{rois[0]});
   return outputs;
 }
@@ -94,9 +94,10 @@ class FpnOp final : public Operator<CPUContext> {
     int32_t* restore = sized<int32_t>(*Output(OutputSize() - 1), {rois.size(0)});
     int32_t position = 0;
     for (const vector<int64_t>& rows : pyramid.route(rois.data<float>(), rois.size(0), columns)) {
-      float* level = sized<float>(*Output(output++), {static_cast<int64_t>(rows.size()), columns});
+      float* level = sized<float>(*Output(output++), {static_cast<int64_t>(rows.size()), 5});
       for (int64_t row : rows) {
-        level = std::copy_n(rois.data<float>() + row * columns, columns, level);
+        *level = 0;  // the image of a roi that names none
+        level = std::copy_n(rois.data<float>() + row * columns, columns, level + 5 - columns);
         restore[row] = position++;
       }
     }

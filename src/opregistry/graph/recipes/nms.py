@@ -212,7 +212,7 @@ def matrix_nms(g: Builder, boxes: Value, valid: Value, method: Matrix, measure: 
 
 
 def greedy_matches(g: Builder, scores: Value, valid: Value, limit: int = NO_LIMIT) -> Value:
-    """Of [lists, rows, columns], takes the best valid pair whose row and column are free, until none is left."""
+    """Of [lists, rows, columns], keeps taking the best valid pair whose row and column are free."""
     rows, columns = g.unsqueeze(positions(g, g.size(scores, 1)), [1]), positions(g, g.size(scores, 2))
     width = g.size(scores, 2)
 

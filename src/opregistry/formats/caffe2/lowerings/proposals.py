@@ -16,6 +16,13 @@ from opregistry.graph.recipes.overlap import RADIANS_PER_CAFFE2_DEGREE, Measure
 _RETIRED = ["correct_transform_coords"]
 
 
+def _with_image_index(g: Builder, rois: Value, columns: int) -> Value:
+    """Rois that have no index are of image 0."""
+    if rois.shape[1] == columns + 1:
+        return rois
+    return g.reshape(g.slice(g.Pad(rois, [0, 1, 0, 0]), 1, -columns - 1), [g.size(rois, 0), columns + 1])
+
+
 @dataclass(frozen=True)
 class _Transform:
     rotated: bool
@@ -121,9 +128,7 @@ def bbox_transform(
     come image by image: their indices are merely counted."""
     rois, deltas, im_info = boxes.detached(g, rois, deltas, im_info)
     columns = 5 if rotated else 4
-    # Rois with no index are of image 0. This serves both without knowing which they are.
-    indexed = g.slice(g.Pad(rois, [0, 1, 0, 0]), 1, -columns - 1)
-    image, anchors = g.split(indexed, [1, columns], 1)
+    image, anchors = g.split(_with_image_index(g, rois, columns), [1, columns], 1)
     counts = ranking.occurrences(g, g.cast(g.squeeze(image, [1]), DType.INT64), g.size(im_info, 0))
     info = g.unsqueeze(g.Gather(im_info, ranking.image_of_each_row(g, rois, counts)), [1])
     scale = g.slice(info, 2, 2, 3)
@@ -164,8 +169,9 @@ def distribute_fpn_proposals(
     roi_min_level: int = 2,
     legacy_plus_one: bool = True,
 ) -> list[Value]:
-    """It gives the rois of each level, and then the indices with which BatchPermutation undoes the split."""
-    [rois] = boxes.detached(g, rois)
+    """It gives the rois of each level, always with an image index, and then the indices with which
+    BatchPermutation undoes the split."""
+    rois = _with_image_index(g, boxes.detached(g, rois)[0], 4)
     size = boxes.centred(g, g.slice(rois, 1, -4), legacy_plus_one).size
     side = g.Sqrt(ranking.column(g, size, 0) * ranking.column(g, size, 1))
     levels = boxes.pyramid_levels(

@@ -68,7 +68,7 @@ def multibox_detection(
     nms_topk: int = -1,
 ) -> Value:
     """Rows are (class, score, box), by score. A suppressed row stays in place with its class set to -1.
-    Class 0 is the background whatever background_id says, and an overlap equal to nms_threshold suppresses."""
+    Class 0 is the background whatever background_id says. An overlap equal to nms_threshold suppresses."""
     probabilities, deltas, anchor = boxes.detached(g, cls_prob, loc_pred, anchor)
     images, _, anchors = g.sizes(probabilities)
     # The background starts the search at -1, and a NaN never wins it.

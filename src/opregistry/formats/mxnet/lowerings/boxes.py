@@ -133,8 +133,8 @@ def box_decode(
     clip: float = -1.0,
     format: Format = "center",
 ) -> Value:
-    """`format` is that of the anchors: the result is always corners. `clip` caps the logarithm of the growth,
-    and there is no gradient."""
+    """`format` is that of the anchors: the result is always corners. `clip` caps the logarithm of the
+    growth, and there is no gradient."""
     _check_boxes("data", data, 3)
     _check_boxes("anchors", anchors, 3)
     deltas, anchors = boxes.detached(g, data, anchors)
@@ -152,7 +152,7 @@ def box_decode(
 def box_encode(
     g: Builder, samples: Value, matches: Value, anchors: Value, refs: Value, means: Value, stds: Value
 ) -> list[Value]:
-    """Anchors and refs are corners. A sample counts above 0.5; the others give zeros, whatever their match."""
+    """Anchors and refs are corners. A sample counts above 0.5; others give zeros, whatever their match."""
     _check_boxes("anchors", anchors, 3)
     _check_boxes("refs", refs, 3)
     dtype = anchors.dtype

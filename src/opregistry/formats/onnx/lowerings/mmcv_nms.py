@@ -43,8 +43,8 @@ def soft_non_max_suppression(
     method: Literal[0, 1, 2] = 1,
     offset: Literal[0, 1] = 0,
 ) -> list[Value]:
-    """Methods 0, 1 and 2 are hard, linear and gaussian. An overlap equal to the threshold counts, and the best
-    box stays even below min_score."""
+    """Methods 0, 1 and 2 are hard, linear and gaussian. An overlap equal to the threshold counts, and the
+    best box stays even below min_score."""
     boxes, scores = _as_one_list(g, boxes, scores)
     soft = nms.Soft(
         _DECAYS[method], nms.inclusive(iou_threshold, boxes.dtype), sigma, min_score, keeps_nan=True

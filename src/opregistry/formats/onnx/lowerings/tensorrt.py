@@ -21,7 +21,8 @@ _EFFICIENT_CANDIDATES = 5000
 def _check(boxes: Value, scores: Value, ranks: tuple[int, ...], columns: int) -> None:
     if boxes.rank not in ranks or scores.rank != 3 or _differ(boxes.shape[-1], columns):
         raise Error(
-            f"it takes [images, boxes, 1 or classes, {columns}] and [images, boxes, classes], got {boxes} and {scores}"
+            f"it takes [images, boxes, 1 or classes, {columns}] and [images, boxes, classes], "
+            f"got {boxes} and {scores}"
         )
     mixed = boxes.rank == 4 and _differ(boxes.shape[2], 1) and _differ(boxes.shape[2], scores.shape[2])
     if mixed or any(map(_differ, boxes.shape[:2], scores.shape[:2])):
@@ -57,8 +58,8 @@ def efficient_nms(
     class_agnostic: bool = False,
     box_coding: Literal[0, 1] = 0,
 ) -> list[Value]:
-    """The outputs are padded with zeros, and their boxes are corners whatever box_coding is. Both thresholds are
-    inclusive, and only an image's best 5000 scores compete."""
+    """The outputs are padded with zeros, and their boxes are corners whatever box_coding is. Both thresholds
+    are inclusive, and only an image's best 5000 scores compete."""
     _check(boxes, scores, (3, 4), 4)
     if max_output_boxes < 1 or (anchors is not None and anchors.rank != 3):
         raise Error("max_output_boxes must be positive, and anchors [1 or images, boxes, 4]")
@@ -136,8 +137,8 @@ def _declare_batched_nms(name: str, measure: Measure) -> None:
         clip_boxes: bool = True,
         return_index: bool = False,
     ) -> list[Value]:
-        """Each image has keep_topk rows of (box, score), by score. Those left over are zeros, with a label and
-        an index of -1. clip_boxes clips the results to [0, 1]."""
+        """Each image has keep_topk rows of (box, score), by score. Those left over are zeros, with a label
+        and an index of -1. clip_boxes clips the results to [0, 1]."""
         _check(boxes, scores, (4,), columns)
         if keep_topk < 1 or _differ(scores.shape[2], num_classes):
             raise Error(f"keep_topk must be positive, and scores {scores} must have {num_classes} classes")

@@ -116,7 +116,7 @@ def box_decoder_and_assign(
 
 @op("", "polygon_box_transform", onnx="Range, Sub", torch="none")
 def polygon_box_transform(g: Builder, input: Value) -> Value:
-    """EAST's offsets, x in the even channels and y in the odd, taken from each cell's place at a stride of 4."""
+    """EAST's offsets, x in even channels and y in odd, taken from each cell's place at a stride of 4."""
     if input.rank != 4:
         raise Error(f"the input is {input} but must be NCHW")
     [offsets] = boxes.detached(g, input)

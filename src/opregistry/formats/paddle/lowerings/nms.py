@@ -126,7 +126,7 @@ def multiclass_nms(
     nms_eta: float = 1.0,
     background_label: int = 0,
 ) -> Value:
-    """Rows are (label, score, box), by image, then label, then score. With nothing found the result is [[-1]]."""
+    """Rows are (label, score, box), by image, then label, then score. Finding nothing gives [[-1]]."""
     rows, _, counts = fluid_multiclass_nms3(
         g,
         bboxes,
@@ -160,7 +160,7 @@ def matrix_nms(
     background_label: int = 0,
     normalized: bool = True,
 ) -> tuple[Value, Value, Value]:
-    """Rows are (label, lowered score, box), by image and then score. gaussian_sigma multiplies the exponent."""
+    """Rows are (label, lowered score, box), by image, then score. gaussian_sigma is a factor."""
     bboxes, scores = boxes.detached(g, bboxes, scores)
     table = multiclass.dense_table(g, scores, score_threshold, bboxes).without_class(g, background_label)
     method = nms.Matrix(use_gaussian, gaussian_sigma, post_threshold)
@@ -214,10 +214,10 @@ def retinanet_detection_output(
     nms_eta: float,
     keep_top_k: int,
 ) -> Value:
-    """Rows are (label + 1, score, box) in the unscaled image, by score. The last level ignores score_threshold."""
+    """Rows are (label + 1, score, box) in the unscaled image, by score. The last level has no threshold."""
     if not 0 < len(bboxes) == len(scores) == len(anchors) or any(x.rank != 3 for x in (*bboxes, *scores)):
         raise Error(
-            "it takes [images, anchors, 4] boxes, [images, anchors, classes] scores and anchors, for each level"
+            "each level needs [images, anchors, 4] deltas, [images, anchors, classes] scores, and anchors"
         )
     info = g.unsqueeze(boxes.detached(g, im_info)[0], [1])
     scale, classes = g.slice(info, 2, 2, 3), g.size(scores[0], 2)

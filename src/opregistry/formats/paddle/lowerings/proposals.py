@@ -80,8 +80,8 @@ def generate_proposals(
     eta: float,
     pixel_offset: bool = True,
 ) -> tuple[Value, Value, Value]:
-    """min_size is at least 1, and an image with no usable box gets one of zeros. An nms_thresh of 0 turns off
-    both NMS and post_nms_top_n."""
+    """min_size is at least 1, and an image with no usable box gets one of zeros. An nms_thresh of 0 turns
+    off both NMS and post_nms_top_n."""
     inputs = [scores, bbox_deltas, im_shape, anchors, variances]
     return _propose(
         g, inputs, pre_nms_top_n, _method(nms_thresh, post_nms_top_n, eta), min_size, pixel_offset, False
@@ -103,7 +103,7 @@ def legacy_generate_proposals(
     min_size: float,
     eta: float,
 ) -> tuple[Value, Value, Value]:
-    """generate_proposals with pixel_offset, where min_size is measured in the image before im_info's scale."""
+    """generate_proposals with pixel_offset, where min_size is measured before im_info's scale."""
     inputs = [scores, bbox_deltas, im_info, anchors, variances]
     return _propose(g, inputs, pre_nms_top_n, _method(nms_thresh, post_nms_top_n, eta), min_size, True, True)
 
