@@ -5,6 +5,8 @@
 
 #include <optional>
 
+#include "opregistry/blas.h"
+
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -25,10 +27,11 @@ void* address_of(py::handle buffer) {
   return reinterpret_cast<void*>(buffer.attr(data_ptr)().cast<uintptr_t>());
 }
 
-class PythonHost final : public Host {
+class PythonHost final : public Host, public Blas {
  public:
-  PythonHost(py::handle allocate, py::handle given, uintptr_t stream, int threads)
-      : allocate_(allocate), stream_(stream), threads_(threads) {
+  PythonHost(py::handle allocate, py::handle given, uintptr_t stream, int threads,
+             py::handle multiply)
+      : allocate_(allocate), multiply_(multiply), stream_(stream), threads_(threads) {
     for (py::handle index : given) given_.push_back(index.cast<size_t>());
   }
 
@@ -46,7 +49,20 @@ class PythonHost final : public Host {
   void* allocate_scratch(size_t bytes) override {
     const py::gil_scoped_acquire gil;
     scratch_.push_back(allocate(DType::UInt8, {static_cast<int64_t>(bytes)}, -1));
-    return address_of(scratch_.back());
+    void* address = address_of(scratch_.back());
+    scratch_spans_.emplace_back(reinterpret_cast<uintptr_t>(address), bytes);
+    return address;
+  }
+
+  bool multiply(const MatrixProduct& product) override {
+    if (multiply_.is_none()) return false;
+    const py::gil_scoped_acquire gil;
+    const py::object a = in_scratch(product, product.a, product.rows, product.depth);
+    const py::object b = in_scratch(product, product.b, product.depth, product.columns);
+    const py::object out = in_scratch(product, product.out, product.rows, product.columns);
+    if (!a || !b || !out) return false;
+    multiply_(static_cast<int>(product.dtype), product.add, a, b, out);
+    return true;
   }
 
   CUstream_st* stream() const override { return reinterpret_cast<CUstream_st*>(stream_); }
@@ -77,11 +93,25 @@ class PythonHost final : public Host {
     return allocate_(static_cast<int>(dtype), sizes, index);
   }
 
-  py::handle allocate_;
+  py::object in_scratch(const MatrixProduct& product, const Matrices& matrices, int64_t rows,
+                        int64_t columns) const {
+    for (size_t i = 0; i < scratch_.size(); ++i) {
+      const size_t offset = reinterpret_cast<uintptr_t>(matrices.data) - scratch_spans_[i].first;
+      if (offset >= scratch_spans_[i].second) continue;
+      return py::make_tuple(
+          scratch_[i], py::make_tuple(product.batch, rows, columns),
+          py::make_tuple(matrices.batch_stride, matrices.row_stride, matrices.column_stride),
+          offset / size_of(product.dtype));
+    }
+    return {};
+  }
+
+  py::handle allocate_, multiply_;
   uintptr_t stream_;
   int threads_;
   std::vector<size_t> given_;
   std::vector<py::object> outputs_, scratch_;
+  std::vector<std::pair<uintptr_t, size_t>> scratch_spans_;
 };
 
 Tensor to_tensor(py::handle input) {
@@ -97,8 +127,8 @@ Tensor to_tensor(py::handle input) {
 
 py::list run(const Operator& op, const py::list& inputs, const py::dict& attributes,
              const py::object& allocate, const py::tuple& given, bool channels_last, int device,
-             uintptr_t stream, int threads) {
-  PythonHost host(allocate, given, stream, threads);
+             uintptr_t stream, int threads, const py::object& multiply) {
+  PythonHost host(allocate, given, stream, threads, multiply);
   Call call{host, device < 0 ? Device::CPU : Device::CUDA, device,
             channels_last ? Layout::ChannelsLast : Layout::RowMajor};
   call.attributes = to_attributes(op, attributes);

@@ -55,6 +55,7 @@ class Operator:
         device: int,
         stream: int,
         threads: int,
+        multiply: Callable[..., None] | None,
         /,
     ) -> list[Any]: ...
 

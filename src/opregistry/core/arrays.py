@@ -35,7 +35,7 @@ def dense(value: Any, what: str) -> np.ndarray:
 def run(op: _core.Operator, inputs: Sequence[np.ndarray | None], attributes: dict[str, Any]) -> list[Any]:
     """The inputs must have been through `dense`."""
     views = [None if array is None else (array, _CODES[array.dtype], array.shape) for array in inputs]
-    return op.run(views, attributes, _allocate, (), False, -1, 0, 0)
+    return op.run(views, attributes, _allocate, (), False, -1, 0, 0, None)
 
 
 def _allocate(dtype: int, shape: tuple[int, ...], _index: int) -> np.ndarray:

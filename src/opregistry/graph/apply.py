@@ -74,8 +74,10 @@ def core_node(
         if value != defaults[name]
     ]
     declared = [each or (DType.FLOAT, None) for each in types]
+    while len(declared) > 1 and types[len(declared) - 1] is None:
+        declared.pop()
     outputs = g.node(DOMAIN_PREFIX + kernel.framework, kernel.name, given, typed, declared)
-    return [output if each else None for output, each in zip(outputs, types, strict=True)]
+    return [outputs[index] if each else None for index, each in enumerate(types)]
 
 
 @dataclass(frozen=True)

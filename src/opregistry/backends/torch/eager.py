@@ -65,7 +65,7 @@ class Kernel:
         else:
             raise NoKernelError(f"{self.qualified_name} has no kernel for {device.type}")
         threads = torch.get_num_threads()
-        return self.core.run(views, attributes, allocate, given, channels_last, gpu, stream, threads)
+        return self.core.run(views, attributes, allocate, given, channels_last, gpu, stream, threads, _multiply)
 
     def infer(
         self, inputs: Inputs, attributes: dict[str, Any], unknown: Callable[[], Any] = int
@@ -105,6 +105,15 @@ class Kernel:
         if code is None or tensor.layout is not torch.strided:
             raise Error(f"{self.qualified_name}: it takes no {tensor.layout} tensor of {tensor.dtype}")
         return code
+
+
+def _multiply(dtype: int, add: bool, *operands: tuple[Tensor, Any, Any, int]) -> None:
+    """Lends torch's BLAS to a kernel."""
+    a, b, out = (buffer.view(DTYPES[dtype]).as_strided(*layout) for buffer, *layout in operands)
+    if add:
+        out.baddbmm_(a, b)
+    else:
+        torch.bmm(a, b, out=out)
 
 
 _KERNELS: dict[tuple[str, str], Kernel] = {}

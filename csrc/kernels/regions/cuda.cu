@@ -1,0 +1,171 @@
+// A thread takes one bin of one region, for up to eight channels.
+#include "kernels/common/cuda.cuh"
+#include "kernels/regions/bins.h"
+#include "kernels/relayout/relayout.h"
+
+namespace opregistry::kernels {
+namespace {
+
+constexpr int kLanes = StridedLanes<float>::kCount;
+
+// Neighbouring threads read neighbouring memory: bins of an NCHW map, channels of an NHWC one.
+struct Work {
+  explicit Work(const Geometry& geometry)
+      : g(geometry),
+        chunks(ceil_div(g.channels, kLanes)),
+        bins(g.bins()),
+        columns(g.rule.width),
+        count(g.regions * g.bins() * chunks.value()) {}
+
+  Geometry g;
+  Divisor chunks, bins, columns;
+  int64_t count;
+};
+
+struct Share {
+  __device__ Share(const Work& work, int64_t thread) : region(thread) {
+    const Geometry& g = work.g;
+    if (g.map.channel == 1) {
+      channel = work.chunks.take(region);
+      row = static_cast<int>(work.bins.take(region));
+      step = work.chunks.value();
+    } else {
+      row = static_cast<int>(work.bins.take(region));
+      channel = work.chunks.take(region) * kLanes;
+      step = 1;
+    }
+    pooled = region * g.pooled.item + channel * g.pooled.channel + row * g.pooled.pixel;
+    pooled_step = step * g.pooled.channel;
+    column = work.columns.take(row);
+    live = 0;
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) live += channel + i * step < g.channels;
+  }
+
+  int64_t region, channel, step, pooled, pooled_step;
+  int row, column, live;
+};
+
+template <class Real>
+__global__ void read_boxes_kernel(BoxReader<Real> read, int64_t count, Region<Real>* regions) {
+  if (const int64_t index = global_thread(); index < count) regions[index] = read(index);
+}
+
+template <class T>
+__global__ void pool_kernel(const __grid_constant__ Work work, const Region<Wide<T>>* regions,
+                            const T* __restrict__ map, T* __restrict__ out, Indices chosen) {
+  using Real = Wide<T>;
+  if (global_thread() >= work.count) return;
+  const Share own(work, global_thread());
+  const Region<Real> region = regions[own.region];
+  if (region.image == kOnAnotherLevel) return;
+  Pooled<StridedLanes<const T>> pooled;
+  if (region.image < 0) {
+    pooled.start(value_of_unread<Real>(region.image));
+  } else {
+    const Bin<Real> bin(work.g, region, own.row, own.column);
+    pooled.pool(bin, bin, strided_lanes(map, bin, own.channel, own.step, own.live));
+  }
+  const bool gives_channels = work.g.rule.method == RegionRule::Average;
+  const int64_t first_channel = work.g.map_channel(own.channel, own.row, own.column);
+#pragma unroll
+  for (int i = 0; i < kLanes; ++i) {
+    if (i >= own.live) break;
+    const int64_t at = own.pooled + i * own.pooled_step;
+    if (out) out[at] = T(pooled.value[i]);
+    if (!chosen.data) continue;
+    chosen.set(at, gives_channels ? first_channel + i * own.step * work.g.cells()
+                                  : static_cast<int32_t>(pooled.chosen[i]));
+  }
+}
+
+template <class Real>
+__global__ void spread_kernel(const __grid_constant__ Work work, const Region<Real>* regions,
+                              DType dtype, const void* out_grad, Real* map_grad, Indices chosen) {
+  if (global_thread() >= work.count) return;
+  const Share own(work, global_thread());
+  const Region<Real> region = regions[own.region];
+  if (is_fault(region.image)) atomicAdd(map_grad, Real(NAN));
+  if (region.image < 0) return;
+  const Bin<Real> bin(work.g, region, own.row, own.column);
+  const auto lanes = strided_lanes(map_grad, bin, own.channel, own.step, own.live);
+  if (takes_maxima(work.g.rule)) {
+#pragma unroll 1
+    for (int i = 0; i < own.live; ++i) {
+      const int64_t at = own.pooled + i * own.pooled_step;
+      const Real gradient = load_as<Real>(dtype, out_grad, at);
+      const auto add = [&](int pixel, Real weight) {
+        atomicAdd(&lanes.at(pixel, i), gradient * weight);
+      };
+      if (!bin.for_each_chosen(chosen.get(at), add)) atomicAdd(map_grad, Real(NAN));
+    }
+    return;
+  }
+  Real gradient[kLanes];
+#pragma unroll
+  for (int i = 0; i < kLanes; ++i) {
+    gradient[i] =
+        i < own.live ? load_as<Real>(dtype, out_grad, own.pooled + i * own.pooled_step) : 0;
+  }
+  bin.for_each_tap([&, share = 1 / bin.divisor()](int pixel, Real weight) {
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) {
+      if (i < own.live) atomicAdd(&lanes.at(pixel, i), gradient[i] * (weight * share));
+    }
+  });
+}
+
+template <class Real>
+const Region<Real>* read_boxes(const Cuda& cuda, const Geometry& g, const RegionCall& call) {
+  auto* regions = cuda.scratch<Region<Real>>(g.regions);
+  read_boxes_kernel<<<blocks_for(g.regions, kWarp), kWarp, 0, cuda.stream()>>>(
+      BoxReader<Real>(g, call), g.regions, regions);
+  return regions;
+}
+
+template <class Real>
+void backward(const Cuda& cuda, const RegionCall& call) {
+  Geometry g(call);
+  const DType dtype = call.map.dtype(), wide = dtype_of<Real>();
+  const int64_t count = call.map.count();
+  if (count == 0) return;
+  // Atomics on neighbouring addresses are several times faster. Where there are many for each
+  // pixel, that pays for summing in NHWC and transposing.
+  const bool is_turned = !g.rule.channels_last && !takes_maxima(g.rule) && g.cells() == 1 &&
+                         g.map_channels >= 4 * kLanes &&
+                         4 * g.regions * g.bins() > g.images * g.pixels();
+  if (is_turned) g.map = Geometry::strides(g.map_channels, g.pixels(), true);
+  Real* sums =
+      is_turned || dtype != wide ? cuda.scratch<Real>(count) : static_cast<Real*>(call.out);
+  fill_zeros(cuda, sums, count * sizeof(Real));
+  if (g.regions > 0) {
+    const Work work(g);
+    const auto* regions = read_boxes<Real>(cuda, g, call);
+    spread_kernel<<<blocks_for(work.count), kBlock, 0, cuda.stream()>>>(
+        work, regions, dtype, call.out_grad, sums, Indices(call.chosen));
+  }
+  if (is_turned)
+    transpose(cuda, {wide, sums, dtype, call.out, g.images, g.pixels(), g.map_channels});
+  else if (dtype != wide) transpose(cuda, conversion(wide, sums, dtype, call.out, count));
+}
+
+}  // namespace
+
+void pool_regions(const Cuda& cuda, const RegionCall& call) {
+  const Geometry g(call);
+  if (g.regions * g.channels == 0) return;
+  visit_float(call.map.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    const Work work(g);
+    const auto* regions = read_boxes<Wide<T>>(cuda, g, call);
+    pool_kernel<<<blocks_for(work.count), kBlock, 0, cuda.stream()>>>(
+        work, regions, call.map.data<T>(), static_cast<T*>(call.out), Indices(call.chosen));
+  });
+}
+
+void pool_regions_backward(const Cuda& cuda, const RegionCall& call) {
+  const RegionCall complete = with_maxima(cuda, call);
+  visit_wide(call.map.dtype(), [&](auto zero) { backward<decltype(zero)>(cuda, complete); });
+}
+
+}  // namespace opregistry::kernels
