@@ -21,7 +21,7 @@ import onnxruntime
 
 import opregistry
 
-ENVIRONMENTS = {".json": "mxnet", ".pb": "caffe2", ".pdmodel": "paddle/v2"}
+ENVIRONMENTS = {".json": "mxnet", ".pb": "caffe2", ".pbtxt": "caffe2", ".pdmodel": "paddle/v2"}
 
 
 def exported_by_its_framework(model, recording, out):
@@ -31,7 +31,15 @@ def exported_by_its_framework(model, recording, out):
         arguments = [environment.partition("/")[0], *model.files, recording, out]
         script = Path(__file__).with_name("own_exporter.py")
         subprocess.run([python, script, *arguments], capture_output=True, check=False)
-    return onnx.load(out) if out.exists() else None
+    if not out.exists():
+        return None
+    # Weights that are listed as inputs too would keep onnxruntime from folding them.
+    proto = onnx.load(out)
+    fed = [each for each in proto.graph.input if each.name in model.input_names]
+    del proto.graph.input[:]
+    proto.graph.input.extend(fed)
+    proto.ir_version = max(proto.ir_version, 4)
+    return proto
 
 
 def session_if_right(proto, feeds, expected):

@@ -20,15 +20,17 @@ def with_caffe2(graph, weights, feeds, out):
     import onnx
     from caffe2.proto.caffe2_pb2 import NetDef
     from caffe2.python.onnx.frontend import Caffe2Frontend
+    from google.protobuf import text_format
 
-    nets = [NetDef.FromString(Path(file).read_bytes()) for file in (graph, weights)]
+    nets = [
+        text_format.Merge(file.read_text(), NetDef())
+        if file.suffix == ".pbtxt"
+        else NetDef.FromString(file.read_bytes())
+        for file in map(Path, (graph, weights))
+    ]
     types = {name: (onnx.mapping.NP_TYPE_TO_TENSOR_TYPE[x.dtype], x.shape) for name, x in feeds.items()}
     # Its public function ends in onnx's checker, which refuses most of what it writes.
     exported = Caffe2Frontend.caffe2_net_to_onnx_graph(*nets, types)
-    # Weights that are listed as inputs too would keep onnxruntime from folding them.
-    fed = [each for each in exported.input if each.name in feeds]
-    del exported.input[:]
-    exported.input.extend(fed)
     opset = onnx.helper.make_opsetid("", Caffe2Frontend.target_opset_version)
     onnx.save(onnx.helper.make_model(exported, opset_imports=[opset]), out)
 
