@@ -44,7 +44,7 @@ def test_shape_opset_and_outputs():
     assert proto.opset_import[0].version == 11
     assert [node.op_type for node in proto.graph.node] == ["Conv", "Relu"]
     assert sizes_of(proto.graph.input[0]) == ["N", 3, 20, "W"]
-    assert sizes_of(proto.graph.output[0]) == ["N", 4, 18, "relu_output_dim3"]
+    assert sizes_of(proto.graph.output[0]) == ["N", 4, 18, "output0_dim3"]
 
 
 def test_native_keeps_core_nodes():

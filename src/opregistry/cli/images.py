@@ -50,7 +50,7 @@ def image_feed(
     dims = wanted.dims or [None] * 4
     if len(dims) not in (3, 4):
         raise Error(f"The input {name!r} is {wanted}, which is not an image.")
-    channels_last = dims[-1] in (1, 3, 4) and dims[-3] not in (1, 3, 4)
+    channels_last = _is_channels(dims[-1]) and not _is_channels(dims[-3])
     channels, height, width = (dims[-1], *dims[-3:-1]) if channels_last else dims[-3:]
 
     config = Config.beside(legacy.files[0]) if options == ImageOptions() else None
@@ -71,6 +71,10 @@ def image_feed(
     tensor = np.ascontiguousarray(tensor, wanted.dtype.numpy() if wanted.dtype else np.float32)
     geometry = Geometry(picture.original_size, picture.resized_size, picture.scales)
     return tensor[None] if len(dims) == 4 else tensor, geometry, config.labels if config else []
+
+
+def _is_channels(dim: int | str | None) -> bool:
+    return dim in (1, 3, 4) or str(dim).endswith("channels")
 
 
 def _declared_size(picture: Picture, height: object, width: object) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from opregistry.cli import self_check
 from opregistry.cli.inputs import read_feeds
 from opregistry.cli.loading import TensorType, read_source
 from opregistry.cli.options import Form, ImageOptions, Source, parse_shapes
-from opregistry.cli.terminal import FAILED, counted, explain, report, say, say_table, working
+from opregistry.cli.terminal import FAILED, counted, explain, report, running, say, say_table, working
 from opregistry.cli.weights import port_weights
 from opregistry.core import DOMAIN_PREFIX
 from opregistry.errors import Error
@@ -101,7 +101,7 @@ def _port_one(source: Source, out: Path, job: Job) -> Outcome:
         summary, reference = _write_onnx(source, out, job)
         if reference is None:
             return Outcome(0, summary)
-        with working(f"Checking {out}"):
+        with running(f"Checking {out}"):
             verdict = self_check.check_file(out, reference, with_library=job.native)
     except self_check.NotChecked as reason:
         say(f"Not checked: {reason}.")
@@ -153,7 +153,7 @@ def _write_onnx(source: Source, out: Path, job: Job) -> tuple[str, self_check.Re
     _describe(ported)
     if not job.check:
         return summary, None
-    with working(f"Running {source.path}"):
+    with running(f"Running {source.path}"):
         return summary, self_check.native_reference(legacy, graph, feeds.arrays)
 
 

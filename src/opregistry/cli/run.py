@@ -13,7 +13,7 @@ from opregistry.cli.arrays import type_text, write_npy, write_npz
 from opregistry.cli.inputs import read_feeds
 from opregistry.cli.loading import read_source
 from opregistry.cli.options import ImageOptions, Source
-from opregistry.cli.terminal import counted, say, say_table, working
+from opregistry.cli.terminal import counted, running, say, say_table
 from opregistry.errors import Error
 from opregistry.files import read_text, refuse_overwrite
 from opregistry.model import Model
@@ -44,7 +44,7 @@ def run_model(
     if out is not None:
         refuse_overwrite(out, [*legacy.files, *feeds.files, *filter(None, [labels])])
 
-    with working(f"Running {source.path}"):
+    with running(f"Running {source.path}"):
         results = model.run(feeds.arrays, native=native, device=device)
     results = [_as_array(result) for result in results]
     kernels = Counter(model.core_nodes(feeds.arrays, native=native, device=device))

@@ -82,23 +82,18 @@ def _fits(array: np.ndarray, value: ir.Value) -> bool:
     return all(dim == size for dim, size in pairs if isinstance(dim, int))
 
 
+def _shape(dims: list[int | str | None], usual: int) -> list[int]:
+    named = [axis for axis, dim in enumerate(dims) if str(dim).endswith("channels")]
+    channels = named[0] if named else 1 if len(dims) == 4 and dims[3] not in (1, 3, 4) else None
+    return [
+        dim if isinstance(dim, int) else {0: 1, channels: 3}.get(axis, usual) for axis, dim in enumerate(dims)
+    ]
+
+
 def _random_feeds(inputs: list[ir.Value], given: Arrays) -> Iterator[dict[str, np.ndarray]]:
     tried: list[dict[str, list[int]]] = []
     for usual in _USUAL_SIZES:
-        shapes = {
-            value.name or "": [
-                dim
-                if isinstance(dim, int)
-                else 1
-                if axis == 0
-                else 3
-                if (axis, len(dims)) == (1, 4)
-                else usual
-                for axis, dim in enumerate(dims)
-            ]
-            for value in inputs
-            for dims in [dims_of(value) or []]
-        }
+        shapes = {value.name or "": _shape(dims_of(value) or [], usual) for value in inputs}
         if shapes in tried:
             continue
         tried.append(shapes)

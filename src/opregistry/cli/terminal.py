@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import typer
@@ -92,18 +92,37 @@ def working(activity: str) -> Iterator[None]:
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        progress.console.show_cursor()
         progress.add_task(plain(activity), total=None)
         yield
 
 
 @contextmanager
-def unwinding_on_sigterm() -> Iterator[None]:
+def running(activity: str) -> Iterator[None]:
+    """Python cannot handle a signal while onnxruntime runs, so here one ends the process at once."""
+    with (
+        working(activity),
+        _handling(signal.SIGINT, signal.SIG_DFL),
+        _handling(signal.SIGTERM, signal.SIG_DFL),
+    ):
+        yield
+
+
+def unwinding_on_sigterm() -> AbstractContextManager[None]:
     """A killed command then removes its partial files, as it does after Ctrl-C."""
-    if threading.current_thread() is not threading.main_thread():
+    return _handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
+@contextmanager
+def _handling(number: int, handler: Any) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(number) in (
+        signal.SIG_IGN,
+        None,
+    ):
         yield
         return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    previous = signal.signal(number, handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(number, previous)

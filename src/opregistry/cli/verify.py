@@ -12,7 +12,7 @@ from opregistry.cli.arrays import read_arrays, type_text, with_prefix
 from opregistry.cli.comparison import Tolerance, compare
 from opregistry.cli.loading import read_quietly, read_source
 from opregistry.cli.options import Source
-from opregistry.cli.terminal import FAILED, counted, say, say_table, working
+from opregistry.cli.terminal import FAILED, counted, running, say, say_table
 from opregistry.errors import FileError
 from opregistry.graph.legacy import LegacyGraph, needed_nodes
 from opregistry.graph.lower import lower
@@ -36,7 +36,7 @@ def verify_model(source: Source, file: Path, tolerance: Tolerance, native: bool 
     expected = _by_index(with_prefix(recording, "out:"), legacy.output_names, file)
 
     def run(graph: LegacyGraph) -> list[np.ndarray]:
-        with working(f"Running {source.path}"):
+        with running(f"Running {source.path}"):
             return Model(graph).run(
                 {name: feeds[name] for name in graph.input_names()}, native=native, device=device
             )

@@ -20,7 +20,6 @@ _DECIDING_OPERANDS = {
     "ConstantOfShape": (0,),
     "Expand": (1,),
     "If": (0,),
-    "Loop": (0, 1),
     "NonMaxSuppression": (0, 1),
     "NonZero": (0,),
     "OneHot": (1,),
@@ -41,28 +40,33 @@ _SELECTING = frozenset({"Compress", "If", "Loop", "NonMaxSuppression", "NonZero"
 @dataclass
 class DataDependence:
     nodes: list[ir.Node] = field(default_factory=list)
-    # All that is computed from those nodes. Any of it may be empty.
+    # All that depends on the contents of the inputs, and not on their sizes alone.
+    data: set[ir.Value] = field(default_factory=set)
+    # All that is computed from `nodes`. Any of it may be empty.
     downstream: set[ir.Value] = field(default_factory=set)
 
 
 def data_dependence(graph: ir.Graph, empty_inputs: Iterable[ir.Value] = ()) -> DataDependence:
-    found = DataDependence(downstream=set(empty_inputs))
-    _trace(graph, {value for value in graph.inputs if value.const_value is None}, found)
+    fed = {value for value in graph.inputs if value.const_value is None}
+    found = DataDependence(data=fed, downstream=set(empty_inputs))
+    _trace(graph, found)
     return found
 
 
-def _trace(graph: ir.Graph, data: set[ir.Value], found: DataDependence) -> None:
+def _trace(graph: ir.Graph, found: DataDependence) -> None:
+    data = found.data
     for node in graph:
         read = values_read(node)
         follows = not found.downstream.isdisjoint(read)
         decides = _decides(node, data)
         if decides and (node.op_type in _SELECTING or not follows):
             found.nodes.append(node)
-        for body in subgraphs(node):
+        bodies = subgraphs(node)
+        for body in bodies:
             data.update(body.inputs)
             found.downstream.update(body.inputs)
-            _trace(body, data, found)
-        if decides or follows or subgraphs(node):
+            _trace(body, found)
+        if decides or follows or bodies:
             found.downstream.update(node.outputs)
         if follows or (node.op_type not in ("Shape", "Size") and not data.isdisjoint(read)):
             data.update(node.outputs)
@@ -75,7 +79,9 @@ def _decides(node: ir.Node, data: set[ir.Value]) -> bool:
         rows = [dims[0] for output in node.outputs if (dims := dims_of(output))]
         return any(not isinstance(count, int) and count not in sizes for count in rows)
     operands = _DECIDING_OPERANDS.get(node.op_type, ())
-    return any(node.inputs[index] in data for index in operands if index < len(node.inputs))
+    return node.op_type == "Loop" or any(
+        node.inputs[index] in data for index in operands if index < len(node.inputs)
+    )
 
 
 def cut_before(source: LegacyGraph, lowered: Lowered, dependence: DataDependence) -> list[str]:
@@ -93,4 +99,6 @@ def cut_before(source: LegacyGraph, lowered: Lowered, dependence: DataDependence
         elif not computed.isdisjoint(read):
             computed.update(node.outputs)
     early = (value for value in (*cut, *source.graph.outputs) if value in computed and value.producer())
-    return list(dict.fromkeys(value.name or "" for value in early if value in lowered.tensors))
+    return list(
+        dict.fromkeys(value.name or "" for value in early if lowered.tensors.get(value) in dependence.data)
+    )

@@ -51,16 +51,13 @@ def name_sizes(graph: ir.Graph, chosen: Mapping[Axis, str]) -> None:
     bodies = [value for body in graph.subgraphs() for value in (*body.inputs, *body.outputs)]
     for value in {*graph.inputs, *graph.outputs, *custom, *bodies}:
         if (dims := dims_of(value)) is not None:
-            dims = [dim if isinstance(dim, int) else new.get(dim, dim) for dim in dims]
-            if value.is_graph_output() and value.graph is graph:
-                dims = [
-                    dim
-                    if isinstance(dim, int)
-                    else chosen.get(
-                        (value.name or "", axis), f"{value.name}_dim{axis}" if is_derived(dim) else dim
-                    )
-                    for axis, dim in enumerate(dims)
-                ]
+            value.shape = ir.Shape([dim if isinstance(dim, int) else new.get(dim, dim) for dim in dims])
+    for index, value in enumerate(graph.outputs):
+        if (dims := dims_of(value)) is not None:
+            for axis, dim in enumerate(dims):
+                if not isinstance(dim, int):
+                    default = f"output{index}_dim{axis}" if is_derived(dim) else dim
+                    dims[axis] = chosen.get((value.name or "", axis), default)
             value.shape = ir.Shape(dims)
 
 
@@ -91,6 +88,12 @@ def size_roles(graph: ir.Graph) -> dict[str, int | str]:
             is_new = isinstance(dim, str) and dim not in roles and not is_derived(dim)
             if is_new and (isinstance(role, int) or (role and not _repeats(role, dim, roles, graph))):
                 roles[str(dim)] = role
+    for value in graph.inputs:
+        # Subtracting a mean for each channel hides that axis from the layers.
+        axes = dims_of(value) or []
+        told = [roles.get(dim) if isinstance(dim, str) else dim for dim in axes]
+        if told in (["batch", None, "height", "width"], ["batch", "height", "width", None]):
+            roles[str(axes[told.index(None)])] = "channels"
     return roles
 
 

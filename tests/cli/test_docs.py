@@ -1,0 +1,52 @@
+"""The commands in the manual run, or parse where they name a user's own files."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from opregistry.cli import _with_repeated_options
+from opregistry.cli.commands import app
+from support.command_line import command
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return [text for language, text in found if language in languages]
+
+
+def commands_in(page):
+    lines = "".join(blocks(page, "sh", "bash", "console", "")).replace("\\\n", " ")
+    found = re.findall(r"(?:^(?:\$ )?|&& )opregistry ([^&|>\n]*)", lines, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in found]
+
+
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if commands_in(page)]
+
+
+@pytest.fixture(autouse=True)
+def examples(folder):
+    shutil.copytree(ROOT / "examples", folder / "examples")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_of_a_page(page):
+    for arguments in commands_in(page):
+        name, *rest = _with_repeated_options(arguments)
+        files = [word for word in rest[:2] if not word.startswith("-")]
+        takes_model = name in ("inspect", "run", "port", "verify")
+        if name in ("lookup", "list", "recorder") or (takes_model and all(Path(f).exists() for f in files)):
+            assert command(*arguments).out
+        else:
+            assert typer.main.get_command(app).commands[name].make_context(name, rest).params
+
+
+def test_the_python_of_the_porting_page():
+    [code] = blocks(ROOT / "docs" / "porting-to-onnx.md", "python")
+    exec(code, {})
+    assert "1 of 1" in command("verify", "fixed.onnx", "examples/shapes/recording.npz").out
