@@ -163,7 +163,8 @@ def _interface_only(plan: Plan, legacy: LegacyGraph) -> bytes:
 
 def _also_ours(error: Exception, *arguments: Any) -> Exception:
     """An error that code written for onnxruntime catches, and code written for opregistry too."""
-    kind = type(type(error).__name__, (Error, type(error)), {"__module__": __name__})
+    base = ValueError if isinstance(error, UnicodeError) else type(error)
+    kind = type(type(error).__name__, (Error, base), {"__module__": __name__})
     return cast(Exception, kind(*arguments))
 
 

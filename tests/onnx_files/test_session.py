@@ -218,6 +218,11 @@ def test_external_data_stays_inside_the_folder(opset, location, tmp_path):
             start(path)
 
 
+def test_names_that_are_not_utf_8():
+    contents = linear(6).SerializeToString().replace(b"same", b"s\xe4me")
+    assert_same(InferenceSession(contents).run(None, {"x": X}), X @ W)
+
+
 def damaged(change):
     model = linear(6)
     change(model.graph)

@@ -65,7 +65,7 @@ def output_types(
     }
     try:
         results = onnx.shape_inference.infer_node_outputs(schema, node, types, contents)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         reason = str(error).rpartition("InferenceError] ")[2].strip()
         raise Error(f"{node.op_type} cannot take {', '.join(map(repr, given.values()))}: {reason}") from None
 

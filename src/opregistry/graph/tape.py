@@ -136,6 +136,8 @@ class Tape:
 
     def const(self, contents: Any, dtype: DType | None = None) -> Value:
         """Without `dtype`, Python floats become float32 and Python ints int64."""
+        if dtype in (DType.STRING, DType.UNDEFINED):
+            raise Error(f"it needs a tensor of numbers, not of the type {dtype_name(dtype)}")
         array = np.asarray(contents)
         if dtype is None and array.dtype == np.float64 and not isinstance(contents, np.ndarray | np.generic):
             dtype = DType.FLOAT if array.size else DType.INT64

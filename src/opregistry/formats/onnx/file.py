@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from opregistry.errors import FileError
 from opregistry.files import read_bytes
@@ -99,9 +99,32 @@ def open_file(source: Path | bytes, folder: Path | None = None) -> OnnxFile:
         raise FileError(f"{file} is damaged or cut short, or is not an ONNX file.") from None
     if not file.proto.graph.output:
         raise FileError(f"{file} is not an ONNX model: it has no graph with outputs.")
+    if any(not 0 <= each.version < 2**31 for each in file.proto.opset_import):
+        raise FileError(f"{file} is damaged: an opset's number is out of range.")
+    _decode_names(file.proto)
     for tensor in file.external_tensors():
         file.locate(tensor)
     return file
+
+
+def _decode_names(message: Message) -> None:
+    """protobuf gives bytes for text that is not UTF-8, as tools on Windows wrote it. Names stay distinct."""
+    if isinstance(message, onnx.TensorProto):
+        fields = [
+            (message.DESCRIPTOR.fields_by_name["name"], message.name)
+        ]  # listing all would copy the data
+    else:
+        fields = message.ListFields()
+    for descriptor, value in fields:
+        if descriptor.type == descriptor.TYPE_MESSAGE:
+            for inner in [value] if isinstance(value, Message) else value:
+                _decode_names(inner)
+        elif descriptor.type == descriptor.TYPE_STRING and isinstance(value, bytes):
+            setattr(message, descriptor.name, value.decode(errors="backslashreplace"))
+        elif descriptor.type == descriptor.TYPE_STRING and not isinstance(value, str):
+            for index, item in enumerate(value):
+                if isinstance(item, bytes):
+                    value[index] = item.decode(errors="backslashreplace")
 
 
 def _external_entries(tensor: onnx.TensorProto) -> dict[str, str]:

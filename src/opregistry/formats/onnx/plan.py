@@ -39,7 +39,7 @@ class Plan:
 
 def make_plan(file: OnnxFile, mappings: Mappings | None = None) -> Plan:
     model, report = _without_functions(file), Report()
-    opsets = {domain_of(each): each.version for each in model.opset_import}
+    opsets = {domain_of(each): max(each.version, 1) for each in model.opset_import}
     graph = read_graph(model.graph, opsets, report)
     opset = opsets.get("", 1)
     if opset < FIRST_SUPPORTED_OPSET and any(not node.domain for node in graph.all_nodes()):

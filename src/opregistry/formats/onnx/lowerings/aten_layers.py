@@ -13,7 +13,7 @@ from opregistry.graph.recipes.resize import resize
 
 
 def normalised_groups(g: Builder, x: Value, groups: int, epsilon: float) -> Value:
-    batch, channels, *_ = g.sizes(x)
+    batch, channels = g.size(x, 0), g.size(x, 1)
     if groups < 1 or (isinstance(channels, int) and channels % groups):
         raise Error(f"{groups} groups do not divide the channels of {x}")
     grouped = g.reshape(x, [batch, groups, g.count(x, range(1, x.rank)) // groups])
