@@ -93,7 +93,10 @@ CALLS = {
     "caffe2::CollectAndDistributeFpnRpnProposals": ([ROIS, SCORES[:3]], {"rpn_max_level": 2}),
     "mmcv::NonMaxSuppression": ([BOXES, SCORES], {"iou_threshold": 0.5}),
     "mmcv::SoftNonMaxSuppression": ([BOXES, SCORES], {"iou_threshold": 0.5}),
-    "mmcv::NMSRotated": ([ROTATED[None, :, 1:].copy(), unit(1, 2, 2)], {"iou_threshold": 0.25}),
+    "mmcv::NMSRotated": (
+        [ROTATED[None, :, 1:].copy(), unit(1, 2, 2)],
+        {"iou_threshold": 0.25, "score_threshold": 0.0},
+    ),
     "mxnet::_contrib_box_nms": ([np.column_stack([SCORES * 0, SCORES, BOXES])], {}),
     "mxnet::_contrib_MultiBoxDetection": ([unit(1, 3, 4), normal(1, 16), BOXES[None] / 10], {}),
     "mxnet::_contrib_Proposal": MX_RPN,
@@ -107,6 +110,8 @@ CALLS = {
     "paddle::generate_proposals": ([*RPN[:2], f32([48, 64]), *GRID_ANCHORS], PADDLE_RPN),
     "paddle::legacy_generate_proposals": ([*RPN, *GRID_ANCHORS], PADDLE_RPN),
 }
+# Taken before any test loads a plugin.
+BUILT_IN = _core.all_operators()
 TOLERANCES = {"float32": 1e-4, "float64": 1e-6, "float16": 1e-2, "bfloat16": 5e-2}
 
 
@@ -183,7 +188,7 @@ def test_the_custom_ops_give_what_direct_calls_give(device, tmp_path):
     assert message == "paddle::kldiv_loss: x is [1] but label is [2]"
 
 
-def test_every_built_in_operator_is_driven():
+def test_every_operator_with_a_cuda_kernel_is_driven():
     driven = {(op.framework, op.name) for _, op, *_ in cases()}
-    built_in = {(op.framework, op.name) for op in _core.all_operators() if op.schema.quirk or op.schema.onnx}
+    built_in = {(op.framework, op.name) for op in BUILT_IN if op.dtypes("cuda")}
     assert built_in - driven == set()
