@@ -89,7 +89,7 @@ def modulated_deform_conv(
 @mmcv.op("_DCNv2", onnx=_ONNX, torch=_TORCH, outputs=["output"], ignore=["name"])
 def dcn_v2(g: Builder, input_: Value, *operands: Value, info: str = "", **options: Unpack[Options]) -> Any:
     """The operands are offset, mask, weight and perhaps bias. The form for TensorRT has offset_mask, weight
-    and bias: the last third of offset_mask is the mask before its sigmoid, and `info` is the attributes as JSON.
+    and bias: the last third of offset_mask is the mask before its sigmoid. `info` is attributes as JSON.
     """
     attributes = _parsed(info) | dict(options)
     if missing := [name for name in ("stride", "padding") if name not in attributes]:

@@ -108,7 +108,7 @@ def fluid_roi_align(
     pooled_height: int = 1,
     pooled_width: int = 1,
 ) -> Any:
-    """Boxes are grouped by image, as RoisNum or their LoD says. Paddle 1.8 has no `aligned`, and does not shift."""
+    """Boxes are grouped by image, as RoisNum or their LoD says. Paddle 1.8 has no `aligned`."""
     sizes = {"pooled_height": pooled_height, "pooled_width": pooled_width, "spatial_scale": spatial_scale}
     return _through_pir(
         g, "roi_align", x, rois, rois_num, rois_lod, sampling_ratio=sampling_ratio, aligned=aligned, **sizes
@@ -160,7 +160,7 @@ def prroi_pool(
     pooled_width: int = 1,
     spatial_scale: float = 1.0,
 ) -> Value:
-    """The exact integral of the bilinear surface. Here the boxes get its true gradient."""
+    """The exact integral of the bilinear surface. Unlike in roi_align, the boxes have a gradient."""
     if x.rank != 4 or not (1 <= pooled_height <= 4096 and 1 <= pooled_width <= 4096):
         raise Error(f"{x} cannot be pooled to {pooled_height} by {pooled_width}")
     regions = _regions(g, x, rois, counts, (pooled_height, pooled_width), spatial_scale)
