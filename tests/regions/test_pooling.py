@@ -194,6 +194,15 @@ def test_the_first_of_equal_maxima_is_chosen(device):
     assert (y.flatten().tolist(), chosen.flatten().tolist()) == ([1, 0], [9, -1])
 
 
+def test_a_core_node_may_lack_its_last_output():
+    x, attributes = torch.randn(2, 1, 9, 11), CAFFE2 | {"is_test": True}
+    graph = one_node_graph("caffe2", "RoIPool", [True, True], attributes)
+    in_onnx = ArrayRunner(graph, native=True)({"input0": x.numpy(), "input1": UPRIGHT.numpy()})[0]
+    in_torch = call_lowering(catalog.resolve("caffe2::RoIPool"), [x, UPRIGHT], attributes, native=True)[0]
+    for got in (torch.tensor(in_onnx), in_torch):
+        assert torch.equal(got, maximum(x, UPRIGHT))
+
+
 @pytest.mark.parametrize("pool_mode", [0, 1])
 def test_multi_level(pool_mode, device):
     name, strides = "mmcv::MMCVMultiLevelRoiAlign", (2.0, 4.0, 8.0)

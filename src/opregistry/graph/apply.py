@@ -74,7 +74,8 @@ def core_node(
         if value != defaults[name]
     ]
     declared = [each or (DType.FLOAT, None) for each in types]
-    while len(declared) > 1 and types[len(declared) - 1] is None:
+    # onnxruntime checks the type of an output that is listed, while torch.ops gives None in its place.
+    while g.target.runtime == "onnx" and len(declared) > 1 and types[len(declared) - 1] is None:
         declared.pop()
     outputs = g.node(DOMAIN_PREFIX + kernel.framework, kernel.name, given, typed, declared)
     return [outputs[index] if each else None for index, each in enumerate(types)]
