@@ -22,6 +22,17 @@ def test_batch_norm_behaves_as_in_inference():
     assert not mean.any()
 
 
+@pytest.mark.parametrize("output_score", [False, True])
+def test_a_core_node_may_lack_its_last_output(output_score):
+    inputs = [torch.rand(1, 24, 3, 3), torch.randn(1, 48, 3, 3) / 9, torch.tensor([[48.0, 48, 1]])]
+    attributes = {"output_score": output_score, "rpn_post_nms_top_n": 5}
+    got = call_lowering(catalog.resolve("mxnet::_contrib_Proposal"), inputs, attributes, native=True)
+    want = opregistry.lookup("mxnet::_contrib_Proposal")(*inputs, **attributes)
+    torch.testing.assert_close(
+        [each for each in got if each is not None], list(want) if output_score else [want]
+    )
+
+
 def test_a_failure_names_the_operator():
     with pytest.raises(opregistry.Error, match="mxnet::FullyConnected"):
         opregistry.lookup("mxnet::FullyConnected")(

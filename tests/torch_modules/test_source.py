@@ -33,7 +33,7 @@ def assert_ruff_clean(file):
         pytest.skip("ruff is not installed")
     for action in (["check"], ["format", "--diff"]):
         result = subprocess.run(
-            [ruff, *action, "--isolated", "--no-cache", file], capture_output=True, text=True
+            [ruff, *action, "--isolated", "--no-cache", file], capture_output=True, text=True, cwd=file.parent
         )
         assert result.returncode == 0, result.stdout
 
@@ -43,8 +43,7 @@ def test_the_source_is_the_module(tmp_path, native):
     command("port", SHAPES, "--to", "torch", "-o", tmp_path, *["--native"] * native)
     text, module = (tmp_path / "model.py").read_text(), opregistry.load(SHAPES).to_torch(native=native)
     assert module.source in text
-    on_kernels = native and "core kernel" in opregistry.lookup("mxnet::Convolution").support
-    assert imported(text) == {"torch", "safetensors", *["opregistry"] * on_kernels}
+    assert imported(text) == {"torch", "safetensors", *["opregistry"] * native}
     written, x = runpy.run_path(str(tmp_path / "model.py"))["load"](), torch.rand(2, 3, 32, 32) * 255
     assert torch.equal(written(x), module(x))
     written.load_state_dict(module.state_dict())

@@ -65,7 +65,9 @@ class Kernel:
         else:
             raise NoKernelError(f"{self.qualified_name} has no kernel for {device.type}")
         threads = torch.get_num_threads()
-        return self.core.run(views, attributes, allocate, given, channels_last, gpu, stream, threads, _multiply)
+        return self.core.run(
+            views, attributes, allocate, given, channels_last, gpu, stream, threads, _multiply
+        )
 
     def infer(
         self, inputs: Inputs, attributes: dict[str, Any], unknown: Callable[[], Any] = int

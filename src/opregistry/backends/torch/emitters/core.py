@@ -27,7 +27,9 @@ def core_operator(s: Scope, /, *inputs: Operand | None, **attributes: Any) -> li
         if port.variadic:
             stop = len(inputs) - (len(ports) - 1 - position)
             arguments = [*arguments[:position], list(inputs[position:stop]), *inputs[stop:]]
-    given = {name: list(value) if isinstance(value, tuple) else value for name, value in attributes.items()}
+    # Not the shortened floats: a kernel may compare with a threshold in float64.
+    exact = {name: each.value for name, each in s.node.attributes.items()}
+    given = {name: list(value) if isinstance(value, tuple) else value for name, value in exact.items()}
     bound = kernel.bind(given)
     keywords = {name: _literal(bound[name]) for name in attributes}
     expression = call(
@@ -36,7 +38,8 @@ def core_operator(s: Scope, /, *inputs: Operand | None, **attributes: Any) -> li
     outputs = kernel.schema.outputs
     if len(outputs) == 1 and not outputs[0].variadic:
         return [expression]
-    return s.unpack(expression, len(s.node.outputs))
+    # A node leaves out the absent outputs at its end, for which torch.ops gives None.
+    return s.unpack(expression, len(s.node.outputs if any(port.variadic for port in outputs) else outputs))
 
 
 def _member(owner: str, name: str) -> str:

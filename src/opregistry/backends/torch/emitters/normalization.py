@@ -20,6 +20,11 @@ from opregistry.graph.training import DOMAIN
 from opregistry.graph.value import DType
 
 
+def _positive(epsilon: float) -> float:
+    """torch 2.11 refuses an epsilon of 0, which converted models have."""
+    return epsilon or 1e-300
+
+
 def _norm_layer(s: Scope, kind: str, operands: Sequence[Operand], **options: Any) -> str | None:
     roles = "weight", "bias", "running_mean", "running_var"
     slots = dict(zip(roles, map(vector_slot, operands), strict=True))
@@ -41,7 +46,7 @@ def fixed_batch_norm(
     training_mode: int = 0,
 ) -> str:
     one_of("training_mode", training_mode, 0)
-    is_vector, eps = x.dims is not None and x.rank < 2, unless(1e-5, epsilon)
+    is_vector, eps = x.dims is not None and x.rank < 2, unless(1e-5, _positive(epsilon))
     data = f"{x}.reshape(-1, 1)" if is_vector else x
     found = _norm_layer(s, "FrozenBatchNorm", operands, eps=eps)
     result = (
@@ -59,7 +64,7 @@ def batch_norm(
     if x.rank < 2:
         return fixed_batch_norm(s, x, *operands, epsilon=epsilon)
     share, always = round(1 - momentum, 12), s.node.op_type == "BatchStatisticsNorm"
-    options = {"eps": unless(1e-5, epsilon), "momentum": unless(0.1, share)}
+    options = {"eps": unless(1e-5, _positive(epsilon)), "momentum": unless(0.1, share)}
     if always:
         found = _norm_layer(s, "BatchStatisticsNorm", operands, **options, biased=not unbiased)
     elif unbiased:
@@ -74,7 +79,7 @@ def batch_norm(
     if always:
         statistics = [f"{each} if self.training else {each}.clone()" for each in statistics]
     function = "F.batch_norm" if unbiased else "biased_batch_norm"
-    return call(function, x, *statistics, *operands[:2], always or "self.training", share, epsilon)
+    return call(function, x, *statistics, *operands[:2], always or "self.training", share, _positive(epsilon))
 
 
 @emits("InstanceNormalization")

@@ -88,7 +88,10 @@ def _expression(before: str, node: ast.AST, after: str, indent: str) -> list[str
         return [line]
     if isinstance(node, ast.keyword):
         return _expression(f"{before}{node.arg}=", node.value, after, indent)
-    if isinstance(node, ast.BinOp) and isinstance(node.right, ast.Call):
+    if isinstance(node, ast.Subscript):
+        index = _bare(node.slice)
+        return [f"{indent}{before}{ast.unparse(node.value)}[", indent + _INDENT + index, f"{indent}]{after}"]
+    if isinstance(node, ast.BinOp) and isinstance(node.right, ast.Call | ast.Subscript):
         left = ast.unparse(ast.BinOp(node.left, node.op, ast.Name("")))
         return _expression(before + left, node.right, after, indent)
     if isinstance(node, ast.Call) and (node.args or node.keywords):
