@@ -113,7 +113,7 @@ def ravel(d):
 
 @draws("_unravel_index")
 def unravel(d):
-    return call(d.whole(*d.shape(1, 2), low=0, high=59, dtype=index_dtype(d)), shape=(3, 4, 5))
+    return call(d.whole(d.int(1, 4), low=0, high=59, dtype=index_dtype(d)), shape=(3, 4, 5))
 
 
 @draws("argmax argmin _npi_argmax _npi_argmin")

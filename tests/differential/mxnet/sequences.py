@@ -35,7 +35,8 @@ def sequence(d):
     x, axis = d.values(*d.shape(2)), 0 if d.op == "SequenceReverse" else d.int(0, 1)
     options = {"axis": axis} | ({"value": d.maybe(-1.5)} if d.op == "SequenceMask" else {})
     if d.flag(0.3):
-        return call(x, **options)
+        # Without lengths, the gradient of SequenceLast reads scratch memory that was never written.
+        return call(x, **options).differentiating(*[0][d.op == "SequenceLast" :])
     lengths = d.whole(x.shape[1 - axis], low=1, high=x.shape[axis], dtype="float32")
     return call(x, lengths, use_sequence_length=True, **options).differentiating(0)
 

@@ -337,7 +337,8 @@ def window(d):
 
 
 def image(d, dtype):
-    return d.smooth(*d.ints(2, 4, 7), 3, low=0, high=255, dtype=dtype)
+    """Its sizes are even: MXNet's flips leave a middle row or column unwritten."""
+    return d.smooth(*(2 * half for half in d.ints(2, 2, 3)), 3, low=0, high=255, dtype=dtype)
 
 
 @draws("_image_to_tensor _image_flip_left_right _image_flip_top_bottom _image_crop _image_adjust_lighting")

@@ -58,6 +58,12 @@ def max_pool(g: Builder, x: Value, windows: Windows, ties: Ties = "first") -> Va
     ends = _full_ends(g, x, windows)
     if (attributes := _attributes(windows, ends)) is not None:
         return g.MaxPool(x, **attributes)
+    if windows.rounding == "truncate" and (attributes := _attributes(windows, windows.ends)) is not None:
+        # The same as below, with the shortfall of every axis in one vector.
+        spans = zip(windows.kernel, windows.strides, windows.begins, windows.ends, strict=True)
+        least = [0, 0, *((width - begin - end) * (stride > 1) for width, stride, begin, end in spans)]
+        shortfall = g.Max(g.vector(least) - g.Shape(x), 0)
+        return g.MaxPool(g.Pad(x, [*[0] * x.rank, shortfall], g.const(_lowest(x), x.dtype)), **attributes)
     return g.MaxPool(padded(g, x, windows.begins, ends, _lowest(x)), **_unpadded(windows))
 
 

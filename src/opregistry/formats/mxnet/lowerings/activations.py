@@ -11,6 +11,9 @@ from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import DTypeName, dtype_of, needed, positions, truth
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Value
+from opregistry.graph.recipes import special
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 @mxnet.op("Activation", onnx="Relu, Sigmoid, Tanh, Softplus, Softsign", torch="torch.relu and others")
@@ -40,7 +43,7 @@ def leaky_relu(
 ) -> Value:
     """The slope defaults to 0.25, and is elu's alpha too. prelu's gamma runs along axis 1.
 
-    rrelu takes the mean of its bounds, here in training too.
+    rrelu takes the mean of its bounds, here in training too. selu's gradient below 0 is a little off.
     """
     match act_type:
         case "leaky" | "rrelu":
@@ -48,7 +51,9 @@ def leaky_relu(
         case "elu":
             return g.Elu(data, alpha=slope)
         case "selu":
-            return g.Selu(data)
+            return special.with_derivative(
+                g, data, g.Selu, lambda x, y: g.Where(y > 0, 1, y + _SELU_ALPHA) * _SELU_SCALE
+            )
         case "gelu" | "gelu_erf":
             return data * (g.Erf(data / math.sqrt(2)) + 1) * 0.5
         case "gelu_tanh":

@@ -296,12 +296,12 @@ def divide_scalar(g: Builder, data: Value, *, scalar: float = 1.0) -> Value:
 
 @mxnet.op("_npi_rarctan2_scalar", onnx="Atan, Where", torch="torch.atan2", ignore=["is_int"])
 def arctan2_of_scalar(g: Builder, data: Value, *, scalar: float = 1.0) -> Value:
-    """MXNet's gradient, x / (x**2 + scalar**2), is not the derivative."""
+    """MXNet's gradient, -x / (x**2 + scalar**2), is not the derivative."""
     return special.with_derivative(
         g,
         data,
         lambda x: special.atan2(g, g.const(scalar, x.dtype), x),
-        lambda x, y: x / (x * x + scalar * scalar),
+        lambda x, y: -x / (x * x + scalar * scalar),
     )
 
 

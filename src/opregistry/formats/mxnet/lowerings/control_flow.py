@@ -68,7 +68,7 @@ def while_loop(
     func_input_locs: Ints,
     func_var_locs: Ints,
 ) -> list[Value]:
-    """Stacked results always have max_iterations rows. Those of steps not taken, undefined in MXNet, are 0."""
+    """Stacked results have max_iterations rows. Those of steps not taken, undefined in MXNet, are 0."""
     initial = _chosen(_chosen(data, func_input_locs), func_var_locs)
 
     def inputs_with(states: Sequence[Value]) -> list[Value]:
@@ -89,7 +89,7 @@ def while_loop(
 
     def padded(rows: Value, model: Value) -> Value:
         # A loop that never ran cannot tell the sizes of its rows.
-        taken = g.reshape(rows, [g.size(rows, 0), *g.sizes(model)])
+        taken = g.Reshape(rows, g.vector([g.size(rows, 0), *g.sizes(model)]), allowzero=1)
         return g.concat(
             [taken, g.full([max_iterations - g.size(rows, 0), *g.sizes(model)], 0, rows.dtype)], 0
         )

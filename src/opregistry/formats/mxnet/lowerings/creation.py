@@ -60,6 +60,8 @@ def _sequence(g: Builder, count: Size, start: float, step: float, repeat: int, d
     """The start and the step take the dtype first, so an integer sequence has a truncated step."""
     if repeat < 1:
         raise Error(f"repeat must be positive, got {repeat}")
+    if dtype == DType.FLOAT16:  # MXNet takes it for an unsigned type
+        start, step = math.trunc(start), math.trunc(step)
     index = g.Range(0, count, 1)
     values = g.cast(index if repeat == 1 else index / repeat, dtype)
     values = values if step == 1 else values * g.const(step, dtype)

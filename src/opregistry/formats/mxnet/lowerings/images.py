@@ -11,6 +11,7 @@ from opregistry.formats.mxnet.conventions import require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.slicing import reverse
 from opregistry.graph import Builder, DType, Floats, Ints, Size, Value
+from opregistry.graph.recipes.quantization import straight_through
 
 _TRANSFORMS = "torchvision.transforms.functional"
 
@@ -47,14 +48,14 @@ def crop(g: Builder, data: Value, *, x: int, y: int, width: int, height: int) ->
 
 @mxnet.op("_image_flip_left_right", onnx="Slice", torch="torch.flip")
 def flip_left_right(g: Builder, data: Value) -> Value:
-    """It flips axis 1, so it is wrong for a batch."""
-    return reverse(g, data, axis=(1,))
+    """It flips axis 1, so it is wrong for a batch. The gradient is not flipped."""
+    return straight_through(g, lambda x: reverse(g, x, axis=(1,)), data)
 
 
 @mxnet.op("_image_flip_top_bottom", onnx="Slice", torch="torch.flip")
 def flip_top_bottom(g: Builder, data: Value) -> Value:
-    """It flips axis 0, so it is wrong for a batch."""
-    return reverse(g, data, axis=(0,))
+    """It flips axis 0, so it is wrong for a batch. The gradient is not flipped."""
+    return straight_through(g, lambda x: reverse(g, x, axis=(0,)), data)
 
 
 @mxnet.op("_image_adjust_lighting", onnx="Add", torch="torch.add")
@@ -88,10 +89,12 @@ def resize(
         return _linear_in_fixed_point(g, data, old, new)
     if not data.is_float:
         raise UnsupportedError(f"interp={interp} is not supported for {data}")
-    planes = g.move_axis(data if data.rank == 4 else g.unsqueeze(data, [0]), 3, 1)
-    sizes = g.vector([*g.sizes(planes)[:2], *new])
-    resized = g.move_axis(g.Resize(planes, None, None, sizes, mode=("linear", "cubic")[interp - 1]), 1, 3)
-    return resized if data.rank == 4 else g.squeeze(resized, [0])
+    # A plane at a time, or onnxruntime would move the transposes past a Resize that cannot take that.
+    leading = [*g.sizes(data)[:-3], g.size(data, -1)]
+    planes = g.reshape(g.move_axis(data, -1, -3), [-1, 1, *old])
+    sizes = g.vector([g.size(planes, 0), 1, *new])
+    resized = g.Resize(planes, None, None, sizes, mode=("linear", "cubic")[interp - 1])
+    return g.move_axis(g.reshape(resized, [*leading, *new]), -3, -1)
 
 
 def _linear_in_fixed_point(g: Builder, data: Value, old: list[Size], new: list[Size]) -> Value:

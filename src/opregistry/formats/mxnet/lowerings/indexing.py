@@ -18,7 +18,7 @@ from opregistry.formats.mxnet.conventions import (
 )
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.binary import promoted
-from opregistry.graph import Builder, DType, Ints, Value
+from opregistry.graph import Builder, DType, Ints, Value, training
 
 
 @mxnet.op("take", onnx="Clip, Gather", torch="torch.index_select")
@@ -136,16 +136,24 @@ def numpy_where(g: Builder, condition: Value, x: Value, y: Value) -> Value:
     return _select(g, condition, *promoted(g, x, y))
 
 
-@mxnet.op("_npi_where_lscalar", onnx="Where", torch="torch.where")
-def where_else_scalar(g: Builder, condition: Value, x: Value, *, scalar: float = 0.0) -> Value:
-    """The tensor is taken where the condition holds."""
-    return _select(g, condition, x, g.const(scalar, x.dtype))
+def _declare_where_with_scalar(name: str, tensor_if_true: bool) -> None:
+    @mxnet.op(name, onnx="Where", torch="torch.where")
+    def lowering(g: Builder, condition: Value, x: Value, *, scalar: float = 0.0) -> Value:
+        """lscalar takes the scalar where the condition holds, and rscalar the tensor.
+
+        MXNet sends the tensor the gradient of the other positions.
+        """
+        taken = truth(g, condition) if tensor_if_true else ~truth(g, condition)
+        return training.custom_gradient(
+            g,
+            [taken, g.Expand(x, g.Shape(taken)) if g.differentiable else x],
+            lambda taken, x: [_select(g, taken, x, g.const(scalar, x.dtype))],
+            lambda taken, x, y, dy: [None, g.Where(taken, 0, dy)],
+        )[0]
 
 
-@mxnet.op("_npi_where_rscalar", onnx="Where", torch="torch.where")
-def where_then_scalar(g: Builder, condition: Value, y: Value, *, scalar: float = 0.0) -> Value:
-    """The scalar is taken where the condition holds."""
-    return _select(g, condition, g.const(scalar, y.dtype), y)
+_declare_where_with_scalar("_npi_where_lscalar", tensor_if_true=False)
+_declare_where_with_scalar("_npi_where_rscalar", tensor_if_true=True)
 
 
 @mxnet.op("_npi_where_scalar2", onnx="Where", torch="torch.where")
@@ -201,11 +209,14 @@ def _strides(shape: Ints | None) -> list[int]:
 
 @mxnet.op("_ravel_multi_index", onnx="Mul, ReduceSum", torch="torch.matmul")
 def ravel_multi_index(g: Builder, data: Value, *, shape: Ints | None = None) -> Value:
-    return g.sum(data * g.along(g.const(_strides(shape), data.dtype), 0, data.rank), [0])
+    return g.sum(
+        training.stop_gradient(g, data) * g.along(g.const(_strides(shape), data.dtype), 0, data.rank), [0]
+    )
 
 
 @mxnet.op("_unravel_index", onnx="Div, Mod", torch="torch.unravel_index")
 def unravel_index(g: Builder, data: Value, *, shape: Ints | None = None) -> Value:
+    require_rank(data, 1)
     flat = g.cast(data, DType.INT64)
     quotients = [flat / stride for stride in _strides(shape)]
     digits = [each % size if size > 0 else each for each, size in zip(quotients, shape or (), strict=True)]

@@ -166,8 +166,8 @@ def numpy_pad(
             continue
         if mode in ("maximum", "minimum"):
             extreme = g.reduce(f"Reduce{mode[:3].title()}", data, [axis], keepdims=True)
-            edges = [_expanded(g, extreme, {axis: count}) for count in (before, after)]
-            data = g.concat([edges[0], data, edges[1]], axis)
+            first, last = ([_expanded(g, extreme, {axis: n})] if n else [] for n in (before, after))
+            data = g.concat([*first, data, *last], axis)
         else:
             size = g.size(data, axis)
             period = g.Max(size * 2 - (2 if mode == "reflect" else 0), 1)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.mxnet.conventions import (
     Layout,
     as_indices,
@@ -137,6 +137,8 @@ def deconvolution(
     require_rank(filters, rank + 2)
     for axis, size in enumerate((num_filter // num_group, *kernel), 1):
         _check_size(filters, axis, size, f"{num_filter} filters of {kernel} in {num_group} groups")
+    if any(min(each) > 1 for each in zip(kernel, geometry.strides, geometry.dilations, strict=True)):
+        raise UnsupportedError("stride and dilate together gave different results on MXNet's CPU and GPU")
     operands = (x, filters, _bias(bias, no_bias))
     if not any(target_shape):
         extra = per_axis("adj", adj, rank, 0)

@@ -25,16 +25,16 @@ def _head(
     data: Value,
     label: Value | None,
     predict: Callable[[Value], Value],
-    gradient: Callable[[Value, Value, Value], Value],
+    gradient: Callable[[Value, Value], Value],
 ) -> Value:
-    """`gradient` takes the prediction, the label and the incoming gradient."""
+    """`gradient` takes the prediction and the label."""
     if label is None or not _trains_by_itself(g):
         return predict(data)
     return training.custom_gradient(
         g,
         [data, g.cast(label, data.dtype)],
         lambda x, label: [predict(x)],
-        lambda x, label, y, dy: [g.reshape(gradient(y, label, dy), g.Shape(x)), None],
+        lambda x, label, y, dy: [g.reshape(gradient(y, label), g.Shape(x)), None],
     )[0]
 
 
@@ -56,6 +56,7 @@ def softmax_output(
     """It spans all axes but the first, or axis 1 with multi_output, or the last with preserve_shape.
 
     The gradient is that of the summed cross-entropy. The old name Softmax means this operator.
+    out_grad multiplies the gradient by the output, as 1.9 did, and not by the incoming gradient.
     """
 
     def predict(x: Value) -> Value:
@@ -82,9 +83,9 @@ def softmax_output(
             divisor = g.cast(places * count if normalization == "batch" else places, y.dtype)
         return g.reshape(g.move_axis(error, 2, 1) / divisor, g.Shape(y))
 
-    def gradient(y: Value, label: Value, dy: Value) -> Value:
+    def gradient(y: Value, label: Value) -> Value:
         error = (y - label if has_probabilities else from_classes(y, label)) * grad_scale
-        return error * dy if out_grad else error
+        return error * y if out_grad else error
 
     # A label of the data's own shape holds probabilities.
     has_probabilities = (
@@ -101,7 +102,7 @@ def _declare_regression(name: str, onnx: str, torch: str) -> None:
     def lowering(g: Builder, data: Value, label: Value | None, *, grad_scale: float = 1.0) -> Value:
         """It gives the prediction. Its gradient is that of a mean within rows and a sum over them."""
 
-        def gradient(y: Value, label: Value, dy: Value) -> Value:
+        def gradient(y: Value, label: Value) -> Value:
             error = y - g.reshape(label, g.Shape(y))
             if name == "MAE":
                 error = g.Where(error > 0, g.const(1, y.dtype), -1)
@@ -127,7 +128,7 @@ def svm_output(
 ) -> Value:
     """The identity. Its gradient is that of a one-against-all hinge loss, squared by default."""
 
-    def gradient(y: Value, label: Value, dy: Value) -> Value:
+    def gradient(y: Value, label: Value) -> Value:
         scores = g.flatten(y, y.rank - 1)
         signs = g.Where(is_index(g, raveled(g, label), g.size(y, -1)), g.const(1, y.dtype), -1)
         shortfall = g.Relu(margin - signs * scores)
@@ -147,7 +148,7 @@ def make_loss(
 ) -> Value:
     """The identity. Its gradient is grad_scale, over the number of rows or of elements above valid_thresh."""
 
-    def gradient(y: Value, label: Value, dy: Value) -> Value:
+    def gradient(y: Value, label: Value) -> Value:
         scale = g.full_like(y, grad_scale)
         if normalization == "valid":
             return scale / g.Max(g.sum(g.cast(y > valid_thresh, y.dtype)), 1)

@@ -12,10 +12,9 @@ from opregistry.formats.mxnet.conventions import at_least_1d, raveled, require_r
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.products import scaled
 from opregistry.formats.mxnet.lowerings.reductions import reduced_axes
-from opregistry.graph import Builder, DType, Ints, Value
+from opregistry.graph import Builder, DType, Ints, Value, training
 from opregistry.graph.recipes import linalg
 from opregistry.graph.recipes.linalg import transposed
-from opregistry.graph.recipes.quantization import straight_through
 
 _LOOP = "a Loop"
 
@@ -84,15 +83,15 @@ def sum_log_diagonal(g: Builder, A: Value) -> Value:
 def _triangle_places(size: int, offset: int, lower: bool) -> np.ndarray:
     if not abs(offset) < size <= 1 << 13:
         raise Error(f"a matrix of {size} rows has no triangle at the offset {offset}")
-    rows, columns = (np.tril_indices if offset < 0 or (lower and not offset) else np.triu_indices)(
-        size, offset
+    rows, columns = np.tril_indices(size, -abs(offset))
+    return np.asarray(
+        rows * size + columns if offset < 0 or (lower and not offset) else columns * size + rows
     )
-    return np.asarray(rows * size + columns)
 
 
 @mxnet.op("_linalg_extracttrian", onnx="Reshape, Gather", torch="torch.tril_indices")
 def extract_triangle(g: Builder, A: Value, *, offset: int = 0, lower: bool = True) -> Value:
-    """Row by row. The sign of an offset overrides `lower`."""
+    """A lower triangle goes by rows, and an upper one by columns. The sign of an offset overrides `lower`."""
     size = g.static_size(A, -1)
     flat = g.reshape(A, [*g.sizes(A)[:-2], size * size])
     return g.Gather(flat, _triangle_places(size, offset, lower), axis=-1)
@@ -100,7 +99,7 @@ def extract_triangle(g: Builder, A: Value, *, offset: int = 0, lower: bool = Tru
 
 @mxnet.op("_linalg_maketrian", onnx="Pad, Gather", torch="torch.tril_indices")
 def make_triangle(g: Builder, A: Value, *, offset: int = 0, lower: bool = True) -> Value:
-    """Row by row. The sign of an offset overrides `lower`."""
+    """A lower triangle goes by rows, and an upper one by columns. The sign of an offset overrides `lower`."""
     count = g.static_size(A, -1)
     size = (math.isqrt(8 * count + 1) - 1) // 2 + abs(offset)
     places = _triangle_places(size, offset, lower)
@@ -143,8 +142,7 @@ def cholesky_inverse(g: Builder, A: Value, *, lower: bool = True) -> Value:
 
 
 def _triangular(g: Builder, A: Value, lower: bool, transpose: bool) -> Value:
-    """The other triangle is never read, and yet it gets a gradient."""
-    part = straight_through(g, lambda a: linalg.triangle(g, a, lower), A)
+    part = linalg.triangle(g, A, lower)
     return transposed(g, part) if transpose else part
 
 
@@ -202,7 +200,8 @@ def symmetric_eigen(g: Builder, A: Value) -> list[Value]:
 
 @mxnet.op("_npi_eigvalsh", onnx=_LOOP, torch="torch.linalg.eigvalsh")
 def symmetric_eigenvalues(g: Builder, A: Value, *, UPLO: Literal["L", "U"] = "L") -> Value:
-    return linalg.symmetric_eigen(g, linalg.mirrored(g, A, UPLO == "L"))[0]
+    """It has no gradient."""
+    return linalg.symmetric_eigen(g, linalg.mirrored(g, training.stop_gradient(g, A), UPLO == "L"))[0]
 
 
 @mxnet.op("_npi_pinv", onnx=_LOOP, torch="torch.linalg.pinv", ignore=["hermitian"])

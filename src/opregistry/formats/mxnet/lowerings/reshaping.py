@@ -10,7 +10,7 @@ from typing import Literal
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import at_least_1d, require_rank, require_some
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph import Builder, DType, Ints, Size, Value, training
 
 _INFER = -1
 
@@ -227,8 +227,9 @@ def _declare_at_least(rank: int) -> None:
 
     @mxnet.op(*names, onnx="Unsqueeze", torch=f"torch.atleast_{rank}d")
     def lowering(g: Builder, *arys: Value, num_args: int | None = None) -> list[Value]:
+        """It has no gradient."""
         require_some(arys, num_args)
-        return [at_least(g, each, rank) for each in arys]
+        return [at_least(g, training.stop_gradient(g, each), rank) for each in arys]
 
 
 for _rank in (1, 2, 3):

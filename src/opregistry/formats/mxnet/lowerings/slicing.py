@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import at_least_1d, raveled
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph import Builder, DType, Ints, Size, Value, training
 from opregistry.graph.builder import BEFORE_START, END
 
 Bounds = tuple[int | None, ...]
@@ -68,13 +68,18 @@ def flip(g: Builder, data: Value, *, axis: Ints | None) -> Value:
 
 @mxnet.op("_npi_rot90", onnx="Slice, Transpose", torch="torch.rot90")
 def rot90(g: Builder, data: Value, *, k: int = 1, axes: Ints | None = None) -> Value:
+    """MXNet turns the gradient the same way, not back."""
     plane = [g.axis(data, axis) for axis in axes or (0, 1)]
     if len(plane) != 2 or plane[0] == plane[1]:
         raise Error(f"axes must be two different axes, got {axes}")
     first, second = plane
-    flipped = reverse(g, data, axis=[(), (second,), (first, second), (first,)][k % 4])
     swap = {first: second, second: first} if k % 2 else {}
-    return g.transpose(flipped, [swap.get(axis, axis) for axis in range(data.rank)])
+
+    def turned(x: Value) -> list[Value]:
+        flipped = reverse(g, x, axis=[(), (second,), (first, second), (first,)][k % 4])
+        return [g.transpose(flipped, [swap.get(axis, axis) for axis in range(x.rank)])]
+
+    return training.custom_gradient(g, [data], turned, lambda x, y, dy: turned(dy))[0]
 
 
 @mxnet.op("_np_roll", "_npi_roll", onnx="Gather", torch="torch.roll")

@@ -13,7 +13,7 @@ from opregistry.formats.mxnet.conventions import DTypeName, cast_if_named, neede
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.ordering import sort
 from opregistry.formats.mxnet.lowerings.reductions import reduced_axes
-from opregistry.graph import Builder, DType, Floats, Ints, Size, Value
+from opregistry.graph import Builder, DType, Floats, Ints, Size, Value, training
 from opregistry.graph.recipes.special import lgamma
 
 
@@ -32,7 +32,8 @@ def _declare_spread(name: str) -> None:
         ddof: int = 0,
         keepdims: bool = False,
     ) -> Value:
-        """By default it divides by the count, where PyTorch takes one less."""
+        """By default it divides by the count, where PyTorch takes one less. It has no gradient."""
+        a = training.stop_gradient(g, a)
         x, axes = _as_float(g, cast_if_named(g, a, dtype)), reduced_axes(g, a, axis)
         centred = x - g.mean(x, axes, keepdims=True)
         variance = g.sum(centred * centred, axes, keepdims) / g.cast(g.count(x, axes) - ddof, x.dtype)
@@ -73,12 +74,14 @@ def percentile(
     keepdims: bool = False,
     q_scalar: float | None = None,
 ) -> Value:
-    x, axes = _as_float(g, a), reduced_axes(g, a, axis)
+    """It has no gradient."""
+    x, axes = _as_float(g, training.stop_gradient(g, a)), reduced_axes(g, a, axis)
     others = [each for each in range(x.rank) if each not in axes]
     kept = [1 if each in axes else g.size(x, each) for each in (range(x.rank) if keepdims else others)]
     ordered = sort(g, g.reshape(g.transpose(x, axes + others), [g.count(x, axes), *kept]), axis=0)
     percent = g.cast(needed(q, "q", "so is q_scalar") if q_scalar is None else q_scalar, DType.DOUBLE)
     place = g.cast(percent * g.cast(g.count(x, axes) - 1, DType.DOUBLE) / 100, DType.FLOAT)
+    place = training.stop_gradient(g, place)
     below, above = g.Floor(place), g.Ceil(place)
     place = {
         "lower": below,
@@ -130,7 +133,8 @@ def _declare_density(name: str, torch: str, log_density: Callable[..., Value]) -
             raise Error(f"it takes the sample and {log_density.__code__.co_argcount - 2} parameters")
         start = parameters[0].rank - (name == "dirichlet")
         spread = [g.unsqueeze(each, range(start, start + sample.rank - each.rank)) for each in parameters]
-        result = log_density(g, sample, *spread)
+        is_count = name.endswith(("poisson", "binomial"))
+        result = log_density(g, training.stop_gradient(g, sample) if is_count else sample, *spread)
         return result if is_log else g.Exp(result)
 
 
