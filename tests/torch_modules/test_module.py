@@ -110,6 +110,25 @@ def test_autocast_trains(model, images, device):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_with_large_numbers_and_a_custom_gradient(dtype, device):
+    lowest = float(np.finfo(np.float32).min)
+
+    def build(g, x):
+        y = x @ weight(g, "w", normal(3, 3))
+        [y] = training.custom_gradient(
+            g, [y], lambda y: [y * 2], lambda y, _, dy: [dy @ g.const(np.eye(3, dtype="f"))]
+        )
+        return g.max(g.Pad(g.Clip(g.Where(y > -99, y, lowest), -1e20), [0, 1, 0, 0], lowest), [1])
+
+    module, x = to_module(built(build, [normal(2, 3)])).to(device), torch.ones(1, 3, device=device)
+    with torch.autocast(device, dtype):
+        result = module(x)
+    result.backward()
+    assert result.item() == pytest.approx(2 * normal(3, 3).sum(0).max(), rel=0.02)
+    assert module.get_parameter("w").grad.sum() == 3
+
+
 def test_compile_takes_a_training_step_whole(model, images, device):
     eager, compiled = (model.to_torch(losses=True).to(device).train() for _ in range(2))
     inputs = images.to(device), torch.tensor([0.0, 1, 2, 3], device=device)

@@ -135,7 +135,7 @@ def extremum(s: Scope, first: Operand, *others: Operand) -> str:
     if len(others) == 1:
         for x, limit in ((first, others[0]), (others[0], first)):
             if limit.is_scalar_beside(x):
-                return call(f"{x}.clamp", **{bound: limit.scalar()})
+                return call(f"{x}.clamp", **{bound: limit.scalar_for(x)})
     return reduce(lambda total, other: call(function, s.let(total), other), others, f"{first}")
 
 
@@ -144,7 +144,7 @@ def clip(s: Scope, x: Operand, low: Operand | None = None, high: Operand | None 
     bounds = {name: bound for name, bound in (("min", low), ("max", high)) if bound is not None}
     if all(bound.numbers is not None for bound in bounds.values()):
         return (
-            call(f"{x}.clamp", **{name: bound.scalar() for name, bound in bounds.items()})
+            call(f"{x}.clamp", **{name: bound.scalar_for(x) for name, bound in bounds.items()})
             if bounds
             else f"{x}"
         )
@@ -154,8 +154,8 @@ def clip(s: Scope, x: Operand, low: Operand | None = None, high: Operand | None 
 @emits("Where")
 def where(s: Scope, condition: Operand, a: Operand, b: Operand) -> str:
     if b.is_scalar_beside(a) or b.is_scalar_beside(condition):
-        return call("torch.where", condition, a, b.scalar())
-    return call("torch.where", condition, a.scalar() if a.is_scalar_beside(b) else a, b)
+        return call("torch.where", condition, a, b.scalar_for(a))
+    return call("torch.where", condition, a.scalar_for(b) if a.is_scalar_beside(b) else a, b)
 
 
 @emits("IsInf")

@@ -193,7 +193,7 @@ def pad(
         listed = [by_slot.get(slot, 0) for slot in range(2 * x.rank)]
     pairs = torch_pads(listed) if listed else ()
     if mode == "constant":
-        fill = 0 if value is None or value.length == 0 else value.scalar()
+        fill = 0 if value is None or value.length == 0 else value.scalar_for(x)
         return call("F.pad", x, pairs, value=unless(0, fill))
     fixed, padded = pads.fixed(), len(pairs) // 2
     if (

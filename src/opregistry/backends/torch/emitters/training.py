@@ -35,9 +35,9 @@ def first_on_ties(s: Scope, first: Operand, second: Operand) -> str:
     is_max = s.node.op_type.startswith("Max")
     bound = "min" if is_max else "max"
     if second.is_scalar_beside(first):
-        return call(f"{first}.clamp", **{bound: second.scalar()})
+        return call(f"{first}.clamp", **{bound: second.scalar_for(first)})
     if first.is_scalar_beside(second) and first.fixed() is not None:
-        limit = first.scalar()
+        limit = first.scalar_for(second)
         if is_max and limit == 0:
             return f"F.relu({second})"
         return call("F.hardtanh", second, *((limit, math.inf) if is_max else (-math.inf, limit)))

@@ -19,6 +19,8 @@ Number: TypeAlias = Any
 # Larger tensors are not shapes, and are never taken apart into Python numbers.
 MOST_NUMBERS = 64
 
+_LARGEST_HALF = 65504
+
 
 def dims_of(value: ir.Value) -> tuple[Dim, ...] | None:
     if value.shape is None:
@@ -85,6 +87,12 @@ class Operand:
     def scalar(self) -> Number:
         """Its one element, as a Python number."""
         return self.items()[0] if self.numbers is not None else f"{self}.item()"
+
+    def scalar_for(self, x: Operand) -> Number:
+        """The same, to be stored in `x`. torch refuses a number that overflows, as under autocast."""
+        number = self.scalar()
+        is_large = isinstance(number, float) and _LARGEST_HALF < abs(number) < math.inf
+        return f"representable({number}, {x})" if is_large and x.dtype == DType.FLOAT else number
 
     def items(self) -> list[Number]:
         """Its elements, as Python numbers."""

@@ -32,6 +32,12 @@ def float32(number: float) -> float:
     return round(number / unit) * unit
 
 
+def representable(number: float, x: Tensor) -> float:
+    """Limits a large number to the range of `x`, which may be of a half type."""
+    limits = torch.finfo(x.dtype)
+    return min(max(number, limits.min), limits.max)
+
+
 def ratio(a: float, b: float) -> float:
     """As for tensors, dividing by zero is no error."""
     return a / b if b != 0 else a * torch.inf

@@ -88,11 +88,17 @@ class CustomGradient(torch.autograd.Function):
         outputs = result if isinstance(result, tuple) else (result,)
         ctx.save_for_backward(*inputs, *outputs)
         ctx.gradient, ctx.receivers, ctx.count = gradient, receivers, len(inputs)
+        ctx.autocast = torch.is_autocast_enabled(inputs[0].device.type)
         return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        result = ctx.gradient(*ctx.saved_tensors, *grads)
+        tensors = [*ctx.saved_tensors, *grads]
+        if ctx.autocast:
+            # Autocast is off by now, and the module's constants are float32.
+            halves = torch.float16, torch.bfloat16
+            tensors = [x.float() if x.dtype in halves else x for x in tensors]
+        result = ctx.gradient(*tensors)
         given = result if isinstance(result, tuple) else (result,)
         gradients: list[Tensor | None] = [None] * ctx.count
         for position, index in enumerate(ctx.receivers):
