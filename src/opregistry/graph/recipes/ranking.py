@@ -46,6 +46,13 @@ def top(g: Builder, scores: Value, limit: int, length: Size | None = None) -> tu
     return values, index
 
 
+def top_from_the_end(g: Builder, scores: Value, limit: int) -> tuple[Value, Value]:
+    """As `top`, but the later of two equal scores wins."""
+    backwards = g.size(scores, -1) - 1 - positions(g, g.size(scores, -1))
+    values, index = top(g, g.Gather(scores, backwards, axis=-1), limit)
+    return values, g.Gather(backwards, index)
+
+
 def ranked(g: Builder, scores: Value, valid: Value, limit: int = NO_LIMIT) -> Ranked:
     """The lists are cut to the longest run of valid entries, which is usually short."""
     values, index = top(g, g.Where(valid, scores, -math.inf), limit, largest(g, count_true(g, valid)))

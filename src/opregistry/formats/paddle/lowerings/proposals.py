@@ -33,11 +33,9 @@ def _propose(
     unscales: bool,
 ) -> tuple[Value, Value, Value]:
     scores, deltas, image_sizes, anchors, variances = boxes.detached(g, *inputs)
-    # Ranking the list backwards lets the later of two equal scores win, as in Paddle's NMS.
-    flat = boxes.cell_by_cell(g, scores)
-    backwards = g.size(flat, 1) - 1 - ranking.positions(g, g.size(flat, 1))
-    scores, index = ranking.top(g, g.Gather(flat, backwards, axis=1), ranking.limit_if_positive(candidates))
-    index = g.Gather(backwards, index)
+    scores, index = ranking.top_from_the_end(
+        g, boxes.cell_by_cell(g, scores), ranking.limit_if_positive(candidates)
+    )
     anchors, variances = (g.Gather(g.reshape(x, [-1, 4]), index) for x in (anchors, variances))
     deltas = variances * ranking.take(g, boxes.cell_by_cell(g, deltas, 4), index)
     moved = boxes.decode(g, boxes.centred(g, anchors, one), deltas, boxes.LARGEST_GROWTH)
@@ -163,7 +161,8 @@ def fluid_generate_proposals(
     eta: float,
     era: Era,
 ) -> tuple[Value, Value, Value]:
-    """As paddle::legacy_generate_proposals. In 1.8 the third output is int64, and holds running totals."""
+    """As paddle::legacy_generate_proposals. In 1.8 an image with no usable box gets no row, and the third
+    output holds running totals, as int64."""
     rois, scores, counts = _with_lod(
         g,
         "paddle::legacy_generate_proposals",
@@ -178,7 +177,13 @@ def fluid_generate_proposals(
         min_size=min_size,
         eta=eta,
     )
-    return rois, scores, g.CumSum(g.cast(counts, DType.INT64), g.const(0)) if era == "1.8" else counts
+    if era != "1.8":
+        return rois, scores, counts
+    filler = g.Equal(g.sum(g.Abs(g.concat([rois, scores], 1)), [1]), 0)
+    real = g.squeeze(g.NonZero(~filler), [0])
+    counts = _counts(g, g.Gather(_images(g, rois, counts), real), counts)
+    rois, scores = (lod.with_lengths(g.Gather(x, real), counts) for x in (rois, scores))
+    return rois, scores, g.CumSum(g.cast(counts, DType.INT64), g.const(0))
 
 
 def _images(g: Builder, rois: Value, counts: Value | None) -> Value:
@@ -205,7 +210,8 @@ def collect_fpn_proposals(
     *,
     post_nms_topn: int,
 ) -> tuple[Value, Value]:
-    """It keeps the best of all images together, and then groups them by image."""
+    """It keeps the best of all images together, and then groups them by image. Of two equal scores the
+    later wins."""
     lengths = multi_level_rois_num or [lod.lengths_of(scores) for scores in multi_level_scores]
     if not 0 < len(multi_level_rois) == len(multi_level_scores) == len(lengths) or post_nms_topn < 0:
         raise Error(
@@ -213,7 +219,7 @@ def collect_fpn_proposals(
         )
     images = g.concat([_images(g, *level) for level in zip(multi_level_rois, lengths, strict=True)], 0)
     rois, scores = (g.concat(boxes.detached(g, *each), 0) for each in (multi_level_rois, multi_level_scores))
-    _, best = ranking.top(g, g.reshape(scores, [-1]), post_nms_topn)
+    _, best = ranking.top_from_the_end(g, g.reshape(scores, [-1]), post_nms_topn)
     images = g.Gather(images, best)
     counts = _counts(g, images, lengths[0])
     rois = g.Gather(rois, g.Gather(best, ranking.ascending(g, images)))
