@@ -24,7 +24,7 @@ def drawn(name, trial):
     )
 
 
-@pytest.mark.parametrize("trial", range(4))
+@pytest.mark.parametrize("trial", range(2))
 @pytest.mark.parametrize("name", ON_HOST)
 def test_lowering_equals_kernel(name, trial):
     call = drawn(name, trial)

@@ -54,6 +54,7 @@ class _Transform:
 
 @caffe2.op(
     "GenerateProposals",
+    "GenerateProposalsCPP",
     onnx="TopK, Exp, NonMaxSuppression",
     torch="torchvision.models.detection.rpn.RegionProposalNetwork",
     ignore=_RETIRED,
