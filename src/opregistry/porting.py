@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 import opregistry
 from opregistry.backends.onnxruntime import opsets
@@ -19,7 +18,7 @@ from opregistry.backends.onnxruntime.simplify import simplify
 from opregistry.errors import Error
 from opregistry.feeds import explaining
 from opregistry.graph.legacy import LegacyGraph
-from opregistry.graph.lower import Examples, Lowered, lower
+from opregistry.graph.lower import Examples, Lowered, lower, remove_dead
 from opregistry.graph.symbols import Axis
 from opregistry.graph.tape import Target
 
@@ -66,10 +65,10 @@ def _tidy(lowered: Lowered, examples: Examples, opset: int | None) -> None:
     may_be_empty = data_dependence(graph, lists).downstream
     editor = Editor(graph)
     simplify(editor, may_be_empty)
-    RemoveUnusedNodesPass()(model)
+    remove_dead(model)
     if opset is not None:
         opsets.convert(model, editor, opset, may_be_empty)
-        RemoveUnusedNodesPass()(model)
+        remove_dead(model)
     restore_legacy_names(editor, lowered.tensors)
 
 

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import opregistry
@@ -126,3 +127,24 @@ def test_a_fault_of_ours_is_no_traceback_either(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["run", "net", "-i", "x.npy"])
     assert capsys.readouterr().err.startswith("Error: Unexpected IndexError")
+
+
+def test_a_valid_onnx_file_with_an_unread_weight_and_a_text_output():
+    proto = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> '
+        "g (float[1, 3, 12, 12] x) => (string[1, 3, 12, 12] y) {y = Cast<to=8>(x)}"
+    )
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(random(400), "unread"))
+    onnx.save(proto, "text.onnx")
+    command("run", "text.onnx", "-i", "x.npy", "-o", "y.npz")
+    np.testing.assert_allclose(np.load("y.npz")["y"].astype(np.float32), np.load("x.npy"), rtol=1e-5)
+    assert "Not checked: 'y'" in command("port", "text.onnx", "-o", "copy.onnx").out
+
+
+def test_map_gives_a_home_made_node_its_meaning():
+    text = '<ir_version: 8, opset_import: ["": 17, "my": 1]> g (float[2] x) => (float[2] y) {y = my.Ramp(x)}'
+    onnx.save(onnx.parser.parse_model(text), "mine.onnx")
+    np.save("pair.npy", np.float32([-1, 2]))
+    assert "--map" in command("run", "mine.onnx", "-i", "pair.npy", status=1).err
+    command("run", "mine.onnx", "-i", "pair.npy", "--map", "Ramp=mxnet::relu", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == [0, 2]

@@ -76,3 +76,14 @@ def test_a_folded_weight_is_named_after_its_source(model_of):
         "w/Transpose",
         "s",
     }
+
+
+def test_what_only_a_discarded_subgraph_read_is_gone(model_of):
+    def build(g, x, w):
+        doubled = x + x
+        g.subgraph(lambda: [doubled @ w])
+        return g.Relu(x)
+
+    model = model_of(build, weights={"w": random(3, 400)})
+    assert ported_operators(model, random(2, 3)) == ["Relu"]
+    assert not model.to_onnx({"x": random(2, 3)}).graph.initializer

@@ -63,14 +63,19 @@ def native_reference(legacy: LegacyGraph, ported: ir.Graph, given: Arrays) -> Re
     if len(usable) == len(inputs):
         return Reference(usable, Model(legacy).run(usable, native=True), "the given input")
     runner = ArrayRunner(legacy, native=True)
+    failures = []
     for feeds in _random_feeds(inputs, usable):
         try:
             outputs = runner(feeds)
-        except Error:
+        except Error as error:
+            failures.append(str(error))
             continue
         made = ", ".join(f"{name} {type_text(array)}" for name, array in feeds.items() if name not in usable)
         return Reference(feeds, outputs, f"a random input ({made})")
-    raise NotChecked("the model ran on no random input that was tried; give one with -i, or --shape")
+    raise NotChecked(
+        "the model took no random input, so give one with -i or --shape. "
+        f"The first try ended: {failures[0].rstrip('.')}"
+    )
 
 
 def _is_plain_tensor(value: ir.Value) -> bool:

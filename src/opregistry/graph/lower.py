@@ -224,12 +224,23 @@ def _lower_once(
         name=graph.name or "model",
     )
     model = ir.Model(lowered, ir_version=IR_VERSION, producer_name="opregistry")
-    RemoveUnusedNodesPass()(model)
+    remove_dead(model)
     lowered.opset_imports.update({node.domain: 1 for node in lowered.all_nodes() if node.domain})
     if source.finish:
         source.finish(model, target)
     tensors = {legacy: value.inner for legacy, value in values.items() if isinstance(value, Value)}
     return Lowered(model, dict(pinned), [result is not None for result in results], tensors)
+
+
+def remove_dead(model: ir.Model) -> None:
+    """onnx-ir's pass counts the nodes of discarded subgraphs as readers, so those are cut loose first."""
+    live = set(with_inner_nodes(needed_nodes(model.graph)))
+    made = [output for node in model.graph.all_nodes() for output in node.outputs]
+    for value in (*model.graph.initializers.values(), *made):
+        for reader, index in value.uses():
+            if reader not in live:
+                reader.replace_input_with(index, None)
+    RemoveUnusedNodesPass()(model)
 
 
 def _input(g: Builder, legacy: ir.Value, examples: Examples, pinned: dict[Axis, int]) -> Value:

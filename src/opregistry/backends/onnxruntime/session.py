@@ -44,7 +44,8 @@ class Session:
         self._weights = {}
         for name, tensor in weights.items():
             array = tensor.numpy().astype(np.float32) if int(tensor.dtype) in HALF_TYPES else tensor.numpy()
-            if array.dtype.kind in "fiub":
+            # onnxruntime drops a weight that nothing reads, and then fails to find it.
+            if array.dtype.kind in "fiub" and graph.initializers[name].uses():
                 array = np.require(array, requirements=["C", "A"])
                 self._weights[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array)
                 initializer = external(stub(name, ir.Tensor(array)), "memory", 0, array.nbytes)
