@@ -2,7 +2,8 @@
 
     python benchmarks/regions.py [--device cpu|cuda] [--threads N]
 
-Times are wall-clock medians of whole Python calls. Without torchvision only ours are shown.
+Times are medians of whole Python calls, and on a GPU also of the device's work alone. Without torchvision
+only ours are shown.
 """
 
 from __future__ import annotations
@@ -24,6 +25,9 @@ try:
     from torchvision import ops as vision
 except ImportError:
     vision = None
+
+
+Clock = Callable[[Callable[[], Any], str], float]
 
 
 @dataclass
@@ -106,38 +110,47 @@ def cases(device: str) -> Iterator[Case]:
         yield align("7x7 on 50x76", image(channels, 50, 76).half(), boxes(count, coarse, 7, 28), 7, 2)
 
 
-def milliseconds(function: Callable[[], Any], device: str) -> float:
-    rounds, repeats = (5, 10) if device == "cuda" else (3, 1)
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        for _ in range(repeats):
-            function()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) / repeats)
-    return statistics.median(times) * 1e3
+def whole_call(function: Callable[[], Any], device: str) -> float:
+    repeats = 10 if device == "cuda" else 1
+    start = time.perf_counter()
+    for _ in range(repeats):
+        function()
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) / repeats * 1e3
+
+
+def device_alone(function: Callable[[], Any], device: str) -> float:
+    """The GPU spins while Python queues the call, which then runs without gaps."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(10_000_000)
+    start.record()
+    function()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end)
 
 
 def measure(
-    function: Callable[..., Tensor], inputs: list[Tensor], device: str
+    function: Callable[..., Tensor], inputs: list[Tensor], device: str, clock: Clock
 ) -> tuple[list[Tensor], list[float]]:
-    """The output and gradients, and the times of the forward and of the backward pass."""
+    """The output and gradients, and the milliseconds of the forward and of the backward pass."""
     leaves = [each.detach().requires_grad_() for each in inputs]
     y = function(*leaves)
     upstream = torch.linspace(-1, 1, y.numel(), device=device).view(y.shape).to(y.dtype)
     backward = partial(torch.autograd.grad, y, leaves, upstream, retain_graph=True)
-    results = [y.detach(), *backward()]
-    return results, [milliseconds(partial(function, *inputs), device), milliseconds(backward, device)]
+    results, rounds = [y.detach(), *backward()], range(7 if device == "cuda" else 3)
+    passes = partial(function, *inputs), backward
+    return results, [statistics.median(clock(each, device) for _ in rounds) for each in passes]
 
 
-def row(case: Case, device: str) -> str:
-    got, ours = measure(case.ours, case.inputs, device)
+def row(case: Case, device: str, clock: Clock) -> str:
+    got, ours = measure(case.ours, case.inputs, device, clock)
     is_half = case.inputs[0].dtype == torch.float16
     name = case.name + ", float16" * is_half
     if vision is None:
         return f"| {name} | {ours[0]:.3f} | | | {ours[1]:.3f} | | |"
-    wanted, theirs = measure(case.theirs, case.inputs, device)
+    wanted, theirs = measure(case.theirs, case.inputs, device, clock)
     for one, other in zip(got, wanted, strict=True):
         error = float((one.float() - other.float()).norm() / other.float().norm())
         if not error < (5e-2 if is_half else 1e-4):
@@ -152,13 +165,18 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
-    for device in [arguments.device] if arguments.device else ["cuda"] * torch.cuda.is_available() + ["cpu"]:
+    tables: list[tuple[str, str, Clock]] = []
+    if arguments.device == "cuda" or (arguments.device is None and torch.cuda.is_available()):
+        gpu = torch.cuda.get_device_name()
+        tables += [(f"{gpu}, whole call", "cuda", whole_call), (f"{gpu}, device alone", "cuda", device_alone)]
+    if arguments.device != "cuda":
+        tables.append((f"CPU, {arguments.threads} threads", "cpu", whole_call))
+    for title, device, clock in tables:
         torch.manual_seed(0)
-        where = torch.cuda.get_device_name() if device == "cuda" else f"CPU, {arguments.threads} threads"
-        print(f"\n| {where} (ms) | forward | torchvision | gain | backward | torchvision | gain |")
+        print(f"\n| {title} (ms) | forward | torchvision | gain | backward | torchvision | gain |")
         print("|---|" + "--:|" * 6)
         for case in cases(device):
-            print(row(case, device), flush=True)
+            print(row(case, device, clock), flush=True)
 
 
 if __name__ == "__main__":

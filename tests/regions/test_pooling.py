@@ -138,6 +138,16 @@ def test_a_large_map_with_few_boxes_is_read_in_place(case, device):
     check(case.pool, case.expected, x)
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("case", [*KINDS[:3], KINDS[4]], ids=str)
+def test_many_boxes_on_many_channels_take_the_packed_path(case, dtype, device):
+    x = torch.randn(2, 96, 9, 11).to(device, dtype)
+    rois = case.inputs(x)[1]
+    pool = partial(lookup(case.name), **case.attributes)
+    for got, want in zip(as_list(pool(x, rois.repeat(11, 1))), as_list(pool(x, rois)), strict=True):
+        torch.testing.assert_close(got, want.repeat(11, 1, 1, 1))
+
+
 @pytest.mark.parametrize("case", KINDS, ids=str)
 def test_gradcheck(case, device):
     assert torch.autograd.gradcheck(

@@ -6,6 +6,7 @@ namespace opregistry::kernels {
 namespace {
 
 constexpr int kClassesPerRow = 1;
+constexpr bool kRereadsCheaply = true;
 // Sums are taken over pieces of this size, so the thread count does not change them.
 constexpr int64_t kPiece = 1024;
 

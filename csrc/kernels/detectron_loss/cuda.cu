@@ -5,6 +5,7 @@ namespace {
 
 // A thread reads its label, and finds its place, once for this many classes.
 constexpr int kClassesPerRow = 16;
+constexpr bool kRereadsCheaply = false;
 
 template <class T>
 struct ElementRun {

@@ -1,7 +1,7 @@
 // The maths, for both devices. A formula is called with a row of a grid and a `run` of that row:
 // one element on CUDA, one vector on the CPU. It returns its share of the loss.
 //
-// The including file defines, in this namespace, kClassesPerRow and
+// The including file defines, in this namespace, kClassesPerRow, kRereadsCheaply and
 //   sweep<T>(where, rows, width, formula, total)   total, if not null, gets the sum of the shares
 //   for_each_index(where, count, body)             in order on the CPU
 #pragma once
@@ -112,8 +112,25 @@ struct GroupSoftmaxFormula : Operands<T> {
       }
       return sum;
     }
-    // The sum follows the running maximum, which saves a pass.
     V largest = splat<V>(std::numeric_limits<Lane<V>>::lowest());
+    if constexpr (kRereadsCheaply && std::is_same_v<T, Wide<T>>) {
+      // The output holds the exponentials until their sum is known, so each is taken once.
+      for (int64_t at = begin; at < end; at += pixels) {
+        const V score = run.load(this->input + at);
+        largest = score > largest ? score : largest;
+      }
+      for (int64_t at = begin; at < end; at += pixels) {
+        const V power = math::exp(run.load(this->input + at) - largest);
+        run.store(this->out + at, power);
+        sum += power;
+      }
+      const V share = 1 / sum;
+      for (int64_t at = begin; at < end; at += pixels) {
+        run.store(this->out + at, run.load(this->out + at) * share);
+      }
+      return sum;
+    }
+    // The sum follows the running maximum, which saves a pass.
     for (int64_t at = begin; at < end; at += pixels) {
       const V score = run.load(this->input + at), ratio = math::exp(-math::abs(score - largest));
       sum = score > largest ? sum * ratio + 1 : sum + ratio;

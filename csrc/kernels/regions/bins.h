@@ -176,6 +176,11 @@ class Bin {
   }
 };
 
+template <class V, int N>
+struct Values {
+  V at[N];
+};
+
 // Channels that lie apart in memory. Only the first `live` exist.
 template <class T>
 struct StridedLanes {
@@ -185,8 +190,10 @@ struct StridedLanes {
   OPREGISTRY_INLINE T& at(int pixel, int lane) const {
     return first[pixel * pixel_stride + lane * lane_stride];
   }
-  OPREGISTRY_INLINE V read(int pixel, int lane) const {
-    return lane < live ? V(at(pixel, lane)) : V{};
+  OPREGISTRY_INLINE auto read(int pixel) const {
+    Values<V, kCount> values;
+    for (int i = 0; i < kCount; ++i) values.at[i] = i < live ? V(at(pixel, i)) : V{};
+    return values;
   }
 
   T* first;
@@ -217,7 +224,8 @@ struct Pooled {
       const Window down = bin.rows(), across = bin.columns();
       start(down.begin < down.end && across.begin < across.end ? kLowest : 0);
       bin.for_each_pixel([&](int pixel, Real) {
-        for (int i = 0; i < kCount; ++i) offer(i, lanes.read(pixel, i), pixel);
+        const auto found = lanes.read(pixel);
+        for (int i = 0; i < kCount; ++i) offer(i, found.at[i], pixel);
       });
     } else if (bin.g.rule.method == RegionRule::AlignMax) {
       start(kLowest);
@@ -253,7 +261,8 @@ struct Pooled {
     V (&sums)[kCount];
 
     OPREGISTRY_INLINE void operator()(int pixel, Real weight) const {
-      for (int i = 0; i < kCount; ++i) sums[i] += lanes.read(pixel, i) * weight;
+      const auto found = lanes.read(pixel);
+      for (int i = 0; i < kCount; ++i) sums[i] += found.at[i] * weight;
     }
   };
 

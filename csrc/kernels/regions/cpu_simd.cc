@@ -27,7 +27,11 @@ struct LineLanes {
   OPREGISTRY_INLINE Real* at(int pixel, int lane) const {
     return lines[pixel].at + lane * kLanes<Real>;
   }
-  OPREGISTRY_INLINE V read(int pixel, int lane) const { return load(at(pixel, lane)); }
+  OPREGISTRY_INLINE auto read(int pixel) const {
+    Values<V, kCount> values;
+    for (int i = 0; i < kCount; ++i) values.at[i] = load(at(pixel, i));
+    return values;
+  }
 
   Line<Real>* lines;
 };
@@ -174,10 +178,11 @@ void spread_means(const Task<Real>& task, const Real* out_grad, Real* map_grad) 
         return;
       }
       Vec<Real> gradient[Lanes::kCount];
-      for (int i = 0; i < Lanes::kCount; ++i) gradient[i] = Lanes{task.tile}.read(at, i) * share;
+      for (int i = 0; i < Lanes::kCount; ++i)
+        gradient[i] = load(Lanes{task.tile}.at(at, i)) * share;
       taps.for_each_tap([&, lanes = Lanes{task.lines}](int pixel, Real weight) {
         for (int i = 0; i < Lanes::kCount; ++i) {
-          store(lanes.at(pixel, i), lanes.read(pixel, i) + gradient[i] * weight);
+          store(lanes.at(pixel, i), load(lanes.at(pixel, i)) + gradient[i] * weight);
         }
       });
     });

@@ -22,10 +22,41 @@ struct Work {
   int64_t count;
 };
 
+// Eight channels that lie side by side, and are read in one or two instructions.
+template <class T>
+struct PackedLanes {
+  using V = Wide<T>;
+  static constexpr int kCount = kLanes;
+
+  __device__ auto read(int pixel) const {
+    Values<V, kCount> values;
+#pragma unroll
+    for (int i = 0; i < kCount; i += Pack<T>::kSize) {
+      const auto pack = load_aligned<Pack<T>>(first + pixel * pixel_stride + i);
+#pragma unroll
+      for (int j = 0; j < pack.kSize; ++j) values.at[i + j] = pack.at[j];
+    }
+    return values;
+  }
+
+  const T* first;
+  int64_t pixel_stride;
+};
+
+// With packed lanes this many threads read one cache line. A warp then has eight bins of each
+// channel, so that its writes to an NCHW output fill sectors too.
+constexpr int kPacksTogether = 4;
+
 struct Share {
-  __device__ Share(const Work& work, int64_t thread) : region(thread) {
+  __device__ Share(const Work& work, int64_t thread, bool is_packed = false) : region(thread) {
     const Geometry& g = work.g;
-    if (g.map.channel == 1) {
+    if (is_packed) {
+      region /= kPacksTogether;
+      row = static_cast<int>(work.bins.take(region));
+      region = region * kPacksTogether + thread % kPacksTogether;
+      channel = work.chunks.take(region) * kLanes;
+      step = 1;
+    } else if (g.map.channel == 1) {
       channel = work.chunks.take(region);
       row = static_cast<int>(work.bins.take(region));
       step = work.chunks.value();
@@ -51,20 +82,23 @@ __global__ void read_boxes_kernel(BoxReader<Real> read, int64_t count, Region<Re
   if (const int64_t index = global_thread(); index < count) regions[index] = read(index);
 }
 
-template <class T>
-__global__ void pool_kernel(const __grid_constant__ Work work, const Region<Wide<T>>* regions,
-                            const T* __restrict__ map, T* __restrict__ out, Indices chosen) {
+template <class T, bool kPacked>
+__global__ void __launch_bounds__(kBlock, sizeof(T) == 8 ? 2 : 3)
+    pool_kernel(const __grid_constant__ Work work, const Region<Wide<T>>* regions,
+                const T* __restrict__ map, T* __restrict__ out, Indices chosen) {
   using Real = Wide<T>;
   if (global_thread() >= work.count) return;
-  const Share own(work, global_thread());
+  const Share own(work, global_thread(), kPacked);
   const Region<Real> region = regions[own.region];
   if (region.image == kOnAnotherLevel) return;
-  Pooled<StridedLanes<const T>> pooled;
+  Pooled<std::conditional_t<kPacked, PackedLanes<T>, StridedLanes<const T>>> pooled;
   if (region.image < 0) {
     pooled.start(value_of_unread<Real>(region.image));
   } else {
     const Bin<Real> bin(work.g, region, own.row, own.column);
-    pooled.pool(bin, bin, strided_lanes(map, bin, own.channel, own.step, own.live));
+    const auto lanes = strided_lanes(map, bin, own.channel, own.step, own.live);
+    if constexpr (kPacked) pooled.pool(bin, bin, {lanes.first, lanes.pixel_stride});
+    else pooled.pool(bin, bin, lanes);
   }
   const bool gives_channels = work.g.rule.method == RegionRule::Average;
   const int64_t first_channel = work.g.map_channel(own.channel, own.row, own.column);
@@ -123,6 +157,31 @@ const Region<Real>* read_boxes(const Cuda& cuda, const Geometry& g, const Region
   return regions;
 }
 
+template <class T>
+void forward(const Cuda& cuda, const RegionCall& call) {
+  Geometry g(call);
+  if (g.regions * g.channels == 0) return;
+  const T* map = call.map.data<T>();
+  auto kernel = pool_kernel<T, false>;
+  if constexpr (sizeof(T) < 8) {
+    // Where the output is larger than the map, an NHWC copy costs less than scattered reads do.
+    if (!g.rule.channels_last && g.cells() == 1 && g.channels == g.map_channels &&
+        g.channels % (kLanes * kPacksTogether) == 0 && g.images > 0 &&
+        g.regions * g.bins() > g.images * g.pixels()) {
+      T* turned = cuda.scratch<T>(call.map.count());
+      transpose(cuda,
+                {dtype_of<T>(), map, dtype_of<T>(), turned, g.images, g.channels, g.pixels()});
+      g.map = Geometry::strides(g.channels, g.pixels(), true);
+      map = turned;
+      kernel = pool_kernel<T, true>;
+    }
+  }
+  const Work work(g);
+  const auto* regions = read_boxes<Wide<T>>(cuda, g, call);
+  kernel<<<blocks_for(work.count), kBlock, 0, cuda.stream()>>>(
+      work, regions, map, static_cast<T*>(call.out), Indices(call.chosen));
+}
+
 template <class Real>
 void backward(const Cuda& cuda, const RegionCall& call) {
   Geometry g(call);
@@ -152,15 +211,7 @@ void backward(const Cuda& cuda, const RegionCall& call) {
 }  // namespace
 
 void pool_regions(const Cuda& cuda, const RegionCall& call) {
-  const Geometry g(call);
-  if (g.regions * g.channels == 0) return;
-  visit_float(call.map.dtype(), [&](auto zero) {
-    using T = decltype(zero);
-    const Work work(g);
-    const auto* regions = read_boxes<Wide<T>>(cuda, g, call);
-    pool_kernel<<<blocks_for(work.count), kBlock, 0, cuda.stream()>>>(
-        work, regions, call.map.data<T>(), static_cast<T*>(call.out), Indices(call.chosen));
-  });
+  visit_float(call.map.dtype(), [&](auto zero) { forward<decltype(zero)>(cuda, call); });
 }
 
 void pool_regions_backward(const Cuda& cuda, const RegionCall& call) {
