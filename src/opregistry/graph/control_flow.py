@@ -68,6 +68,7 @@ def loop(
         if settled == carried:
             break
         carried = settled
+        _discard(graph)
 
     trips = None if count is None else g.cast(count, DType.INT64)
     steps = trips.items[0] if trips is not None and trips.items and condition is None else g.symbols.derived()
@@ -75,6 +76,25 @@ def loop(
     collected = [(value.dtype, (steps, *value.shape)) for value in results[len(initial) :]]
     inputs = [trips, truth(g, True if condition is None else condition), *initial]
     return g.node("", "Loop", inputs, [ir.AttrGraph("body", graph)], [*final, *collected])
+
+
+def traced(g: Builder, path: Callable[[], Sequence[Any]]) -> list[Any]:
+    """What a path would give, for its types alone. Its nodes are dropped."""
+    results: list[Any] = []
+
+    def record() -> list[Value]:
+        results.extend(path())
+        return []
+
+    _discard(g.subgraph(record)[0])
+    return results
+
+
+def _discard(graph: ir.Graph) -> None:
+    """Its nodes would otherwise count as users of outer values, and keep those alive."""
+    for node in graph.all_nodes():
+        for index in range(len(node.inputs)):
+            node.replace_input_with(index, None)
 
 
 def _common(g: Builder, first: Dims, second: Dims, varying: set[Dim] | None = None) -> Dims:

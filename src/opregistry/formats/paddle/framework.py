@@ -28,7 +28,7 @@ from opregistry.catalog.sources import legacy_record
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.operands import ATTRIBUTE_TYPES, Era, dtype_of, from_tensors
-from opregistry.graph import Builder, DType, Framework, Value
+from opregistry.graph import Builder, DType, Framework, Ints, Value
 from opregistry.graph.lowering import Function
 from opregistry.graph.tape import Runtime
 
@@ -63,13 +63,17 @@ def op(
     torch: str,
     ignore: Collection[str] = (),
     kernel_wins_in: Collection[Runtime] = ("onnx", "torch"),
+    reads_lod: str = "",
 ) -> Callable[[Function], Function]:
-    """Either argument may be empty. The function comes back as it is, for other lowerings to call."""
+    """Either argument may be empty. The function comes back as it is, for other lowerings to call.
+
+    reads_lod: the parameter whose LoD a direct call may give, as the lengths in an attribute `lod`.
+    """
 
     def declare(function: Function) -> Function:
         for framework, spellings in ((paddle, pir), (fluid, program_desc)):
             for text in filter(str.strip, spellings.split(",")):
-                spelling = _Spelling(function, framework, text)
+                spelling = Spelling(function, framework, text, reads_lod)
                 framework.op(
                     spelling.name,
                     onnx=onnx,
@@ -90,29 +94,32 @@ class _Slot:
     is_list: bool
 
 
-class _Spelling:
-    def __init__(self, function: Callable[..., Any], framework: Framework, text: str) -> None:
+class Spelling:
+    """How one legacy operator's inputs and attributes reach a function's parameters."""
+
+    def __init__(self, function: Callable[..., Any], framework: Framework, text: str, reads_lod: str) -> None:
         words, _, outputs = text.partition("->")
         self.name, *pairs = words.split()
         self.outputs = outputs.split()
         self._function, self._is_pir = function, framework is paddle
+        self.reads_lod = reads_lod
         self._record = legacy_record(framework.name, self.name)
         self._types = typing.get_type_hints(function)
         self._parameters = dict(list(inspect.signature(function).parameters.items())[1:])
-        self._tensors = [
+        self.tensors = [
             name for name, each in self._parameters.items() if each.kind is not each.KEYWORD_ONLY
         ]
         self._renamed = dict(pair.split("=") for pair in pairs)
-        self._slots = self._match_slots()
+        self.slots = self._match_slots()
         # From each parameter that is an attribute to its legacy name.
-        slot_names = {slot.name for slot in self._slots}.difference(self._record.get("attributes", ()))
+        slot_names = {slot.name for slot in self.slots}.difference(self._record.get("attributes", ()))
         legacy_names = {
             new: old for old, new in self._renamed.items() if self._is_pir or old not in slot_names
         }
-        self._attributes = {
+        self.attributes = {
             name: legacy_names.get(name, name.removesuffix("_"))
             for name in self._parameters
-            if name not in self._tensors and name != "era"
+            if name not in self.tensors and name != "era"
         }
 
     def lowering(self) -> Callable[..., Any]:
@@ -123,6 +130,7 @@ class _Spelling:
         lower.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         lower.__annotations__ = {each.name: each.annotation for each in parameters[1:]}
         lower.__module__, lower.__doc__ = self._function.__module__, self._function.__doc__
+        lower.spelling = self  # type: ignore[attr-defined]
         return lower
 
     def _match_slots(self) -> list[_Slot]:
@@ -139,25 +147,25 @@ class _Spelling:
             parameter = self._renamed.get(name) or by_key.get(_key(name)) or by_key.get(bare)
             slots.append(_Slot(name, parameter, is_list))
         taken = {slot.parameter for slot in slots}
-        if slots and self._tensors and slots[0].parameter is None and self._tensors[0] not in taken:
-            slots[0].parameter = self._tensors[0]
+        if slots and self.tensors and slots[0].parameter is None and self.tensors[0] not in taken:
+            slots[0].parameter = self.tensors[0]
         if not self._record:
             taken = {slot.parameter for slot in slots}
-            slots += [_Slot(name, name, False) for name in self._tensors if name not in taken]
+            slots += [_Slot(name, name, False) for name in self.tensors if name not in taken]
         return slots
 
     def _legacy_parameters(self) -> list[inspect.Parameter]:
         """Attributes end in an underscore, which `Signature` drops, as a PIR operand may share their name."""
         parameters = []
-        for slot in self._slots:
+        for slot in self.slots:
             optional = list[Value] | None if slot.is_list else Value | None
-            annotation = self._types[slot.parameter] if slot.parameter in self._tensors else optional
+            annotation = self._types[slot.parameter] if slot.parameter in self.tensors else optional
             parameters.append(
                 inspect.Parameter(slot.name, inspect.Parameter.POSITIONAL_ONLY, annotation=annotation)
             )
         recorded = {} if self._is_pir else self._record.get("attributes", {})
-        operands = {slot.parameter for slot in self._slots}
-        for name, legacy in self._attributes.items():
+        operands = {slot.parameter for slot in self.slots}
+        for name, legacy in self.attributes.items():
             annotation = ATTRIBUTE_TYPES.get(self._types[name], self._types[name])
             default = recorded.get(legacy, {}).get("default", self._parameters[name].default)
             if isinstance(default, DType):
@@ -165,26 +173,29 @@ class _Spelling:
             if default is inspect.Parameter.empty and name in operands:
                 default = None
             parameters.append(_keyword(legacy, annotation, default))
+        parameters += [_keyword("lod", Ints, ())] * bool(self.reads_lod)
         return parameters if self._is_pir else [*parameters, _keyword("era", Era, "2.6")]
 
     def _lower(self, g: Builder, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> list[Any]:
         era = "3" if self._is_pir else attributes.get("era", "2.6")
-        arguments = dict.fromkeys(self._tensors) | self._attribute_values(attributes)
+        arguments = dict.fromkeys(self.tensors) | self._attribute_values(attributes)
         if "era" in self._parameters:
             arguments["era"] = era
         order = list(self._renamed)
-        given = [(slot, value) for slot, value in zip(self._slots, inputs, strict=True) if _is_given(value)]
+        given = [(slot, value) for slot, value in zip(self.slots, inputs, strict=True) if _is_given(value)]
         for slot, value in sorted(
             given, key=lambda each: order.index(each[0].name) if each[0].name in order else -1
         ):
             if slot.parameter is None:
                 raise UnsupportedError(f"input {slot.name} is not supported")
-            if slot.parameter not in self._tensors:
+            if slot.parameter not in self.tensors:
                 value = from_tensors(g, slot.name, value, self._types[slot.parameter])
             arguments[slot.parameter] = value
-        for name, legacy in self._attributes.items():
+        for name, legacy in self.attributes.items():
             if name not in arguments and self._parameters[name].default is inspect.Parameter.empty:
                 raise Error(f"attribute {legacy} is required")
+        if lengths := attributes.get("lod"):
+            arguments[self.reads_lod] = lod.given_lengths(g, arguments[self.reads_lod], lengths)
         results = self._function(g, **arguments)
         first = given[0][1] if given else None
         return [
@@ -194,7 +205,7 @@ class _Spelling:
     def _attribute_values(self, given: dict[str, Any]) -> dict[str, Any]:
         recorded = {} if self._is_pir else self._record.get("attributes", {})
         values = {}
-        for name, legacy in self._attributes.items():
+        for name, legacy in self.attributes.items():
             value = given.get(legacy, recorded.get(legacy, {}).get("default"))
             if self._types[name] in (DType, DType | None):
                 value = dtype_of(value)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opregistry.errors import UnsupportedError
-from opregistry.graph import Builder, DType, Size, Value
+from opregistry.errors import Error, UnsupportedError
+from opregistry.graph import Builder, DType, Ints, Size, Value
 
 
 @dataclass(eq=False, repr=False)
@@ -23,10 +23,23 @@ def lengths_of(x: Value, given: Value | None = None) -> Value | None:
     return given if given is not None else x.lengths if isinstance(x, _Batched) else None
 
 
+def given_lengths(g: Builder, x: Value | list[Value], lengths: Ints) -> Value | list[Value]:
+    """From a direct call's attribute. Each tensor of a list gets the same lengths."""
+    if isinstance(x, list):
+        return [with_lengths(each, g.vector(_checked(g, each, lengths))) for each in x]
+    return with_lengths(x, g.vector(_checked(g, x, lengths)))
+
+
+def _checked(g: Builder, x: Value, lengths: Ints) -> Ints:
+    if min(lengths) < 0 or sum(lengths) != g.static_size(x, 0):
+        raise Error(f"the lengths {list(lengths)} do not add up to the rows of {x}")
+    return lengths
+
+
 def required_lengths(g: Builder, x: Value) -> Value:
     """The LoD of `x` as int64."""
     if (lengths := lengths_of(x)) is None:
-        raise UnsupportedError("its input has no LoD; paddle.fluid::lod_reset gives it one in a graph")
+        raise UnsupportedError("its input has no LoD; in a direct call, give the lengths of its sequences as `lod`")
     return g.cast(lengths, DType.INT64)
 
 

@@ -19,18 +19,11 @@ from opregistry.graph.legacy import Body
 Path = Callable[[], Sequence[Any]]
 
 
-def _traced(g: Builder, path: Path) -> Sequence[Any]:
-    """What a path gives, for its types alone. Its nodes are dropped."""
-    results: list[Any] = []
-    g.subgraph(lambda: results.extend(path()) or [])
-    return results
-
-
 def _either(g: Builder, condition: Value, then: Path, otherwise: Path) -> list[Any]:
     condition = control_flow.truth(g, condition)
     if condition.const is not None:
         return list(then() if condition.const else otherwise())
-    others, forms = _traced(g, otherwise), []
+    others, forms = control_flow.traced(g, otherwise), []
 
     def first() -> list[Value]:
         results = then()
@@ -73,7 +66,7 @@ def while_(g: Builder, loop_values: list[Value] | None, cond: Value, *, body: Bo
         return initial
     if len(body.graph.inputs) != len(initial) or len(body.graph.outputs) != len(initial) + 1:
         raise Error(f"its body does not take and give its {len(initial)} loop values")
-    after = _traced(g, lambda: body(*(_unknown(g, each) for each in initial)))[1:]
+    after = control_flow.traced(g, lambda: body(*(_unknown(g, each) for each in initial)))[1:]
     forms = [carried.common_form(g, new, old) for new, old in zip(after, initial, strict=True)]
 
     def step(index: Value, *tensors: Value) -> list[Value]:

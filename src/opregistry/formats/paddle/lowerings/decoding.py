@@ -47,7 +47,7 @@ def viterbi_decode(
     return _viterbi(g, potentials, transition_params, first, last, lengths, g.max(lengths))
 
 
-@op("crf_decoding", "crf_decoding", onnx="Loop", torch="for")
+@op("crf_decoding", "crf_decoding", onnx="Loop", torch="for", reads_lod="emission")
 def crf_decoding(
     g: Builder, emission: Value, transition: Value, label: Value | None, length: Value | None
 ) -> Value:
@@ -67,7 +67,7 @@ def crf_decoding(
     return g.cast(g.Equal(path, g.reshape(label, g.Shape(path))) & inside, DType.INT64)
 
 
-@op("ctc_align", "ctc_align", onnx="NonZero, Gather", torch="torch.unique_consecutive")
+@op("ctc_align", "ctc_align", onnx="NonZero, Gather", torch="torch.unique_consecutive", reads_lod="input")
 def ctc_align(
     g: Builder,
     input: Value,

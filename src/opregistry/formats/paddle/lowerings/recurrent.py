@@ -134,7 +134,7 @@ def _over_sequences(
     ]
 
 
-@op("lstm", "lstm, lstmp", onnx="Loop", torch="torch.nn.LSTM")
+@op("lstm", "lstm, lstmp", onnx="Loop", torch="torch.nn.LSTM", reads_lod="input")
 def lstm(
     g: Builder,
     input: Value,
@@ -216,7 +216,7 @@ def gru_unit(
     return g.concat([gates, candidate], 1), kept, first + update * (second - first)
 
 
-@op("gru", "gru", onnx="Loop", torch="torch.nn.GRU")
+@op("gru", "gru", onnx="Loop", torch="torch.nn.GRU", reads_lod="input")
 def gru(
     g: Builder,
     input: Value,

@@ -34,7 +34,7 @@ def _runs(g: Builder, x: Value, firsts: Value, lengths: Value) -> Value:
     return lod.with_lengths(g.Gather(x, rows), lengths)
 
 
-@op("sequence_expand", "sequence_expand", onnx="Gather", torch="torch.repeat_interleave")
+@op("sequence_expand", "sequence_expand", onnx="Gather", torch="torch.repeat_interleave", reads_lod="y")
 def sequence_expand(g: Builder, x: Value, y: Value, *, ref_level: Literal[-1, 0] = -1) -> Value:
     """Repeats each sequence of x, or each row if it has no LoD, by the length of that sequence of y."""
     sources = lod.run_of_each_row(g, lod.required_lengths(g, y))
@@ -44,7 +44,7 @@ def sequence_expand(g: Builder, x: Value, y: Value, *, ref_level: Literal[-1, 0]
     return _runs(g, x, g.Gather(lod.starts(g, lengths), sources), g.Gather(lengths, sources))
 
 
-@op("", "sequence_expand_as", onnx="Gather", torch="torch.repeat_interleave")
+@op("", "sequence_expand_as", onnx="Gather", torch="torch.repeat_interleave", reads_lod="y")
 def sequence_expand_as(g: Builder, x: Value, y: Value) -> Value:
     lengths = lod.required_lengths(g, y)
     return lod.with_lengths(g.Gather(x, lod.run_of_each_row(g, lengths)), lengths)
@@ -67,7 +67,7 @@ def _pooled(g: Builder, x: Value, lengths: Value, kind: PoolType, empty: float) 
     return g.Where(counts > 0, pooled, empty)
 
 
-@op("sequence_pool", "sequence_pool", onnx="ScatterElements, Gather", torch="torch.segment_reduce")
+@op("sequence_pool", "sequence_pool", onnx="ScatterElements, Gather", torch="torch.segment_reduce", reads_lod="x")
 def sequence_pool(g: Builder, x: Value, *, pooltype: PoolType = "AVERAGE", pad_value: float = 0.0) -> Value:
     return _pooled(g, x, lod.required_lengths(g, x), pooltype, pad_value)
 
@@ -80,13 +80,13 @@ def segment_pool(g: Builder, x: Value, segment_ids: Value, *, pooltype: PoolType
     return _pooled(g, x, scatter_rows(g, zeros, ids, g.full_like(ids, 1), add=True), pooltype, 0)
 
 
-@op("sequence_softmax", "sequence_softmax", onnx="Softmax", torch="torch.softmax", ignore=["data_format"])
+@op("sequence_softmax", "sequence_softmax", onnx="Softmax", torch="torch.softmax", ignore=["data_format"], reads_lod="x")
 def sequence_softmax(g: Builder, x: Value) -> Value:
     lengths = lod.required_lengths(g, x)
     return lod.unpadded(g, g.Softmax(lod.padded(g, x, lengths, float("-inf")), axis=1), lengths)
 
 
-@op("", "sequence_pad", onnx="Gather", torch="torch.nn.utils.rnn.pad_sequence")
+@op("", "sequence_pad", onnx="Gather", torch="torch.nn.utils.rnn.pad_sequence", reads_lod="x")
 def sequence_pad(g: Builder, x: Value, pad_value: Value, *, padded_length: int = -1) -> tuple[Value, Value]:
     lengths = lod.required_lengths(g, x)
     fill = training.stop_gradient(g, pad_value)
@@ -100,24 +100,24 @@ def sequence_unpad(g: Builder, x: Value, length: Value) -> Value:
     )
 
 
-@op("", "sequence_reverse", onnx="Gather", torch="torch.flip")
+@op("", "sequence_reverse", onnx="Gather", torch="torch.flip", reads_lod="x")
 def sequence_reverse(g: Builder, x: Value) -> Value:
     lengths = lod.required_lengths(g, x)
     return lod.with_lengths(lod.reversed_runs(g, x, lengths), lengths)
 
 
-@op("", "sequence_reshape", onnx="Reshape", torch="torch.reshape")
+@op("", "sequence_reshape", onnx="Reshape", torch="torch.reshape", reads_lod="x")
 def sequence_reshape(g: Builder, x: Value, *, new_dim: int) -> Value:
     return lod.with_lengths(g.reshape(x, [-1, new_dim]), lod.required_lengths(g, x) * g.size(x, 1) // new_dim)
 
 
-@op("", "sequence_slice", onnx="Gather", torch="torch.narrow")
+@op("", "sequence_slice", onnx="Gather", torch="torch.narrow", reads_lod="x")
 def sequence_slice(g: Builder, x: Value, offset: Value, length: Value) -> Value:
     firsts = lod.starts(g, lod.required_lengths(g, x)) + g.reshape(offset, [-1])
     return _runs(g, x, firsts, g.reshape(length, [-1]))
 
 
-@op("", "sequence_concat", onnx="Concat, Gather", torch="torch.cat")
+@op("", "sequence_concat", onnx="Concat, Gather", torch="torch.cat", reads_lod="x")
 def sequence_concat(g: Builder, x: list[Value]) -> Value:
     """The i-th sequences of all the inputs are joined."""
     lengths = g.stack([lod.required_lengths(g, each) for each in x], 0)
@@ -141,8 +141,7 @@ def _neighbours(g: Builder, x: Value, first: int, count: int, fill: float = 0) -
     "sequence_conv contextLength=context_length paddingTrainable=padding_trainable "
     "contextStart=context_start contextStride=context_stride",
     onnx="Gather, MatMul",
-    torch="torch.nn.functional.conv1d",
-)
+    torch="torch.nn.functional.conv1d", reads_lod="x")
 def sequence_conv(
     g: Builder,
     x: Value,
@@ -157,7 +156,7 @@ def sequence_conv(
     return lod.with_lengths(windows @ filter, lod.lengths_of(x))
 
 
-@op("row_conv", "row_conv", onnx="Gather, Mul, ReduceSum", torch="torch.nn.functional.conv1d")
+@op("row_conv", "row_conv", onnx="Gather, Mul, ReduceSum", torch="torch.nn.functional.conv1d", reads_lod="x")
 def row_conv(g: Builder, x: Value, filter: Value) -> Value:
     """It looks ahead. Without a LoD, x is (batch, steps, channels)."""
     rows = x
@@ -171,8 +170,7 @@ def row_conv(g: Builder, x: Value, filter: Value) -> Value:
     "sequence_enumerate",
     onnx="Gather",
     torch="Tensor.unfold",
-    ignore=["ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE"],
-)
+    ignore=["ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE"], reads_lod="x")
 def sequence_enumerate(g: Builder, x: Value, *, win_size: int, pad_value: int = 0) -> Value:
     return lod.with_lengths(g.flatten(_neighbours(g, x, 0, win_size, pad_value)), lod.lengths_of(x))
 
@@ -185,13 +183,13 @@ def kept_rows(g: Builder, x: Value, keep: Value, lengths: Value) -> Value:
     return lod.with_lengths(g.Gather(x, g.squeeze(g.NonZero(keep), [0])), counts)
 
 
-@op("", "sequence_erase", onnx="NonZero, Gather", torch="torch.isin")
+@op("", "sequence_erase", onnx="NonZero, Gather", torch="torch.isin", reads_lod="x")
 def sequence_erase(g: Builder, x: Value, *, tokens: Ints) -> Value:
     matches = g.cast(g.Equal(g.reshape(x, [-1, 1]), g.const(list(tokens), x.dtype)), DType.INT64)
     return kept_rows(g, x, g.Equal(g.sum(matches, [1]), 0), lod.required_lengths(g, x))
 
 
-@op("", "sequence_scatter", onnx="ScatterElements", torch="torch.index_put")
+@op("", "sequence_scatter", onnx="ScatterElements", torch="torch.index_put", reads_lod="ids")
 def sequence_scatter(g: Builder, x: Value, ids: Value, updates: Value) -> Value:
     """The i-th sequence of updates is added to row i."""
     rows = lod.run_of_each_row(g, lod.required_lengths(g, ids))
@@ -201,7 +199,7 @@ def sequence_scatter(g: Builder, x: Value, ids: Value, updates: Value) -> Value:
     )
 
 
-@op("add_position_encoding", "add_position_encoding", onnx="Sin, Cos", torch="torch.sin, torch.cos")
+@op("add_position_encoding", "add_position_encoding", onnx="Sin, Cos", torch="torch.sin, torch.cos", reads_lod="x")
 def add_position_encoding(g: Builder, x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
     """The sines fill the first half of the channels, and the cosines the second."""
     half, odd = divmod(g.static_size(x, -1), 2)

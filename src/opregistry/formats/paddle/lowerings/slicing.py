@@ -10,6 +10,7 @@ from opregistry.formats.paddle import arrays
 from opregistry.formats.paddle.common import indices, is_number
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings.creation import Numbers, constant
+from opregistry.formats.paddle.lowerings.indexing import scatter_rows
 from opregistry.formats.paddle.operands import Era, Sizes
 from opregistry.graph import Builder, DType, Floats, Ints, Size, Value
 from opregistry.graph.builder import BEFORE_START, END
@@ -129,20 +130,31 @@ def set_value(
         spellings = (values, bool_values, fp16_values, fp32_values, fp64_values, int32_values, int64_values)
         tensor = constant(g, shape, x.dtype, *spellings)
     by_axis = {axis: rest for axis, *rest in _bounds(g, x, axes, starts, ends, steps or (1,) * len(axes))}
+    tensor = g.cast(tensor, x.dtype)
+    if len(by_axis) == 1 and not none_axes:
+        [(axis, bounds)] = by_axis.items()
+        line = _positions(g, g.size(x, axis), bounds, dropped=bool(decrease_axes))
+        sizes = g.sizes(x)
+        sizes[axis : axis + 1] = g.sizes(line)
+        filled = g.unsqueeze(g.Expand(tensor, g.vector(sizes)), [] if line.rank else [axis])
+        return scatter_rows(g, x, g.reshape(line, [g.count(line)]), filled, add=False, axis=axis)
     places = g.const(0)
     for axis, size in enumerate(g.sizes(x)):
-        line = indices(g, size)
-        if axis in decrease_axes and axis in by_axis:
-            places = places * size + g.Gather(line, by_axis[axis][0])
-        else:
-            line = _sliced(g, line, [(0, *by_axis[axis])]) if axis in by_axis else line
-            places = g.unsqueeze(places, [-1]) * size + line
+        line = _positions(g, size, by_axis.get(axis, (0, END, 1)), dropped=axis in decrease_axes)
+        places = g.unsqueeze(places, [-1] * line.rank) * size + line
     # The position of a new axis counts the dropped axes before it.
     places = g.unsqueeze(places, _new_axes(none_axes, decrease_axes))
-    filled = g.Expand(g.cast(tensor, x.dtype), g.Shape(places))
+    filled = g.Expand(tensor, g.Shape(places))
     flat = [g.count(places)]
     written = g.ScatterElements(g.reshape(x, [g.count(x)]), g.reshape(places, flat), g.reshape(filled, flat))
     return g.reshape(written, g.Shape(x))
+
+
+def _positions(g: Builder, size: Size, bounds: Sequence[Size], dropped: bool) -> Value:
+    """Those that a slice covers along one axis: 0-d if the axis is dropped."""
+    start, end, step = bounds
+    line = indices(g, size)
+    return g.Gather(line, start) if dropped else _sliced(g, line, [(0, start, end, step)])
 
 
 def _new_axes(none_axes: Ints, decrease_axes: Ints) -> list[int]:

@@ -1,0 +1,244 @@
+"""Reductions, sorting, products and losses."""
+
+import numpy as np
+
+from differential.draw import ABSENT, call
+from differential.paddle.spellings import draws
+
+NEW = ("2.6",)
+
+
+def reduced(d, x):
+    return call(x, axis=d.axes(x.ndim), keepdim=d.flag(), reduce_all=d.flag(0.2))
+
+
+@draws("sum max min amax amin prod", "reduce_sum reduce_max reduce_min reduce_amax reduce_amin reduce_prod")
+def reduction(d):
+    return reduced(d, d.values(*d.shape(largest=3)).astype(d.choice("float32", "float32", "int32", "int64")))
+
+
+@draws("mean logsumexp frobenius_norm", "reduce_mean logsumexp frobenius_norm")
+@draws("nansum var std", "")
+def of_floats(d):
+    return reduced(d, d.smooth(*d.ints(d.int(1, 3), 2, 3)))
+
+
+@draws("all any", "reduce_all reduce_any")
+def of_flags(d):
+    return reduced(d, d.values(*d.shape(largest=2)) > 0)
+
+
+@draws("mean_all l1_norm squared_l2_norm", "mean l1_norm squared_l2_norm")
+def whole(d):
+    return call(d.values(*d.shape()))
+
+
+@draws("", "p_norm")
+def p_norm(d):
+    return call(d.smooth(2, 3), porder=d.choice(1.0, 2.0, 3.0), axis=d.axis(2), keepdim=d.flag())
+
+
+@draws("dist")
+def dist(d):
+    return call(d.smooth(2, 3), d.smooth(3), p=d.choice(0.0, 1.0, 2.0, 3.0, np.inf))
+
+
+@draws("reduce_as", "")
+def reduce_as(d):
+    return call(d.values(2, 3, 4), d.values(*d.broadcastable((2, 3, 4)))).differentiating(0)
+
+
+@draws("cumsum logcumsumexp cumprod")
+def running(d):
+    shape = d.shape(1, 3, 6)
+    axis, flags = d.axis(len(shape)), {"exclusive": d.flag(), "reverse": d.flag()}
+    if d.op == "cumprod":
+        return call(d.smooth(*shape), dim=axis, **(flags if d.era == "3" else {}))
+    flatten = d.era != "1.8" and d.flag(0.2)
+    drawn = call(d.values(*shape), axis=-1 if flatten else axis, flatten=flatten or ABSENT, **flags)
+    return drawn.differentiating() if d.op == "logcumsumexp" and flags["exclusive"] else drawn
+
+
+@draws("cummax cummin mode", eras=NEW)
+def with_indices(d):
+    shape = d.shape(1, 3, 5)
+    x = d.whole(*shape, low=0, high=3).astype("float32")
+    return call(x, axis=d.axis(len(shape)), keepdim=d.flag()).using(outputs=[0, 1])
+
+
+@draws("argmax argmin", "arg_max arg_min")
+def arg_extremum(d):
+    shape = d.shape()
+    new = {} if d.era == "1.8" else {"flatten": d.flag(0.2), "dtype": d.choice("int32", "int64")}
+    return call(d.values(*shape), axis=d.axis(len(shape)), keepdims=d.flag(), **new).differentiating()
+
+
+@draws("topk argsort kthvalue", "top_k top_k_v2 argsort kthvalue")
+def ranked(d):
+    shape = d.ints(d.int(1, 3), 3, 4)
+    flags = {"largest": d.flag(), "descending": d.flag(), "keepdim": d.flag()}
+    return call(d.distinct(*shape), k=d.int(1, 3), axis=d.axis(len(shape)), **flags).using(outputs=[0, 1])
+
+
+@draws("median nanmedian", "")
+def median(d):
+    x = d.distinct(3, 4)
+    x[0, 0] = d.choice(9, np.nan)
+    return call(x, axis=d.axes(2, 0), keepdim=d.flag(), mode=d.choice("avg", "min")).differentiating()
+
+
+@draws("searchsorted", eras=NEW)
+def searchsorted(d):
+    edges = np.sort(d.values(*d.choice((5,), (2, 5))))
+    return call(edges, d.values(2, 4), right=d.flag(), out_int32=d.flag()).differentiating()
+
+
+@draws("unique", eras=NEW)
+def unique(d):
+    flags = dict.fromkeys(("return_index", "return_inverse", "return_counts", "is_sorted"), True)
+    x = d.whole(4, 2, low=0, high=2)
+    return call(x, axis=d.choice([], [0]), dtype="int64", **flags).using(outputs=[0, 1, 2, 3])
+
+
+@draws("", "unique_with_counts")
+def unique_with_counts(d):
+    return call(d.whole(7, low=0, high=3), dtype="int32").using(outputs=[0, 1, 2])
+
+
+@draws("unique_consecutive", eras=NEW)
+def unique_consecutive(d):
+    flags = {"return_inverse": True, "return_counts": True}
+    return call(d.whole(5, 2, low=0, high=1), axis=d.choice([], [0]), dtype="int64", **flags).using(outputs=[0, 1, 2])
+
+
+@draws("bincount", eras=NEW)
+def bincount(d):
+    weights = d.values(6) if d.flag() else None
+    return call(d.whole(6, low=0, high=4), weights, minlength=d.choice(0, 7)).differentiating()
+
+
+@draws("histogram", "")
+def histogram(d):
+    low, high = d.choice((0.0, 0.0), (-1.0, 2.0))
+    return call(d.values(9), bins=d.int(1, 4), min=low, max=high, density=d.flag()).differentiating()
+
+
+@draws("accuracy")
+def accuracy(d):
+    return call(d.values(5, 2), d.whole(5, 2, low=0, high=3), d.whole(5, 1, low=0, high=3)).using(outputs=[0, 1, 2])
+
+
+@draws("matmul legacy_matmul", "matmul matmul_v2")
+def matmul(d):
+    x, y = (d.values(*d.choice((3,), (3, 3), (2, 3, 3))) for _ in range(2))
+    swaps = {"transpose_x": x.ndim > 1 and d.flag(), "transpose_y": y.ndim > 1 and d.flag()}
+    return call(x, y, alpha=d.choice(1.0, 0.5), **swaps)
+
+
+@draws("bmm dot kron cross")
+def same_shapes(d):
+    shape = {"bmm": (2, 3, 3), "dot": d.choice((3,), (2, 3))}.get(d.op, (2, 3))
+    return call(d.values(*shape), d.values(*shape))
+
+
+@draws("mv", eras=NEW)
+def mv(d):
+    return call(d.values(2, 3), d.values(3))
+
+
+@draws("matmul_with_flatten", "mul")
+def mul(d):
+    split = d.int(1, 2)
+    return call(d.values(2, 3, 2), d.values(6 if split == 1 else 2, 4), x_num_col_dims=split)
+
+
+@draws("", "fc")
+def fc(d):
+    return call(d.values(2, 3, 2), d.values(6, 4), d.values(4), activation_type=d.choice("", "relu"))
+
+
+@draws("addmm")
+def addmm(d):
+    return call(d.values(d.choice(1, 2), 4), d.values(2, 3), d.values(3, 4), alpha=0.5, beta=2.0)
+
+
+@draws("multi_dot", eras=NEW)
+def multi_dot(d):
+    return call([d.values(2, 3), d.values(3, 4), d.values(4, 2)])
+
+
+@draws("einsum", "")
+def einsum(d):
+    return call([d.values(2, 3, 3), d.values(2, 3, 3)], equation=d.choice("bij,bjk->bik", "bij,bkj->ik", "...j,...j->..."))
+
+
+@draws("bilinear", "bilinear_tensor_product")
+def bilinear(d):
+    return call(d.values(2, 3), d.values(2, 4), d.values(2, 3, 4), d.values(1, 2))
+
+
+@draws("", "cos_sim conv_shift")
+def rows(d):
+    return call(d.smooth(2, 3), d.smooth(2, 3))
+
+
+@draws("", "fsp")
+def fsp(d):
+    return call(d.values(2, 3, 2, 2), d.values(2, 4, 2, 2))
+
+
+def labels(d, *shape):
+    return d.whole(*shape, low=0, high=1).astype("float32")
+
+
+@draws("bce_loss log_loss hinge_loss huber_loss")
+@draws("sigmoid_cross_entropy_with_logits")
+def binary_loss(d):
+    attributes = {"epsilon": 0.01, "delta": 0.5, "normalize": d.flag(), "ignore_index": d.choice(-100, 1)}
+    return call(d.smooth(6, 1, low=0.05, high=0.95), labels(d, 6, 1), **attributes).differentiating(0)
+
+
+@draws("", "modified_huber_loss smooth_l1_loss squared_l2_distance")
+def second_output(d):
+    return call(d.smooth(6, 1), labels(d, 6, 1), sigma=2.0).differentiating(0).using(outputs=[1])
+
+
+@draws("", "kldiv_loss")
+def kldiv(d):
+    return call(d.values(2, 3), d.values(2, 3), reduction=d.maybe("none", "sum", "batchmean")).differentiating(0)
+
+
+@draws("cross_entropy_with_softmax", "softmax_with_cross_entropy")
+def softmax_loss(d):
+    axis, soft = d.choice(-1, 1), d.flag()
+    label = d.rng.dirichlet([1] * 3, (2, 3)).astype("float32") if soft else d.whole(2, 3, 1, low=0, high=2)
+    label = np.moveaxis(label, -1, axis).copy()
+    drawn = call(d.values(2, 3, 3), label, soft_label=soft, axis=axis, ignore_index=d.choice(-100, 1))
+    return drawn.differentiating(0).using(outputs=[1])
+
+
+@draws("", "cross_entropy cross_entropy2 bpr_loss")
+def of_probabilities(d):
+    return call(d.smooth(4, 3, low=0.1, high=0.9), d.whole(4, 1, low=0, high=2), ignore_index=d.choice(-100, 1))
+
+
+@draws("nll_loss")
+def nll_loss(d):
+    inputs = d.values(4, 3), d.whole(4, low=0, high=2), d.values(3, low=0.5) if d.flag() else None
+    return call(*inputs, ignore_index=d.choice(-100, 1), reduction=d.choice("none", "mean", "sum")).differentiating(0)
+
+
+@draws("", "rank_loss")
+def rank_loss(d):
+    return call(labels(d, 4, 1), d.values(4, 1), d.values(4, 1)).differentiating(1, 2)
+
+
+@draws("", "margin_rank_loss")
+def margin_rank_loss(d):
+    inputs = d.smooth(4, 1), d.smooth(4, 1), labels(d, 4, 1) * 2 - 1
+    return call(*inputs, margin=0.2).differentiating(0, 1).using(outputs=[1])
+
+
+@draws("label_smooth")
+def label_smooth(d):
+    return call(d.values(2, 3), d.values(1, 3) if d.flag() else None, epsilon=0.1).differentiating(0)

@@ -1,0 +1,84 @@
+"""Runs a ProgramDesc of one operator in Paddle 1.8 or 2.6."""
+
+import numpy as np
+import paddle
+
+from differential import protocol
+
+if paddle.__version__.startswith("1"):
+    from paddle import fluid as base
+else:
+    from paddle import base
+
+    paddle.enable_static()
+
+PLACE = base.CPUPlace()
+
+
+def declared(block, name, array, lod=None, trains=False):
+    return block.create_var(
+        name=name, shape=array.shape, dtype=array.dtype, lod_level=int(bool(lod)), stop_gradient=not trains
+    )
+
+
+def evaluate(program, feeds, variables):
+    with base.scope_guard(base.core.Scope()):
+        results = base.Executor(PLACE).run(program, feeds, variables, return_numpy=False)
+        return [np.array(each) for each in results]
+
+
+def run(op, inputs, attributes, wanted, slots, results, outputs=(0,), counts=None, lod_slot=None):
+    """`slots` and `results` name the inputs and the outputs, and `counts` the length of a list of outputs."""
+    op = op.partition("::")[2]
+    proto = base.framework.OpProtoHolder.instance().get_op_proto(op)
+    attributes.pop("era")
+    lod = attributes.pop("lod", None)
+    unknown = set(attributes) - {each.name for each in proto.attrs} - {"is_test"}
+    unknown |= {s for s, x in zip(slots, inputs) if x is not None} - {each.name for each in proto.inputs}  # noqa: B905
+    if unknown:
+        raise ValueError(f"it has no {unknown}")
+
+    program, feeds, leaves, operands = base.Program(), {}, [], {}
+    block = program.global_block()
+    for slot, given in zip(slots, inputs):  # noqa: B905
+        for array in given if isinstance(given, list) else [given]:
+            name, own_lod = f"x{len(leaves)}", lod if slot == lod_slot else None
+            leaves.append(None if array is None else declared(block, name, array, own_lod, len(leaves) in wanted))
+            if array is not None:
+                operands.setdefault(slot, []).append(leaves[-1])
+                feeds[name] = base.create_lod_tensor(array, [own_lod], PLACE) if own_lod else array
+    made = {}
+    for slot in (each.name for each in proto.outputs):
+        count = counts if counts and slot == results[max(outputs)] else 1
+        made[slot] = [block.create_var(name=f"{slot}{i}", dtype="float32") for i in range(count)]
+        if slot in ("MeanOut", "VarianceOut"):  # batch_norm updates these in place
+            made[slot] = operands[slot[:-3]]
+    block.append_op(type=op, inputs=operands, outputs=made, attrs=attributes)
+
+    kept = [
+        each if index in outputs else None
+        for index, slot in enumerate(results[: max(outputs) + 1])
+        for each in made.get(slot, [None])
+    ]
+    arrays = iter(evaluate(program, feeds, [each for each in kept if each is not None]))
+    values = [None if each is None else next(arrays) for each in kept]
+    try:
+        return values, gradients(program, feeds, kept, values, [leaves[index] for index in wanted])
+    except Exception:
+        return values, None
+
+
+def gradients(program, feeds, variables, values, leaves):
+    floats = [i for i, each in enumerate(values) if each is not None and each.dtype.kind == "f"]
+    if not (leaves and floats):
+        return None
+    heads = []
+    for i in floats:
+        feeds[f"head{i}"] = protocol.upstream(i, values[i].shape, values[i].dtype)
+        heads.append(declared(program.global_block(), f"head{i}", feeds[f"head{i}"]))
+        variables[i].desc.set_shape(values[i].shape)
+        variables[i].desc.set_dtype(heads[-1].dtype)
+    with base.program_guard(program):
+        found = base.gradients([variables[i] for i in floats], leaves, heads)
+    arrays = iter(evaluate(program, feeds, [each for each in found if each is not None]))
+    return [None if each is None else next(arrays) for each in found]
