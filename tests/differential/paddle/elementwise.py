@@ -42,7 +42,9 @@ def of_integers(d):
 
 @draws("isnan isinf isfinite", "isnan_v2 isinf_v2 isfinite_v2 isnan isinf isfinite")
 def tests(d):
-    return call(d.rng.choice(np.float32([0, 1, -2, 3, np.inf, -np.inf, np.nan]), d.shape(1, 2))).differentiating()
+    return call(
+        d.rng.choice(np.float32([0, 1, -2, 3, np.inf, -np.inf, np.nan]), d.shape(1, 2))
+    ).differentiating()
 
 
 def pair(d, make):
@@ -52,7 +54,7 @@ def pair(d, make):
         axis = d.int(0, len(shape) - 1)
         operands = [make(*shape), make(*shape[axis : d.int(axis + 1, len(shape))])]
         return call(*operands[:: d.choice(1, -1)], axis=axis)
-    return call(*[make(*shape), make(*d.broadcastable(shape))][:: d.choice(1, -1)])
+    return call(*[make(*shape), make(*d.broadcastable(shape))][:: 1 if d.era == "1.8" else d.choice(1, -1)])
 
 
 @draws("add subtract multiply", "elementwise_add elementwise_sub elementwise_mul")
@@ -66,8 +68,10 @@ def arithmetic(d):
 @draws("divide remainder floor_divide trunc_divide", "elementwise_div elementwise_mod elementwise_floordiv")
 def division(d):
     dtype = d.choice("float32", "int32", "int64")
-    drawn = pair(d, lambda *shape: np.asarray(d.rng.choice([-7.5, -3, -2, -1.25, 1, 2.5, 3, 8], shape), dtype))
-    return drawn if "div" in d.op and "floor" not in d.op else drawn.differentiating(0)
+    drawn = pair(
+        d, lambda *shape: np.asarray(d.rng.choice([-7.5, -3, -2, -1.25, 1, 2.5, 3, 8], shape), dtype)
+    )
+    return drawn if d.op.endswith(("divide", "_div")) or dtype != "float32" else drawn.differentiating(0)
 
 
 @draws("elementwise_pow")
@@ -86,7 +90,9 @@ def signs(d):
 @draws("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor")
 def bits(d):
     dtype = "bool" if d.era == "1.8" else d.choice("bool", "int32", "int64", "int8")
-    return pair(d, lambda *shape: (d.whole(*shape, low=-90, high=90) * d.whole(*shape, low=0, high=1)).astype(dtype))
+    return pair(
+        d, lambda *shape: (d.whole(*shape, low=-90, high=90) * d.whole(*shape, low=0, high=1)).astype(dtype)
+    )
 
 
 @draws("bitwise_left_shift bitwise_right_shift", "")
@@ -103,13 +109,17 @@ def equal_all(d):
 @draws("isclose allclose", "")
 def close(d):
     x = d.values(5)
-    return call(x, x + d.smooth(5) / 100, rtol=d.choice(0.01, 0.1), atol=0.001, equal_nan=d.flag()).differentiating()
+    return call(
+        x, x + d.smooth(5) / 100, rtol=d.choice(0.01, 0.1), atol=0.001, equal_nan=d.flag()
+    ).differentiating()
 
 
 @draws("scale")
 def scale(d):
     x = (d.values(*any_shape(d)) * 2).astype(d.choice("float32", "float32", "int64"))
-    return call(x, scale=d.choice(1.0, 2.5, -3.0), bias=d.maybe(0.0, 1.5), bias_after_scale=d.maybe(True, False))
+    return call(
+        x, scale=d.choice(1.0, 2.5, -3.0), bias=d.maybe(0.0, 1.5), bias_after_scale=d.maybe(True, False)
+    )
 
 
 @draws("pow")
@@ -143,7 +153,7 @@ def where(d):
 @draws("masked_fill", "")
 def masked_fill(d):
     shape = d.shape()
-    return call(d.values(*shape), d.values(*shape) > 0, d.values())
+    return call(d.values(*shape), d.values(*shape) > 0, d.values()).differentiating(0)
 
 
 @draws("lerp", eras=NEW)

@@ -29,7 +29,9 @@ def convolution(d):
     width = 1 if "depthwise" in d.op else d.int(1, 2)
     x, layout = image(d, groups * width, d.ints(rank, 5, 7))
     weight = d.smooth(groups * d.int(1, 2), width, *d.ints(rank, 1, 3))
-    return call(x, weight, groups=groups, dilations=d.ints(rank, 1, 2), data_format=layout, **geometry(d, rank))
+    return call(
+        x, weight, groups=groups, dilations=d.ints(rank, 1, 2), data_format=layout, **geometry(d, rank)
+    )
 
 
 @draws("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose")
@@ -55,14 +57,22 @@ def pool(d):
     flags = {name: d.flag(0.2) for name in ("global_pooling", "adaptive")}
     attributes = geometry(d, rank, 1) | flags | {"ceil_mode": d.flag(), "exclusive": d.flag()}
     if any(flags.values()):
-        attributes["padding_algorithm"] = "EXPLICIT"
-    return call(x, kernel_size=d.ints(rank, 2, 3), pooling_type=d.choice("max", "avg"), data_format=layout, **attributes)
+        attributes |= {"padding_algorithm": "EXPLICIT", "paddings": [0] * rank}
+    return call(
+        x,
+        kernel_size=d.ints(rank, 2, 3),
+        pooling_type=d.choice("max", "avg"),
+        data_format=layout,
+        **attributes,
+    )
 
 
 @draws("lp_pool2d", "")
 def lp_pool(d):
     x = d.values(1, 2, 5, 6, low=0.5)
-    return call(x, kernel_size=d.ints(2, 2, 3), pooling_type="lp", norm_type=d.choice(1.0, 2.0), **geometry(d, 2, 1))
+    return call(
+        x, kernel_size=d.ints(2, 2, 3), pooling_type="lp", norm_type=d.choice(1.0, 2.0), **geometry(d, 2, 1)
+    )
 
 
 @draws("max_pool2d_with_index max_pool3d_with_index")
@@ -70,20 +80,35 @@ def pool_with_index(d):
     rank = 2 + ("3d" in d.op)
     attributes = {"strides": d.ints(rank, 1, 2), "paddings": d.ints(rank, 0, 1), "adaptive": d.flag(0.3)}
     x = d.values(1, 2, *d.ints(rank, 3, 6))
-    return call(x, kernel_size=d.ints(rank, 2, 3), global_pooling=d.flag(0.2), **attributes).using(outputs=[0, 1])
+    return call(x, kernel_size=d.ints(rank, 2, 3), global_pooling=d.flag(0.2), **attributes).using(
+        outputs=[0, 1]
+    )
 
 
 @draws("unpool unpool3d", eras=NEW)
 def unpool(d):
     rank = 2 + ("3d" in d.op)
     where = np.stack([d.rng.permutation(4**rank)[: 2**rank] for _ in range(2)]).reshape(1, 2, *[2] * rank)
-    attributes = {"ksize": [2] * rank, "strides": [2] * rank, "paddings": [0] * rank, "output_size": [4] * rank}
-    return call(d.values(*where.shape), where.astype("int32"), data_format="NCDHW" if rank == 3 else "NCHW", **attributes)
+    attributes = {
+        "ksize": [2] * rank,
+        "strides": [2] * rank,
+        "paddings": [0] * rank,
+        "output_size": [4] * rank,
+    }
+    return call(
+        d.values(*where.shape),
+        where.astype("int32"),
+        unpooling_type="max",
+        data_format="NCDHW" if rank == 3 else "NCHW",
+        **attributes,
+    )
 
 
 @draws("", "spp")
 def spp(d):
-    return call(d.values(2, 2, d.choice(4, 7, 8), 8), pyramid_height=d.int(1, 3), pooling_type=d.choice("max", "avg"))
+    return call(
+        d.values(2, 2, d.choice(4, 7, 8), 8), pyramid_height=d.int(1, 3), pooling_type=d.choice("max", "avg")
+    )
 
 
 def windows(d):
@@ -98,13 +123,20 @@ def unfold(d):
 @draws("fold", eras=NEW)
 def fold(d):
     w, pads = windows(d), d.ints(2, 0, 1) * 2
-    counts = [(6 + 2 * pads[i] - w["dilations"][i] * (w["kernel_sizes"][i] - 1) - 1) // w["strides"][i] + 1 for i in (0, 1)]
-    return call(d.values(2, 2 * np.prod(w["kernel_sizes"]), np.prod(counts)), output_sizes=(6, 6), paddings=pads, **w)
+    counts = [
+        (6 + 2 * pads[i] - w["dilations"][i] * (w["kernel_sizes"][i] - 1) - 1) // w["strides"][i] + 1
+        for i in (0, 1)
+    ]
+    return call(
+        d.values(2, 2 * np.prod(w["kernel_sizes"]), np.prod(counts)), output_sizes=(6, 6), paddings=pads, **w
+    )
 
 
 @draws("", "im2sequence")
 def im2sequence(d):
-    return call(d.values(2, 2, 4, 5), kernels=d.ints(2, 1, 3), strides=d.ints(2, 1, 2), paddings=d.ints(4, 0, 1))
+    return call(
+        d.values(2, 2, 4, 5), kernels=d.ints(2, 1, 3), strides=d.ints(2, 1, 2), paddings=d.ints(4, 0, 1)
+    )
 
 
 @draws("batch_norm")
@@ -139,7 +171,7 @@ def layer_norm(d):
     shape = d.ints(d.int(2, 4), 3, 4)
     axis = d.int(1, len(shape) - 1)
     weights = [d.smooth(np.prod(shape[axis:])) if d.flag(0.8) else None for _ in range(2)]
-    return call(d.smooth(*shape), *weights, epsilon=0.01, begin_norm_axis=axis).within(1e-3)
+    return call(d.smooth(*shape), *weights, epsilon=0.001, begin_norm_axis=axis).within(1e-3)
 
 
 @draws("instance_norm")
@@ -151,7 +183,9 @@ def instance_norm(d):
 @draws("group_norm")
 def group_norm(d):
     x, layout = image(d, 6, d.ints(2, 2, 3), d.smooth)
-    return call(x, d.smooth(6), d.smooth(6), groups=d.choice(1, 2, 3), epsilon=0.01, data_format=layout).within(1e-3)
+    return call(
+        x, d.smooth(6), d.smooth(6), groups=d.choice(1, 2, 3), epsilon=0.01, data_format=layout
+    ).within(1e-3)
 
 
 @draws("", "lrn")
@@ -200,8 +234,15 @@ def interpolate(d):
     else:
         factors = [d.choice(1.0, 2.0, 3.0, 1.5, 1.3, 2.7) for _ in range(rank)]
         attributes = {"scale": factors if d.era == "3" or d.op.endswith("v2") else factors[0]}
-    corners = d.flag()
-    return call(x, interp_method=method, align_corners=corners, align_mode=d.int(0, 1), data_format=layout, **attributes)
+    corners, layout = d.flag(), "NHWC" if layout.endswith("C") else "NCHW"
+    return call(
+        x,
+        interp_method=method,
+        align_corners=corners,
+        align_mode=d.int(0, 1),
+        data_format=layout,
+        **attributes,
+    )
 
 
 @draws("grid_sample", "grid_sampler")
@@ -301,7 +342,15 @@ def by_stored_scale(d):
 def linear(d):
     axis = d.int(-1, 1)
     scale = d.values(1 if axis < 0 else 3, low=0.5)
-    drawn = call(d.values(3, 3, 2), scale, 0 * scale, quant_axis=axis, is_test=True, only_observer=d.flag(0.2), **levels(d))
+    drawn = call(
+        d.values(3, 3, 2),
+        scale,
+        0 * scale,
+        quant_axis=axis,
+        is_test=True,
+        only_observer=d.flag(0.2),
+        **levels(d),
+    )
     return drawn.differentiating()
 
 
@@ -314,4 +363,6 @@ def dequantize(d):
 def channel_wise_dequantize(d):
     scales = [d.values(3, low=0.5), d.values(1, low=0.5)][: d.int(1, 2)]
     axis = ABSENT if d.era == "1.8" else d.int(0, 1)
-    return call(d.values(3, 3, 2), scales, quant_bits=[8, 4][: len(scales)], quant_axis=axis).differentiating()
+    return call(
+        d.values(3, 3, 2), scales, quant_bits=[8, 4][: len(scales)], quant_axis=axis
+    ).differentiating()

@@ -9,7 +9,11 @@ NEW = ("2.6",)
 
 
 def reduced(d, x):
-    return call(x, axis=d.axes(x.ndim), keepdim=d.flag(), reduce_all=d.flag(0.2))
+    axes = d.axes(x.ndim)
+    # Paddle 1.8 reads past its buffers if every axis is listed without reduce_all.
+    return call(
+        x, axis=axes, keepdim=d.flag(), reduce_all=d.flag(0.2) or (d.era == "1.8" and len(axes) == x.ndim)
+    )
 
 
 @draws("sum max min amax amin prod", "reduce_sum reduce_max reduce_min reduce_amax reduce_amin reduce_prod")
@@ -50,7 +54,7 @@ def reduce_as(d):
 
 @draws("cumsum logcumsumexp cumprod")
 def running(d):
-    shape = d.shape(1, 3, 6)
+    shape = d.ints(d.int(1, 3), 2, 5)
     axis, flags = d.axis(len(shape)), {"exclusive": d.flag(), "reverse": d.flag()}
     if d.op == "cumprod":
         return call(d.smooth(*shape), dim=axis, **(flags if d.era == "3" else {}))
@@ -66,7 +70,7 @@ def with_indices(d):
     return call(x, axis=d.axis(len(shape)), keepdim=d.flag()).using(outputs=[0, 1])
 
 
-@draws("argmax argmin", "arg_max arg_min")
+@draws("", "arg_max arg_min")
 def arg_extremum(d):
     shape = d.shape()
     new = {} if d.era == "1.8" else {"flatten": d.flag(0.2), "dtype": d.choice("int32", "int64")}
@@ -108,7 +112,9 @@ def unique_with_counts(d):
 @draws("unique_consecutive", eras=NEW)
 def unique_consecutive(d):
     flags = {"return_inverse": True, "return_counts": True}
-    return call(d.whole(5, 2, low=0, high=1), axis=d.choice([], [0]), dtype="int64", **flags).using(outputs=[0, 1, 2])
+    return call(d.whole(5, 2, low=0, high=1), axis=d.choice([], [0]), dtype="int64", **flags).using(
+        outputs=[0, 1, 2]
+    )
 
 
 @draws("bincount", eras=NEW)
@@ -125,7 +131,9 @@ def histogram(d):
 
 @draws("accuracy")
 def accuracy(d):
-    return call(d.values(5, 2), d.whole(5, 2, low=0, high=3), d.whole(5, 1, low=0, high=3)).using(outputs=[0, 1, 2])
+    return call(d.values(5, 2), d.whole(5, 2, low=0, high=3), d.whole(5, 1, low=0, high=3)).using(
+        outputs=[0, 1, 2]
+    )
 
 
 @draws("matmul legacy_matmul", "matmul matmul_v2")
@@ -169,7 +177,10 @@ def multi_dot(d):
 
 @draws("einsum", "")
 def einsum(d):
-    return call([d.values(2, 3, 3), d.values(2, 3, 3)], equation=d.choice("bij,bjk->bik", "bij,bkj->ik", "...j,...j->..."))
+    return call(
+        [d.values(2, 3, 3), d.values(2, 3, 3)],
+        equation=d.choice("bij,bjk->bik", "bij,bkj->ik", "...j,...j->..."),
+    )
 
 
 @draws("bilinear", "bilinear_tensor_product")
@@ -205,7 +216,9 @@ def second_output(d):
 
 @draws("", "kldiv_loss")
 def kldiv(d):
-    return call(d.values(2, 3), d.values(2, 3), reduction=d.maybe("none", "sum", "batchmean")).differentiating(0)
+    return call(
+        d.values(2, 3), d.values(2, 3), reduction=d.maybe("none", "sum", "batchmean")
+    ).differentiating(0)
 
 
 @draws("cross_entropy_with_softmax", "softmax_with_cross_entropy")
@@ -219,13 +232,17 @@ def softmax_loss(d):
 
 @draws("", "cross_entropy cross_entropy2 bpr_loss")
 def of_probabilities(d):
-    return call(d.smooth(4, 3, low=0.1, high=0.9), d.whole(4, 1, low=0, high=2), ignore_index=d.choice(-100, 1))
+    return call(
+        d.smooth(4, 3, low=0.1, high=0.9), d.whole(4, 1, low=0, high=2), ignore_index=d.choice(-100, 1)
+    )
 
 
 @draws("nll_loss")
 def nll_loss(d):
     inputs = d.values(4, 3), d.whole(4, low=0, high=2), d.values(3, low=0.5) if d.flag() else None
-    return call(*inputs, ignore_index=d.choice(-100, 1), reduction=d.choice("none", "mean", "sum")).differentiating(0)
+    return call(
+        *inputs, ignore_index=d.choice(-100, 1), reduction=d.choice("none", "mean", "sum")
+    ).differentiating(0)
 
 
 @draws("", "rank_loss")

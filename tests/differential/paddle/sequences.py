@@ -34,7 +34,9 @@ def expand(d):
 @draws("", "sequence_pad")
 def pad(d):
     x, lod = batch(d, 2)
-    return call(x, d.values(1), lod=lod, padded_length=d.choice(-1, 5)).differentiating(0).using(outputs=[0, 1])
+    return (
+        call(x, d.values(1), lod=lod, padded_length=d.choice(-1, 5)).differentiating(0).using(outputs=[0, 1])
+    )
 
 
 @draws("", "sequence_unpad")
@@ -63,7 +65,13 @@ def convolution(d):
 @draws("", "sequence_enumerate sequence_erase ctc_align")
 def tokens(d):
     x, lod = batch(d, 1)
-    attributes = {"win_size": 2, "pad_value": 9, "tokens": [0, 3], "blank": d.int(0, 1), "merge_repeated": d.flag()}
+    attributes = {
+        "win_size": 2,
+        "pad_value": 9,
+        "tokens": [0, 3],
+        "blank": d.int(0, 1),
+        "merge_repeated": d.flag(),
+    }
     return call(np.abs(x * 2).astype("int32"), lod=lod, **attributes)
 
 
@@ -91,7 +99,9 @@ def lstm(d):
     states = [d.smooth(3, width), d.smooth(3, 3)] if d.flag() else [None, None]
     weights = d.smooth(width, 12), d.smooth(3, 2), d.smooth(1, 21 if peepholes else 12)
     activations = {"cell_activation": d.maybe("sigmoid"), "candidate_activation": d.maybe("sigmoid")}
-    return call(x, *states, *weights, lod=lod, use_peepholes=peepholes, is_reverse=d.flag(), **activations).within(1e-3)
+    return call(
+        x, *states, *weights, lod=lod, use_peepholes=peepholes, is_reverse=d.flag(), **activations
+    ).within(1e-3)
 
 
 @draws("", "gru")
@@ -119,3 +129,28 @@ def viterbi(d):
 @draws("gather_tree")
 def gather_tree(d):
     return call(d.whole(4, 2, 3, low=0, high=9), d.whole(4, 2, 3, low=0, high=2))
+
+
+@draws("", "edit_distance")
+def edit_distance(d):
+    words = [d.whole(3, width, low=0, high=2) for width in (4, 5)]
+    lengths = [d.whole(3, low=1, high=4) for _ in words]
+    return call(*words, *lengths, normalized=d.flag()).using(outputs=[0, 1])
+
+
+@draws("frame overlap_add", eras=["2.6"])
+def frames(d):
+    return call(d.values(4, 5, 4), frame_length=d.int(1, 3), hop_length=d.int(1, 2), axis=d.choice(0, -1))
+
+
+@draws("send_u_recv send_ue_recv send_uv", "")
+def messages(d):
+    edges = [d.whole(4, low=0, high=3) for _ in range(2)]
+    how = {"message_op": d.choice("ADD", "MUL"), "reduce_op": d.choice("SUM", "MEAN", "MAX", "MIN")}
+    return call(d.smooth(4, 2), d.smooth(4, 2), *edges, **how).differentiating()
+
+
+@draws("", "mean_iou", ["1.8"])
+def mean_iou(d):
+    pair = (d.whole(6, low=0, high=3, dtype="int32") for _ in range(2))
+    return call(*pair, num_classes=5).using(outputs=[0, 1, 2])

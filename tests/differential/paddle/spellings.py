@@ -50,6 +50,8 @@ def _spelled(function, framework, era, d):
     call.attributes["era"] = era
     if lod:
         call.attributes["lod"] = lod
-        call.using(lod_slot=next(slot.name for slot in spelling.slots if slot.parameter == spelling.reads_lod))
+        call.using(
+            lod_slot=next(slot.name for slot in spelling.slots if slot.parameter == spelling.reads_lod)
+        )
     results = [name.rstrip("*?") for name in entry.outputs]
     return call.using(slots=slots, results=results, interpreter=1 if era == "1.8" else 2)

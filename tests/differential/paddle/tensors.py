@@ -60,7 +60,9 @@ def reshape(d):
 @draws("flatten", "flatten_contiguous_range flatten flatten2")
 def flatten(d):
     first = d.int(0, 3)
-    return call(d.values(*d.shape(4)), start_axis=first, stop_axis=d.choice(-1, d.int(first, 3)), axis=d.int(0, 4))
+    return call(
+        d.values(*d.shape(4)), start_axis=first, stop_axis=d.choice(-1, d.int(first, 3)), axis=d.int(0, 4)
+    )
 
 
 @draws("squeeze", "squeeze squeeze2")
@@ -147,7 +149,11 @@ def partial(d):
 
 def bounds(d, shape):
     axes = sorted(d.axes(len(shape), negative=False))
-    return {"axes": axes, "starts": d.ints(len(axes), -5, 2), "ends": [d.choice(d.int(-2, 6), 2**31 - 1) for _ in axes]}
+    return {
+        "axes": axes,
+        "starts": d.ints(len(axes), -5, 2),
+        "ends": [d.choice(d.int(-2, 6), 2**31 - 1) for _ in axes],
+    }
 
 
 @draws("slice")
@@ -156,16 +162,25 @@ def slice_(d):
     attributes = bounds(d, shape)
     if d.flag():
         start = d.int(-3, 2)
-        attributes["starts"], attributes["ends"][0] = (start, *attributes["starts"][1:]), start + 1 or 2**31 - 1
+        attributes["starts"], attributes["ends"][0] = (
+            (start, *attributes["starts"][1:]),
+            start + 1 or 2**31 - 1,
+        )
         attributes["decrease_axis"] = attributes["axes"][:1]
-    return call(d.values(*shape), **{"decrease_axis": [], "infer_flags": [1] * len(attributes["axes"])} | attributes)
+    return call(
+        d.values(*shape), **{"decrease_axis": [], "infer_flags": [1] * len(attributes["axes"])} | attributes
+    )
 
 
 @draws("strided_slice")
 def strided_slice(d):
     stride = d.choice(1, 2, -1, -2)
-    start, end = (d.int(-5, 1), d.int(2, 7)) if stride > 0 else (d.choice(-1, 3, 4, 9), d.choice(0, 1, -1, -4, -9))
-    return call(d.values(5, 5), axes=[d.int(0, 1)], starts=[start], ends=[end], strides=[stride], infer_flags=[1])
+    start, end = (
+        (d.int(-5, 1), d.int(2, 7)) if stride > 0 else (d.choice(-1, 3, 4, 9), d.choice(0, 1, -1, -4, -9))
+    )
+    return call(
+        d.values(5, 5), axes=[d.int(0, 1)], starts=[start], ends=[end], strides=[stride], infer_flags=[1]
+    )
 
 
 @draws("set_value_with_tensor", "set_value", NEW)
@@ -205,7 +220,9 @@ def along_axis(d):
 @draws("put_along_axis", eras=NEW)
 def put_along_axis(d):
     how = d.choice("assign", "add", "mul", "mean")
-    drawn = call(d.smooth(3, 3), index(d, 3, 3), d.smooth(3, 3), axis=d.int(0, 1), reduce=how, include_self=d.flag())
+    drawn = call(
+        d.smooth(3, 3), index(d, 3, 3), d.smooth(3, 3), axis=d.int(0, 1), reduce=how, include_self=d.flag()
+    )
     return drawn.differentiating()
 
 
@@ -231,7 +248,9 @@ def index_add(d):
 def index_put(d):
     if d.flag():
         return call(d.values(3, 3), [d.values(3) > -1], d.values(3), accumulate=d.flag())
-    return call(d.values(3, 3), [d.rng.permutation(3), d.whole(3, low=-3, high=2)], d.values(3), accumulate=d.flag())
+    return call(
+        d.values(3, 3), [d.rng.permutation(3), d.whole(3, low=-3, high=2)], d.values(3), accumulate=d.flag()
+    )
 
 
 @draws("masked_select", eras=NEW)

@@ -15,7 +15,7 @@ HEADER = (Path(paddle.sysconfig.get_include()) / "paddle/phi/api/include/api.h")
 def signature(op):
     """The type, the name and the default's text of each parameter."""
     text = re.search(rf"PADDLE_API .*? {op}\((.*)\);", HEADER)[1]
-    text = re.sub(r",? ?paddle::optional<[^=]*> predefined_out.*", "", text)
+    text = re.sub(r",? ?paddle::optional<(std::\w+<[^>]*>|[^,]*)> predefined_out.*", "", text)
     for parameter in re.findall(r'(?:\{[^}]*\}|"[^"]*"|[^,])+', text):
         declaration, _, default = parameter.partition("=")
         yield *declaration.rsplit(None, 1), default.strip()
@@ -48,7 +48,9 @@ def run(op, inputs, attributes, wanted, slots, outputs=(0,), **unused):
     def tensor(array):
         if isinstance(array, list):
             return [tensor(each) for each in array]
-        leaves.append(None if array is None else paddle.to_tensor(array, stop_gradient=len(leaves) not in wanted))
+        leaves.append(
+            None if array is None else paddle.to_tensor(array, stop_gradient=len(leaves) not in wanted)
+        )
         return leaves[-1]
 
     given = {name: each for name, each in zip(slots, map(tensor, inputs), strict=False) if each is not None}

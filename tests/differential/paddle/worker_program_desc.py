@@ -43,7 +43,9 @@ def run(op, inputs, attributes, wanted, slots, results, outputs=(0,), counts=Non
     for slot, given in zip(slots, inputs):  # noqa: B905
         for array in given if isinstance(given, list) else [given]:
             name, own_lod = f"x{len(leaves)}", lod if slot == lod_slot else None
-            leaves.append(None if array is None else declared(block, name, array, own_lod, len(leaves) in wanted))
+            leaves.append(
+                None if array is None else declared(block, name, array, own_lod, len(leaves) in wanted)
+            )
             if array is not None:
                 operands.setdefault(slot, []).append(leaves[-1])
                 feeds[name] = base.create_lod_tensor(array, [own_lod], PLACE) if own_lod else array

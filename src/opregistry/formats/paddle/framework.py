@@ -106,9 +106,7 @@ class Spelling:
         self._record = legacy_record(framework.name, self.name)
         self._types = typing.get_type_hints(function)
         self._parameters = dict(list(inspect.signature(function).parameters.items())[1:])
-        self.tensors = [
-            name for name, each in self._parameters.items() if each.kind is not each.KEYWORD_ONLY
-        ]
+        self.tensors = [name for name, each in self._parameters.items() if each.kind is not each.KEYWORD_ONLY]
         self._renamed = dict(pair.split("=") for pair in pairs)
         self.slots = self._match_slots()
         # From each parameter that is an attribute to its legacy name.
@@ -210,7 +208,10 @@ class Spelling:
             if self._types[name] in (DType, DType | None):
                 value = dtype_of(value)
             if value is not None:
-                values[name] = tuple(value) if isinstance(value, list) else value
+                is_list = typing.get_origin(self._types[name]) is tuple
+                values[name] = (
+                    tuple(value if isinstance(value, list | tuple) else [value]) if is_list else value
+                )
         return values
 
 

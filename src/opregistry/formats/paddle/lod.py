@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph.recipes import segments
 
 
 @dataclass(eq=False, repr=False)
@@ -39,40 +40,35 @@ def _checked(g: Builder, x: Value, lengths: Ints) -> Ints:
 def required_lengths(g: Builder, x: Value) -> Value:
     """The LoD of `x` as int64."""
     if (lengths := lengths_of(x)) is None:
-        raise UnsupportedError("its input has no LoD; in a direct call, give the lengths of its sequences as `lod`")
+        raise UnsupportedError(
+            "its input has no LoD; in a direct call, give the lengths of its sequences as `lod`"
+        )
     return g.cast(lengths, DType.INT64)
-
-
-def starts(g: Builder, lengths: Value) -> Value:
-    return g.CumSum(lengths, g.const(0), exclusive=1)
 
 
 def run_of_each_row(g: Builder, lengths: Value) -> Value:
     """For lengths [2, 0, 1], the int64 tensor [0, 0, 2]."""
-    lengths = g.cast(lengths, DType.INT64)
-    rows = g.Range(g.const(0), g.sum(lengths), 1)
-    return g.sum(g.cast(g.unsqueeze(rows, [1]) >= g.CumSum(lengths, g.const(0)), DType.INT64), [1])
+    return segments.ids(g, lengths)
 
 
 def place_in_run(g: Builder, lengths: Value) -> Value:
     """For lengths [2, 0, 1], the tensor [0, 1, 0]."""
-    return g.Range(g.const(0), g.sum(lengths), 1) - g.Gather(starts(g, lengths), run_of_each_row(g, lengths))
+    return segments.places(g, lengths)[1]
+
+
+def starts(g: Builder, lengths: Value) -> Value:
+    return segments.starts(g, lengths)
 
 
 def padded(g: Builder, x: Value, lengths: Value, fill: Value | float = 0, width: Size | None = None) -> Value:
     """The rows of `x` as (runs, width, ...). The width defaults to the longest run's."""
-    steps = g.Range(g.const(0), g.max(lengths) if width is None else width, 1)
-    rows = g.unsqueeze(starts(g, lengths), [1]) + steps
-    filler = g.Expand(g.cast(fill, x.dtype), g.vector([1, *g.sizes(x)[1:]]))
-    return g.Gather(g.concat([x, filler], 0), g.Where(steps < g.unsqueeze(lengths, [1]), rows, -1))
+    return segments.pack(g, x, lengths, fill, width)[0]
 
 
 def unpadded(g: Builder, x: Value, lengths: Value) -> Value:
-    """The reverse of `padded`."""
-    rows = g.GatherND(x, g.stack([run_of_each_row(g, lengths), place_in_run(g, lengths)], 1))
-    return with_lengths(rows, lengths)
+    return with_lengths(segments.unpack(g, x, lengths), lengths)
 
 
 def reversed_runs(g: Builder, x: Value, lengths: Value) -> Value:
-    last_rows = g.Gather(g.CumSum(lengths, g.const(0)) - 1, run_of_each_row(g, lengths))
-    return g.Gather(x, last_rows - place_in_run(g, lengths))
+    runs, places = segments.places(g, lengths)
+    return g.Gather(x, g.Gather(starts(g, lengths) + lengths - 1, runs) - places)

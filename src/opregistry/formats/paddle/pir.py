@@ -31,7 +31,7 @@ _DTYPES = {
 }
 _DIALECTS = {"0": "builtin.", "1": "", "2": "cf."}
 _BLOCK_NAMES = {"if": ("true_block", "false_block"), "while": ("body",)}
-# Which operand an in-place operator changes, where that is not the first. None is one that gives a new tensor.
+# Which operand an in-place operator changes, if not the first. None is for one that gives a new tensor.
 _CHANGED_OPERAND = {
     "assign_out_": 1,
     "array_pop": 0,
@@ -40,7 +40,11 @@ _CHANGED_OPERAND = {
     "rnn_": None,
 }
 # Attributes that earlier versions of Paddle 3 spelled otherwise.
-_RENAMED = {"batch_norm": {"data_layout": "data_format"}, "sync_batch_norm_": {"data_layout": "data_format"}}
+_RENAMED = {
+    "prod": {"keep_dim": "keepdim"},
+    "batch_norm": {"data_layout": "data_format"},
+    "sync_batch_norm_": {"data_layout": "data_format"},
+}
 
 
 def read_pir(file: Path) -> Program:

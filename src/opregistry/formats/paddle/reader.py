@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from opregistry.errors import FileError
 from opregistry.formats import Request
+from opregistry.formats.paddle import intent
 from opregistry.formats.paddle.pir import read_pir
 from opregistry.formats.paddle.program import Declared, Program
 from opregistry.formats.paddle.program_desc import read_program_desc
@@ -53,6 +54,9 @@ def find(path: Path) -> Path | None:
 
 def read(graph_file: Path, request: Request) -> LegacyGraph:
     program = _read_program(graph_file)
+    intent.thaw_batch_norms(program.block)
+    if not request.outputs:
+        intent.mark_last_squeezes(program.block)
     read_names = program.block.reads() | {name for op in program.block.walk() for name in op.reads()}
     read_names.update(program.block.results, request.outputs or ())
     needed = [name for name in program.weights if name in read_names and name not in program.inputs]

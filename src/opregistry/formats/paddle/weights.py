@@ -33,7 +33,7 @@ def read_records(file: Path) -> list[np.ndarray]:
             arrays.append(array)
     except (struct.error, ValueError, OverflowError, UnsupportedError):
         raise FileError(
-            f"{file} is damaged or cut short, or holds no Paddle tensors: tensor {len(arrays)} cannot be read."
+            f"{file} is damaged, cut short or not from Paddle: tensor {len(arrays)} cannot be read."
         ) from None
     return arrays
 

@@ -6,17 +6,14 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from opregistry.graph import Builder, Value, training
+from opregistry.graph.recipes.special import round_half_away
 
 Ties = Literal["even", "away"]
 
 
 def round_to_integer(g: Builder, x: Value, ties: Ties) -> Value:
     """`away` is C's round, and `even` its nearbyint."""
-    nearest = g.Round(x)
-    if ties == "even":
-        return nearest
-    # Adding a half before the floor would round the float just below a half upwards.
-    return g.Where(g.Equal(g.Abs(x - nearest), 0.5), x + g.Sign(x) * 0.5, nearest)
+    return g.Round(x) if ties == "even" else round_half_away(g, x)
 
 
 def quantize(g: Builder, scaled: Value, low: Any, high: Any, ties: Ties = "even") -> Value:

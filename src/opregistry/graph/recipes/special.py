@@ -132,7 +132,7 @@ def digamma(g: Builder, x: Value) -> Value:
     series = inverse_square * polynomial(inverse_square, _DIGAMMA_SERIES)
     result = g.Log(z) - 0.5 / z - series - g.sum(1 / steps, [-1])
     turn = (wide - g.Floor(wide)) * math.pi
-    cotangent = g.Sin(math.pi / 2 - turn) / g.Sin(turn)
+    cotangent = g.Sin(math.pi / 2 - turn) / g.Where(reflected, g.Sin(turn), 1)
     return g.cast(g.Where(reflected, result - cotangent * math.pi, result), x.dtype)
 
 

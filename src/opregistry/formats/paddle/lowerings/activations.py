@@ -18,7 +18,10 @@ F = "torch.nn.functional."
 
 @op("hardtanh", "brelu", onnx="Clip", torch=F + "hardtanh")
 def hardtanh(g: Builder, x: Value, *, t_min: float = 0.0, t_max: float = 24.0) -> Value:
-    return with_slope(g, x, lambda x: g.Clip(x, t_min, t_max), lambda x: (x > t_min) & (x < t_max))
+    """An element that lies on a bound gets no gradient."""
+    if not g.differentiable:
+        return g.Clip(x, t_min, t_max)
+    return training.minimum(g, t_max, training.maximum(g, t_min, x, "first"), "first")
 
 
 @op("relu6", "relu6", onnx="Clip", torch=F + "relu6")
@@ -28,8 +31,10 @@ def relu6(g: Builder, x: Value, *, threshold: float = 6.0) -> Value:
 
 
 @op("leaky_relu", "leaky_relu alpha=negative_slope", onnx="LeakyRelu", torch=F + "leaky_relu")
-def leaky_relu(g: Builder, x: Value, *, negative_slope: float = 0.02) -> Value:
-    """The slope defaults to 0.02."""
+def leaky_relu(g: Builder, x: Value, *, negative_slope: float = 0.02, era: Era) -> Value:
+    """The slope defaults to 0.02. Since Paddle 2, the gradient at 0 is 1."""
+    if g.differentiable and era != "1.8":
+        return g.Where(x < 0, x * negative_slope, x)
     return g.LeakyRelu(x, alpha=negative_slope)
 
 
@@ -93,7 +98,12 @@ def hardswish(
 ) -> Value:
     if (threshold, scale, offset) == (6, 6, 3):
         return g.HardSwish(x)
-    return x * hardtanh(g, x + offset, t_max=threshold) / scale
+
+    def slope(x: Value) -> Value:
+        rising = g.Where(x + offset > 0, (2 * x + offset) / scale, 0)
+        return g.Where(x + offset < threshold, rising, 1)
+
+    return with_slope(g, x, lambda x: x * g.Clip(x + offset, 0, threshold) / scale, slope)
 
 
 @op("swish", "swish", onnx="Sigmoid, Mul", torch=F + "silu")
@@ -118,13 +128,24 @@ def softplus(g: Builder, x: Value, *, beta: float = 1.0, threshold: float = 20.0
 
 @op("mish lambda=threshold", "mish", onnx="Softplus, Tanh, Mul", torch=F + "mish")
 def mish(g: Builder, x: Value, *, threshold: float = 20.0) -> Value:
-    return x * g.Tanh(softplus(g, x, threshold=threshold))
+    def formula(x: Value) -> Value:
+        return x * g.Tanh(softplus(g, x, threshold=threshold))
+
+    def slope(x: Value) -> Value:
+        soft = softplus(g, x, threshold=threshold)
+        return g.Tanh(soft) + x * (1 - g.Tanh(soft) ** 2) * (1 - g.Exp(-soft))
+
+    return formula(x) if threshold >= 20 else with_slope(g, x, formula, slope)
 
 
 @op("soft_relu", "soft_relu", onnx="Clip, Softplus", torch=F + "softplus")
 def soft_relu(g: Builder, x: Value, *, threshold: float = 40.0) -> Value:
     """The input is clipped to the threshold on both sides."""
-    return g.Softplus(hardtanh(g, x, t_min=-threshold, t_max=threshold))
+
+    def formula(x: Value) -> Value:
+        return g.Softplus(g.Clip(x, -threshold, threshold))
+
+    return with_slope(g, x, formula, lambda x: g.Where(formula(x) < threshold, 1 - g.Exp(-formula(x)), 0))
 
 
 @op("stanh", "stanh", onnx="Tanh", torch="torch.tanh")
@@ -133,8 +154,9 @@ def stanh(g: Builder, x: Value, *, scale_a: float = 0.67, scale_b: float = 1.715
 
 
 @op("hardshrink", "hard_shrink", onnx="Where", torch=F + "hardshrink")
-def hardshrink(g: Builder, x: Value, *, threshold: float = 0.5) -> Value:
-    return x * g.cast(g.Abs(x) > threshold, x.dtype)
+def hardshrink(g: Builder, x: Value, *, threshold: float = 0.5, era: Era) -> Value:
+    """In PIR, an element on the threshold is kept."""
+    return x * g.cast(g.Abs(x) >= threshold if era == "3" else g.Abs(x) > threshold, x.dtype)
 
 
 @op("softshrink", "softshrink lambda=threshold", onnx="Clip, Sub", torch=F + "softshrink")
@@ -182,7 +204,8 @@ def maxout(g: Builder, x: Value, *, groups: int, axis: int = 1) -> Value:
 
 @op(
     "dropout",
-    "dropout dropout_prob=p dropout_implementation=mode, dropout_nd dropout_prob=p dropout_implementation=mode",
+    "dropout dropout_prob=p dropout_implementation=mode, "
+    "dropout_nd dropout_prob=p dropout_implementation=mode",
     onnx="Mul",
     torch=F + "dropout",
     ignore=["seed", "fix_seed", "rng_name"],

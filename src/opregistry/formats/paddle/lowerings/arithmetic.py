@@ -56,6 +56,10 @@ def _node(op_type: str, on_booleans: str = "") -> Formula:
     return formula
 
 
+def _divide(g: Builder, x: Value, y: Value, era: Era) -> Value:
+    return as_float(g, x) / as_float(g, y) if era == "3" else x / y
+
+
 def _remainder(g: Builder, x: Value, y: Value, era: Era) -> Value:
     if not x.is_float:
         return x % y
@@ -125,7 +129,7 @@ def _heaviside(g: Builder, x: Value, y: Value, era: Era) -> Value:
 _binary("add", "elementwise_add, grad_add", "Add", "add", _node("Add", "Or"))
 _binary("subtract", "elementwise_sub, minus", "Sub", "sub", _node("Sub"))
 _binary("multiply", "elementwise_mul", "Mul", "mul", _node("Mul", "And"))
-_binary("divide", "elementwise_div", "Div", "div", _node("Div"), "Integers truncate.")
+_binary("divide", "elementwise_div", "Div", "div", _divide, "Integers truncate, but give float32 in PIR.")
 _binary("elementwise_pow", "elementwise_pow", "Pow", "pow", _node("Pow"))
 _binary("remainder", "elementwise_mod", "Mod", "remainder", _remainder, "The result has the divisor's sign.")
 _binary(
@@ -267,13 +271,13 @@ def power(g: Builder, x: Value, *, y: Scalar = 1.0) -> Value:
 
 
 @op("clip", "clip", onnx="Clip", torch="torch.clamp")
-def clip(g: Builder, x: Value, *, min: Scalar, max: Scalar) -> Value:
-    """An element that lies on a bound gets no gradient."""
+def clip(g: Builder, x: Value, *, min: Scalar, max: Scalar, era: Era) -> Value:
+    """In a ProgramDesc, an element that lies on a bound gets no gradient."""
     if not isinstance(min, Value) and not isinstance(max, Value) and min > max:
         raise Error(f"min {min} is greater than max {max}")
     low, high = (_bound(g, each, x.dtype) for each in (min, max))
     clipped = g.Clip(x, low, high)
-    if not (g.differentiable and x.is_float):
+    if era == "3" or not (g.differentiable and x.is_float):
         return clipped
     return g.Where((x > low) & (x < high), x, training.stop_gradient(g, clipped))
 

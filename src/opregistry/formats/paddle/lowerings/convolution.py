@@ -44,7 +44,7 @@ def convolution(
     groups: int = 1,
     data_format: Layout = "NCHW",
 ) -> Value:
-    """Four paddings are top, bottom, left, right. SAME resets the dilations to 1. The filter is always OIHW."""
+    """Four paddings are top, bottom, left, right. SAME resets the dilations to 1. The filter is OIHW."""
     x, (filters, _, *sizes) = channels_first(g, input, data_format), _filter_shape(g, input, filter)
     kernel, rank = tuple(sizes), len(sizes)
     strides = per_axis("strides", strides, rank)

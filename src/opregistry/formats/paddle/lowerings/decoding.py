@@ -41,7 +41,7 @@ def viterbi_decode(
     *,
     include_bos_eos_tag: bool = True,
 ) -> tuple[Value, Value]:
-    """With include_bos_eos_tag, the last row of the transitions scores the start, and the one before the stop."""
+    """With include_bos_eos_tag, the last two rows of the transitions score the stop and the start."""
     zero, lengths = g.const(0, potentials.dtype), g.cast(lengths, DType.INT64)
     first, last = (g.Gather(transition_params, row) if include_bos_eos_tag else zero for row in (-1, -2))
     return _viterbi(g, potentials, transition_params, first, last, lengths, g.max(lengths))
@@ -109,3 +109,39 @@ def gather_tree(g: Builder, ids: Value, parents: Value) -> Value:
 
     beams = g.Expand(indices(g, g.size(ids, 2)), g.vector(g.sizes(ids)[1:]))
     return flipped(g, control_flow.loop(g, back, [beams], count=steps)[1], [0])
+
+
+@op("edit_distance", "edit_distance", onnx="Loop", torch="for")
+def edit_distance(
+    g: Builder,
+    hyps: Value,
+    refs: Value,
+    hyps_length: Value | None,
+    refs_length: Value | None,
+    *,
+    normalized: bool = False,
+) -> tuple[Value, Value]:
+    """Gives the number of sequences, and then their Levenshtein distances."""
+
+    def batch(x: Value, given: Value | None) -> tuple[Value, Value]:
+        lengths = lod.required_lengths(g, x) if given is None else g.reshape(given, [-1])
+        return lod.padded(g, g.reshape(x, [-1]), lengths) if given is None else x, g.unsqueeze(lengths, [1])
+
+    (guesses, guess_lengths), (truths, truth_lengths) = batch(hyps, hyps_length), batch(refs, refs_length)
+    columns = indices(g, g.size(truths, 1) + 1)
+    # What it costs to get from one column of a row to a later one by insertions alone.
+    gaps = g.unsqueeze(columns, [1]) - columns
+    insertions = g.Where(gaps < 0, 1 << 30, gaps)
+
+    def next_row(step: Value, row: Value) -> list[Value]:
+        differs = g.cast(~g.Equal(truths, g.slice(guesses, 1, step, step + 1)), DType.INT64)
+        replaced = g.concat([g.slice(row, 1, 0, 1) + 1, g.slice(row, 1, 0, -1) + differs], 1)
+        best = g.min(g.unsqueeze(g.Min(replaced, row + 1), [1]) + insertions, [2])
+        return [g.Where(step < guess_lengths, best, row)]
+
+    first = g.Expand(columns, g.vector([g.size(truths, 0), 1]))
+    [last] = control_flow.loop(g, next_row, [first], count=g.size(guesses, 1))
+    distances = g.cast(g.GatherElements(last, truth_lengths, axis=1), DType.FLOAT)
+    return g.vector([g.size(truths, 0)]), distances / g.cast(
+        truth_lengths, DType.FLOAT
+    ) if normalized else distances

@@ -10,7 +10,7 @@ from opregistry.formats.paddle.common import indices, is_number
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import Layout, channels_first, in_layout, is_channels_last
 from opregistry.formats.paddle.operands import Scalar, Sizes
-from opregistry.graph import Builder, Ints, Size, Value
+from opregistry.graph import Builder, Ints, Size, Value, training
 
 F = "torch.nn.functional."
 PadMode = Literal["constant", "reflect", "edge", "replicate", "circular"]
@@ -131,8 +131,8 @@ def space_to_depth(g: Builder, x: Value, *, blocksize: int = 2) -> Value:
 
 
 @op(
-    "channel_shuffle, shuffle_channel group=groups",
-    "channel_shuffle, shuffle_channel group=groups",
+    "channel_shuffle",
+    "channel_shuffle",
     onnx="Reshape, Transpose",
     torch=F + "channel_shuffle",
 )
@@ -143,6 +143,17 @@ def channel_shuffle(g: Builder, x: Value, *, groups: int = 1, data_format: Layou
         raise Error(f"{groups} groups do not divide the channels of {x}")
     width = channels // groups
     return g.Gather(x, [group * width + i for i in range(width) for group in range(groups)], axis=axis)
+
+
+@op("shuffle_channel", "shuffle_channel", onnx="Gather", torch=F + "channel_shuffle")
+def shuffle_channel(g: Builder, x: Value, *, group: int = 1) -> Value:
+    """Paddle's gradient shuffles again instead of undoing the shuffle, and so does this one."""
+    return training.custom_gradient(
+        g,
+        [x],
+        lambda x: [channel_shuffle(g, x, groups=group)],
+        lambda x, y, dy: [channel_shuffle(g, dy, groups=group)],
+    )[0]
 
 
 @op("temporal_shift", "temporal_shift", onnx="Slice, Pad, Concat", torch="torch.cat")

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from opregistry.errors import Error
 from opregistry.formats.paddle.common import indices, is_number
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.layout import Layout, channels_first, in_layout
+from opregistry.formats.paddle.layout import channels_first, in_layout
 from opregistry.formats.paddle.operands import Scalars, Sizes
-from opregistry.graph import Builder, Size, Value
+from opregistry.graph import Builder, DType, Size, Value
 from opregistry.graph.recipes.resize import Coordinates, Mode, resize, scaled_size
 
 Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
 _METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 
-_QUIRK = """align_corners defaults to true and align_mode to 1. Without corners, mode 0 is half-pixel and mode 1
-is src = dst * ratio. Size tensors beat a scale, which beats out_h and out_w. Given a scale, the ratio is """
+_QUIRK = """align_corners defaults to true and align_mode to 1. Without corners, mode 0 is half-pixel and
+mode 1 is src = dst * ratio. Size tensors beat a scale, which beats out_h and out_w. Given a scale, the
+ratio is """
+
+
+def _for_lone_cubic_pixels(g: Builder, x: Value, sizes: Sequence[Size]) -> Value:
+    """A lone output pixel lies at -0.5, where Resize has it at 0. This moves what it would read there."""
+    for axis, size in enumerate(sizes, 2):
+        if isinstance(size, Value) or size == 1:
+            second = g.Gather(x, g.vector([g.Min(g.const(1), g.size(x, axis) - 1)]), axis=axis)
+            x = x + (x - second) * (g.cast(g.Equal(g.const(1), size), x.dtype) * 0.09375)
+    return x
 
 
 def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
@@ -30,7 +41,7 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
         out_d: int = 0,
         out_h: int = 0,
         out_w: int = 0,
-        data_format: Layout = "NCHW",
+        data_format: Literal["NCHW", "NHWC"] = "NCHW",
         interp_method: Method | None = None,
         align_corners: bool = True,
         align_mode: Literal[0, 1] = 1,
@@ -55,6 +66,11 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
         by_scale = bool(scales) and not size and (ratio_from_scale or whole)
         if by_scale and all(is_number(each, 1) for each in scales):
             return in_layout(g, x, data_format)
+        if coordinates == "half_pixel" and not all(
+            not isinstance(s, Value) and s >= 2 for s in (sizes if size or not scales else scales) or ()
+        ):
+            coordinates = "pytorch_half_pixel"
+            x = _for_lone_cubic_pixels(g, x, sizes or ()) if mode == "cubic" else x
         y = resize(
             g,
             x,
@@ -91,7 +107,38 @@ def grid_sample(
     align_corners: bool = True,
 ) -> Value:
     """align_corners defaults to true."""
-    return g.GridSample(x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
+    if x.rank == 4 and mode == "bilinear":
+        return g.GridSample(x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
+    if x.rank != grid.rank or x.rank not in (4, 5):
+        raise Error(f"the grid {grid} does not fit {x}")
+    batch, channels, *sizes = g.sizes(x)
+    points = g.reshape(grid, [batch, 1, -1, len(sizes)])
+    # For each axis, the pixels that a point reads and their weights.
+    taps = []
+    for axis, size in enumerate(sizes):
+        at = _pixel(g, g.Gather(points, len(sizes) - 1 - axis, axis=3), size, padding_mode, align_corners)
+        low = g.Floor(at)
+        pairs = [(g.Round(at), 1)] if mode == "nearest" else [(low, low + 1 - at), (low + 1, at - low)]
+        taps.append([(g.cast(pixel, DType.INT64), share) for pixel, share in pairs])
+    planes, terms = g.reshape(x, [batch, channels, -1]), []
+    for corner in itertools.product(*taps):
+        place, weight = g.const(0), g.const(1, x.dtype)
+        for (pixel, share), size in zip(corner, sizes, strict=True):
+            place = place * size + g.Min(g.Max(pixel, 0), size - 1)
+            weight = weight * share * g.cast((pixel >= 0) & (pixel < size), x.dtype)
+        terms.append(g.GatherElements(planes, g.Expand(place, g.vector([1, channels, 1])), axis=2) * weight)
+    return g.reshape(sum(terms[1:], terms[0]), [batch, channels, *g.sizes(grid)[1:-1]])
+
+
+def _pixel(g: Builder, coordinate: Value, size: Size, padding_mode: str, align_corners: bool) -> Value:
+    count = g.cast(size, coordinate.dtype)
+    span, margin = (count - 1, 0.0) if align_corners else (count, 0.5)
+    at = (coordinate + 1) * span / 2
+    if padding_mode == "reflection":
+        period = g.Max(2 * span, 1e-30)
+        rest = g.Abs(at) - g.Floor(g.Abs(at) / period) * period
+        at = g.Min(rest, period - rest)
+    return at - margin if padding_mode == "zeros" else g.Min(g.Max(at - margin, 0), count - 1)
 
 
 @op("affine_grid", "affine_grid", onnx="Range, MatMul", torch="torch.nn.functional.affine_grid")

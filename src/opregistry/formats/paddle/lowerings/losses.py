@@ -7,6 +7,7 @@ from typing import Literal
 from opregistry.formats.paddle.common import count_as, positions
 from opregistry.formats.paddle.framework import op
 from opregistry.graph import Builder, DType, Value, training
+from opregistry.graph.recipes import segments
 
 F = "torch.nn.functional."
 Reduction = Literal["none", "mean", "sum"]
@@ -239,3 +240,44 @@ def identity_loss(g: Builder, x: Value, *, reduction: Literal[0, 1, 2] = 1) -> V
 def label_smooth(g: Builder, label: Value, prior_dist: Value | None, *, epsilon: float = 0.0) -> Value:
     prior = 1 / count_as(g, label, [-1]) if prior_dist is None else g.reshape(_fixed(g, prior_dist), [-1])
     return (1 - epsilon) * label + epsilon * prior
+
+
+@op(
+    "margin_cross_entropy",
+    "margin_cross_entropy",
+    onnx="Acos, Cos, Softmax",
+    torch=F + "cross_entropy",
+    ignore=["ring_id", "return_softmax"],
+)
+def margin_cross_entropy(
+    g: Builder,
+    logits: Value,
+    label: Value,
+    *,
+    margin1: float = 1.0,
+    margin2: float = 0.5,
+    margin3: float = 0.0,
+    scale: float = 64.0,
+    rank: Literal[0] = 0,
+    nranks: Literal[1] = 1,
+) -> tuple[Value, Value]:
+    """The right class's cosine becomes cos(margin1 * angle + margin2) - margin3."""
+    ids = g.cast(g.reshape(label, [-1, 1]), DType.INT64)
+    right = g.GatherElements(logits, ids, axis=1)
+    if (margin1, margin2) != (1, 0):
+        right = g.Cos(margin1 * g.Acos(right) + margin2)
+    scores = g.LogSoftmax(g.ScatterElements(logits, ids, right - margin3, axis=1) * scale, axis=1)
+    return _fixed(g, g.Exp(scores)), -g.GatherElements(scores, ids, axis=1)
+
+
+@op("", "mean_iou", onnx="ScatterElements", torch="torch.bincount")
+def mean_iou(
+    g: Builder, predictions: Value, labels: Value, *, num_classes: int
+) -> tuple[Value, Value, Value]:
+    """The mean is over the classes that occur."""
+    guessed, true = (g.cast(g.reshape(each, [-1]), DType.INT64) for each in (predictions, labels))
+    right = segments.sums(g, g.cast(g.Equal(guessed, true), DType.INT64), true, num_classes)
+    wrong = segments.sizes(g, g.concat([guessed, true], 0), num_classes) - 2 * right
+    union = g.cast(right + wrong, DType.FLOAT)
+    mean = g.sum(g.cast(right, DType.FLOAT) / g.Max(union, 1)) / g.sum(g.Min(union, 1))
+    return mean, g.cast(wrong, DType.INT32), g.cast(right, DType.INT32)

@@ -270,3 +270,10 @@ def clip_by_norm(g: Builder, x: Value, *, max_norm: float) -> Value:
 def renorm(g: Builder, x: Value, *, p: float, axis: int, max_norm: float) -> Value:
     others = [each for each in range(x.rank) if each != g.axis(x, axis)]
     return x * (max_norm / g.Max(g.sum(g.Abs(x) ** p, others, keepdims=True) ** (1 / p), max_norm))
+
+
+@op("skip_layernorm", "skip_layernorm", onnx="Add, LayerNormalization", torch=F + "layer_norm")
+def skip_layernorm(
+    g: Builder, x: Value, y: Value, scale: Value, bias: Value, *, epsilon: float, begin_norm_axis: int
+) -> Value:
+    return layer_norm(g, x + y, scale, bias, epsilon=epsilon, begin_norm_axis=begin_norm_axis)[0]

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle.common import indices
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import (
@@ -52,7 +52,11 @@ def pool(
     size. ceil_mode keeps a last window that lies wholly in the padding, unlike torch."""
     x = channels_first(g, x, data_format)
     rank = x.rank - 2
+    if global_pooling and adaptive:  # the kernel becomes the input's size, which is then the output's
+        return in_layout(g, x, data_format)
     kernel = (1,) * rank if global_pooling else per_axis("the kernel", kernel_size, rank)
+    if adaptive and any(paddings) and padding_algorithm == "EXPLICIT":
+        raise UnsupportedError("paddings are not supported together with adaptive")
     if global_pooling or adaptive:
         if pooling_type == "lp":
             raise Error("an lp pool cannot be global or adaptive")

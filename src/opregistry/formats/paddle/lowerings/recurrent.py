@@ -153,7 +153,7 @@ def lstm(
     cell_clip: float = 0.0,
     proj_clip: float = 0.0,
 ) -> tuple[Value, ...]:
-    """The input is already projected. The gates are candidate, input, forget, output, and peepholes are on."""
+    """The input is already projected. The gates are candidate, input, forget, output. Peepholes are on."""
     units = g.static_size(weight, 1) // 4
     biases = g.reshape(bias, [-1])
 
@@ -200,7 +200,7 @@ def gru_unit(
     gate_activation: Literal[0, 1, 2, 3] = 1,
     origin_mode: bool = False,
 ) -> tuple[Value, Value, Value]:
-    """The weight's memory holds the two gates' matrix, then the candidate's. The reset comes before the product."""
+    """The weight's memory holds the gates' matrix, then the candidate's. The reset precedes the product."""
     units = g.static_size(weight, 0)
     for_gates, for_candidate = g.split(g.reshape(weight, [-1]), [2 * units * units, units * units], 0)
     to_gates, to_candidate = g.split(input if bias is None else input + bias, [2 * units, units], 1)

@@ -94,7 +94,7 @@ _reduction("max", "reduce_max", "ReduceMax", "amax", _extremum_for_all_ties("Red
 _reduction("min", "reduce_min", "ReduceMin", "amin", _extremum_for_all_ties("ReduceMin"), _ALL_TIES)
 _reduction("amax", "reduce_amax", "ReduceMax", "amax", _node("ReduceMax"))
 _reduction("amin", "reduce_amin", "ReduceMin", "amin", _node("ReduceMin"))
-_reduction("prod keep_dim=keepdim", "reduce_prod", "ReduceProd", "prod", _node("ReduceProd"))
+_reduction("prod", "reduce_prod", "ReduceProd", "prod", _node("ReduceProd"))
 _reduction("all", "reduce_all", "ReduceSum", "all", _all)
 _reduction("any", "reduce_any", "ReduceSum", "any", _any)
 _reduction("nansum", "", "ReduceSum", "nansum", _nansum)

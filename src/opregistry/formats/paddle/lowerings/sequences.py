@@ -50,7 +50,7 @@ def sequence_expand_as(g: Builder, x: Value, y: Value) -> Value:
     return lod.with_lengths(g.Gather(x, lod.run_of_each_row(g, lengths)), lengths)
 
 
-def _pooled(g: Builder, x: Value, lengths: Value, kind: PoolType, empty: float) -> Value:
+def pooled_runs(g: Builder, x: Value, lengths: Value, kind: PoolType, empty: float) -> Value:
     counts = g.along(lengths, 0, x.rank)
     if kind in ("FIRST", "LAST"):
         rows = lod.starts(g, lengths) + (lengths - 1 if kind == "LAST" else 0)
@@ -67,9 +67,15 @@ def _pooled(g: Builder, x: Value, lengths: Value, kind: PoolType, empty: float) 
     return g.Where(counts > 0, pooled, empty)
 
 
-@op("sequence_pool", "sequence_pool", onnx="ScatterElements, Gather", torch="torch.segment_reduce", reads_lod="x")
+@op(
+    "sequence_pool",
+    "sequence_pool",
+    onnx="ScatterElements, Gather",
+    torch="torch.segment_reduce",
+    reads_lod="x",
+)
 def sequence_pool(g: Builder, x: Value, *, pooltype: PoolType = "AVERAGE", pad_value: float = 0.0) -> Value:
-    return _pooled(g, x, lod.required_lengths(g, x), pooltype, pad_value)
+    return pooled_runs(g, x, lod.required_lengths(g, x), pooltype, pad_value)
 
 
 @op("segment_pool", "segment_pool", onnx="ScatterElements, Gather", torch="torch.segment_reduce")
@@ -77,10 +83,17 @@ def segment_pool(g: Builder, x: Value, segment_ids: Value, *, pooltype: PoolType
     """The ids are sorted. A segment with no rows gives 0."""
     ids = g.cast(segment_ids, DType.INT64)
     zeros = g.full([g.Gather(ids, -1) + 1], 0, DType.INT64)
-    return _pooled(g, x, scatter_rows(g, zeros, ids, g.full_like(ids, 1), add=True), pooltype, 0)
+    return pooled_runs(g, x, scatter_rows(g, zeros, ids, g.full_like(ids, 1), add=True), pooltype, 0)
 
 
-@op("sequence_softmax", "sequence_softmax", onnx="Softmax", torch="torch.softmax", ignore=["data_format"], reads_lod="x")
+@op(
+    "sequence_softmax",
+    "sequence_softmax",
+    onnx="Softmax",
+    torch="torch.softmax",
+    ignore=["data_format"],
+    reads_lod="x",
+)
 def sequence_softmax(g: Builder, x: Value) -> Value:
     lengths = lod.required_lengths(g, x)
     return lod.unpadded(g, g.Softmax(lod.padded(g, x, lengths, float("-inf")), axis=1), lengths)
@@ -141,7 +154,9 @@ def _neighbours(g: Builder, x: Value, first: int, count: int, fill: float = 0) -
     "sequence_conv contextLength=context_length paddingTrainable=padding_trainable "
     "contextStart=context_start contextStride=context_stride",
     onnx="Gather, MatMul",
-    torch="torch.nn.functional.conv1d", reads_lod="x")
+    torch="torch.nn.functional.conv1d",
+    reads_lod="x",
+)
 def sequence_conv(
     g: Builder,
     x: Value,
@@ -170,7 +185,9 @@ def row_conv(g: Builder, x: Value, filter: Value) -> Value:
     "sequence_enumerate",
     onnx="Gather",
     torch="Tensor.unfold",
-    ignore=["ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE"], reads_lod="x")
+    ignore=["ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE"],
+    reads_lod="x",
+)
 def sequence_enumerate(g: Builder, x: Value, *, win_size: int, pad_value: int = 0) -> Value:
     return lod.with_lengths(g.flatten(_neighbours(g, x, 0, win_size, pad_value)), lod.lengths_of(x))
 
@@ -199,7 +216,13 @@ def sequence_scatter(g: Builder, x: Value, ids: Value, updates: Value) -> Value:
     )
 
 
-@op("add_position_encoding", "add_position_encoding", onnx="Sin, Cos", torch="torch.sin, torch.cos", reads_lod="x")
+@op(
+    "add_position_encoding",
+    "add_position_encoding",
+    onnx="Sin, Cos",
+    torch="torch.sin, torch.cos",
+    reads_lod="x",
+)
 def add_position_encoding(g: Builder, x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
     """The sines fill the first half of the channels, and the cosines the second."""
     half, odd = divmod(g.static_size(x, -1), 2)

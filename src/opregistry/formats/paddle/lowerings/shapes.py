@@ -9,6 +9,8 @@ from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Sizes
 from opregistry.graph import Builder, DType, Ints, Size, Value
 
+_AXES = "axes=axis AxesTensor=axis AxesTensorList=axis"
+
 
 @op(
     "reshape, legacy_reshape, view_shape dims=shape",
@@ -56,10 +58,13 @@ def flatten_to_matrix(g: Builder, x: Value, *, axis: int = 1) -> Value:
 
 
 @op("squeeze", "squeeze axes=axis, squeeze2 axes=axis", onnx="Squeeze", torch="torch.squeeze")
-def squeeze(g: Builder, x: Value, *, axis: Ints = ()) -> Value:
+def squeeze(g: Builder, x: Value, *, axis: Ints = (), is_last: bool = False) -> Value:
     """An axis whose size is not 1 is skipped. No axes stand for all."""
     if x.rank == 0:
         return x
+    if not axis and is_last and not g.differentiable and any(isinstance(d, int) and d != 1 for d in x.shape):
+        # Nothing reads the result, so its rank may vary from run to run.
+        return g.node("", "Squeeze", [x], [], [(x.dtype, [size for size in x.shape if size != 1])])[0]
     if not axis:
         return g.squeeze(x, [each for each in range(x.rank) if _is_one(g, x, each, otherwise=False)])
     axes = sorted({g.axis(x, each) for each in axis})
@@ -79,7 +84,7 @@ def _is_one(g: Builder, x: Value, axis: int, otherwise: bool) -> bool:
 
 @op(
     "unsqueeze",
-    "unsqueeze axes=axis AxesTensor=axis AxesTensorList=axis, unsqueeze2 axes=axis AxesTensor=axis AxesTensorList=axis",
+    f"unsqueeze {_AXES}, unsqueeze2 {_AXES}",
     onnx="Unsqueeze",
     torch="torch.unsqueeze",
 )

@@ -1,0 +1,120 @@
+"""Models with LoD, and a quantised one, for Paddle 1.8: ORACLE/bin/python fluid.py OUT [NAME ...]"""
+
+import sys
+
+import numpy as np
+from paddle import fluid
+from paddle.fluid import layers
+from paddle.fluid.contrib.slim import quantization
+from saving import folder_for, record, without_call_stacks
+
+EXECUTOR = fluid.Executor(fluid.CPUPlace())
+RANDOM = np.random.RandomState(0)
+
+
+def normal(*shape):
+    return RANDOM.randn(*shape).astype("float32")
+
+
+def faster_rcnn():
+    image, info = fluid.data("image", [None, 3, None, None]), fluid.data("info", [None, 3])
+    features, proposals, feature = [], [], image
+    for stride in (4, 8):
+        feature = layers.conv2d(feature, 8, 3, 4 if stride == 4 else 2, 1, act="relu")
+        anchors, variances = layers.anchor_generator(
+            feature, [4.0 * stride], [0.5, 1, 2], stride=[float(stride)] * 2
+        )
+        scores, shifts = layers.conv2d(feature, 3, 3, padding=1, act="sigmoid"), layers.conv2d(feature, 12, 1)
+        proposals.append(layers.generate_proposals(scores, shifts, info, anchors, variances, 60, 15, 0.7))
+        features.append(feature)
+    rois = layers.collect_fpn_proposals(
+        [each[0] for each in proposals], [each[1] for each in proposals], 2, 3, 40
+    )
+    levels, restore = layers.distribute_fpn_proposals(rois, 2, 3, 3, 24)
+    crops = [layers.roi_align(features[i], levels[i], 3, 3, 0.25 / (i + 1)) for i in range(2)]
+    hidden = layers.fc(layers.lod_reset(layers.gather(layers.concat(crops), restore), rois), 16, act="relu")
+    boxes = rois / layers.sequence_expand(layers.slice(info, [1], [2], [3]), rois)
+    deltas = layers.reshape(layers.fc(hidden, 16), [-1, 4, 4])
+    decoded = layers.box_coder(boxes, [0.1, 0.1, 0.2, 0.2], deltas, "decode_center_size", False, axis=1)
+    scores = layers.fc(hidden, 4, act="softmax")
+    found = layers.multiclass_nms(layers.box_clip(decoded, info), scores, 0.2, -1, 20, 0.5, False)
+    feeds = [
+        [normal(n, 3, *size), np.float32([[*size, 1.5]] * n)] for n, size in [(1, (64, 64)), (2, (48, 80))]
+    ]
+    return [image, info], [found], feeds
+
+
+def crnn():
+    image = fluid.data("image", [None, 1, 2, None])
+    rows = layers.fc(layers.im2sequence(image, [2, 1]), 8)
+    logits = layers.fc(layers.dynamic_lstm(rows, 8, is_reverse=True)[0], 4)
+    return (
+        [image],
+        [layers.ctc_greedy_decoder(logits, 3), logits],
+        [[normal(n, 1, 2, 3 + n) * 9] for n in (1, 3)],
+    )
+
+
+def sentiment():
+    words = fluid.data("words", [None, 1], "int64", lod_level=1)
+    states = layers.dynamic_gru(layers.fc(layers.embedding(words, [5, 2]), 6), 2)
+    feeds = [[(RANDOM.randint(0, 5, (sum(each), 1)), each)] for each in ([2], [3, 1, 4])]
+    return [words], [layers.sequence_pool(states, "max")], feeds
+
+
+def tensor_array():
+    x = fluid.data("x", [None, 3])
+    i, limit = layers.fill_constant([1], "int64", 0), layers.cast(layers.shape(x)[0], "int64")
+    array, going = layers.array_write(x, i), layers.less_than(i, limit)
+    with layers.While(going).block():
+        last = layers.array_read(array, i)
+        layers.increment(i)
+        halved = layers.cond(layers.reduce_mean(last) > 0, lambda: last - 1, lambda: last * -2)
+        layers.array_write(halved, i, array)
+        layers.less_than(i, limit, cond=going)
+    joined = layers.tensor_array_to_tensor(array, axis=1)[0]
+    return [x], [joined, layers.array_length(array)], [[normal(n, 3)] for n in (1, 3)]
+
+
+def quantised():
+    image = fluid.data("image", [None, 3, 16, 16])
+    hidden = layers.conv2d(layers.conv2d(image, 8, 3, 2, act="relu"), 8, 3, groups=8, act="relu")
+    return [image], [layers.fc(hidden, 10, act="softmax")], [[normal(n, 3, 16, 16)] for n in (4, 1)]
+
+
+def frozen(program, feed):
+    """Observes one batch, and then stores the weights as levels."""
+    scope, place, weights = fluid.global_scope(), fluid.CPUPlace(), "channel_wise_abs_max"
+    observing, testing = (
+        fluid.framework.IrGraph(fluid.core.Graph(program.desc), flag) for flag in (False, True)
+    )
+    for graph in (observing, testing):
+        quantization.QuantizationTransformPass(
+            scope, place, activation_quantize_type="moving_average_abs_max", weight_quantize_type=weights
+        ).apply(graph)
+    EXECUTOR.run(observing.to_program(), feed)
+    quantization.QuantizationFreezePass(scope, place, weight_quantize_type=weights).apply(testing)
+    return testing.to_program()
+
+
+def save(build):
+    program, startup, folder = fluid.Program(), fluid.Program(), folder_for(build.__name__)
+    startup.random_seed = 1
+    with fluid.program_guard(program, startup), fluid.unique_name.guard():
+        inputs, outputs, feed_sets = build()
+    EXECUTOR.run(startup)
+    names = [each.name for each in inputs]
+    if build is quantised:
+        program = frozen(program, {"image": feed_sets[0][0]})
+        outputs = [program.global_block().var(each.name) for each in outputs]
+    combined = None if build in (sentiment, tensor_array) else "__params__"
+    fluid.io.save_inference_model(str(folder), names, outputs, EXECUTOR, program, params_filename=combined)
+    without_call_stacks(folder / "__model__")
+    program, _, fetches = fluid.io.load_inference_model(str(folder), EXECUTOR, params_filename=combined)
+    record(folder, program, names, fetches, EXECUTOR, feed_sets)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[2:] or ["faster_rcnn", "quantised"]:
+        with fluid.scope_guard(fluid.Scope()):
+            save(globals()[name])

@@ -1,0 +1,59 @@
+"""Small models with control flow, for Paddle 2 and 3: ORACLE/bin/python programs.py tests/paddle/programs"""
+
+import numpy as np
+import paddle
+from saving import save_layer
+
+
+class Branches(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.linear = paddle.nn.Linear(3, 3)
+
+    def forward(self, x):
+        y = self.linear(x)
+        if x.mean() > 0:
+            y = paddle.concat([y, x])
+            if x.max() > 1.5:
+                y = y * 2
+        else:
+            y = y - 1
+        return y
+
+
+class GrowingList(paddle.nn.Layer):
+    """Each turn appends another number of rows, as a detector does for each image."""
+
+    def forward(self, x):
+        rows, counts = [], []
+        for i in range(paddle.shape(x)[0]):
+            kept = paddle.gather(x, paddle.nonzero(x[:, 0] >= x[i, 0]))
+            rows.append(kept)
+            counts.append(paddle.shape(kept)[0:1])
+        return paddle.concat(rows), paddle.concat(counts), rows[1]
+
+
+class Decoder(paddle.nn.Layer):
+    """A loop that writes into a tensor, and may stop early."""
+
+    def forward(self, x):
+        history = paddle.zeros([paddle.shape(x)[0], 6, 3])
+        i = paddle.zeros([1], "int64")
+        while i < 6:
+            x = paddle.tanh(x) + x
+            history[:, i[0]] = x
+            if x.abs().max() > 4:
+                break
+            i += 1
+        return history, i
+
+
+if __name__ == "__main__":
+    paddle.seed(0)
+    random = np.random.RandomState(0)
+    feeds = [
+        [random.uniform(low, high, (rows, 3)).astype("float32")]
+        for rows, low, high in [(2, -1, 0.1), (4, 0, 3)]
+    ]
+    for name, layer in [("branches", Branches), ("growing_list", GrowingList), ("decoder", Decoder)]:
+        save_layer(name, layer(), [([None, 3], "float32")], feeds)
