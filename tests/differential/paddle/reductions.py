@@ -259,3 +259,17 @@ def margin_rank_loss(d):
 @draws("label_smooth")
 def label_smooth(d):
     return call(d.values(2, 3), d.values(1, 3) if d.flag() else None, epsilon=0.1).differentiating(0)
+
+
+@draws("inverse det slogdet matrix_power cholesky", "inverse determinant slogdeterminant matrix_power", NEW)
+def of_matrix(d):
+    root = d.smooth(*d.shape(0, 1, 2), 3, 3)
+    x = root @ np.swapaxes(root, -1, -2) + np.eye(3, dtype="float32") * 2
+    return call(x, n=d.int(-2, 3), upper=d.flag()).within(1e-3)
+
+
+@draws("solve triangular_solve cholesky_solve", eras=NEW)
+def systems(d):
+    pair = [d.smooth(2, 3, 3) + np.eye(3, dtype="float32") * 5, d.smooth(2, 3, 2)]
+    flags = {name: d.flag() for name in ("upper", "transpose", "unitriangular")}
+    return call(*pair[:: -1 if d.op == "cholesky_solve" else 1], **flags).within(1e-3)

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 import numpy as np
-import paddle
 
+import paddle
 from differential import protocol
 
 HEADER = (Path(paddle.sysconfig.get_include()) / "paddle/phi/api/include/api.h").read_text()

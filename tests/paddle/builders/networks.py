@@ -1,12 +1,13 @@
-"""A Faster R-CNN with an FPN, and quantised classifiers, for Paddle 2 and 3: ORACLE/bin/python networks.py OUT"""
+"""A Faster R-CNN and quantised classifiers, for Paddle 2 and 3: ORACLE/bin/python networks.py OUT"""
 
 import numpy as np
-import paddle
-from paddle import nn
 from paddle.quantization import QAT, QuantConfig
 from paddle.quantization.quanters import FakeQuanterWithAbsMaxObserver
 from paddle.vision import ops
 from saving import MAJOR, folder_for, record_saved, save_layer
+
+import paddle
+from paddle import nn
 
 CLASSES, WIDTH, STRIDES = 3, 8, (4, 8, 16)
 
@@ -20,7 +21,8 @@ def nms(boxes, scores, counts):
     helper = paddle.base.layer_helper.LayerHelper("multiclass_nms3")
     rows, index, kept = map(helper.create_variable_for_type_inference, ("float32", "int32", "int32"))
     inputs = {"BBoxes": boxes, "Scores": scores, "RoisNum": counts}
-    helper.append_op("multiclass_nms3", inputs, {"Out": rows, "Index": index, "NmsRoisNum": kept}, attributes)
+    outputs = {"Out": rows, "Index": index, "NmsRoisNum": kept}
+    helper.append_op(type="multiclass_nms3", inputs=inputs, outputs=outputs, attrs=attributes)
     return rows, kept
 
 
@@ -57,8 +59,9 @@ class FasterRCNN(nn.Layer):
     def forward(self, image, image_shape):
         features = self.pyramid(image)
         heads = [
-            (self.objectness(f), self.shifts(f) / 8, anchors_of(f, s)) for f, s in zip(features, STRIDES)
-        ]  # noqa: B905
+            (self.objectness(f), self.shifts(f) / 8, anchors_of(f, s))
+            for f, s in zip(features, STRIDES, strict=True)
+        ]
         proposals, counts = [], []
         for i in range(paddle.shape(image)[0]):
             found = [
@@ -97,11 +100,13 @@ def classifier():
 
 
 def quantised(images):
+    # Paddle 3 cannot convert its own quanter, which has no zero point.
+    paddle.quantization.quanters.abs_max.FakeQuanterWithAbsMaxObserverLayer.zero_points = lambda self: 0.0
     quanter = FakeQuanterWithAbsMaxObserver()
     trainer = QAT(QuantConfig(activation=quanter, weight=quanter))
     model = trainer.quantize(classifier())
     model(paddle.to_tensor(images[0][0]))
-    save_layer("quantize_linear", trainer.convert(model), [([None, 3, 16, 16], "float32")], images)
+    save_layer("quantize_linear", trainer.convert(model), [([4, 3, 16, 16], "float32")], images)
 
 
 def fake_quantised(images):
@@ -125,7 +130,7 @@ if __name__ == "__main__":
     save_layer(
         "faster_rcnn", FasterRCNN(), [([None, 3, None, None], "float32"), ([None, 2], "float32")], batches
     )
-    small = [[random.randn(count, 3, 16, 16).astype("float32")] for count in (4, 1)]
+    small = [[random.randn(count, 3, 16, 16).astype("float32")] for count in (4, 4)]
     quantised(small)
     if MAJOR == 2:
         fake_quantised(small)

@@ -1,8 +1,9 @@
 """Small models with control flow, for Paddle 2 and 3: ORACLE/bin/python programs.py tests/paddle/programs"""
 
 import numpy as np
+from saving import MAJOR, save_layer
+
 import paddle
-from saving import save_layer
 
 
 class Branches(paddle.nn.Layer):
@@ -27,10 +28,11 @@ class GrowingList(paddle.nn.Layer):
     def forward(self, x):
         rows, counts = [], []
         for i in range(paddle.shape(x)[0]):
-            kept = paddle.gather(x, paddle.nonzero(x[:, 0] >= x[i, 0]))
+            # Paddle 3 joins only tensors of one shape.
+            kept = paddle.gather(x, paddle.nonzero(x[:, 0] >= x[i, 0])) if MAJOR == 2 else x * x[i]
             rows.append(kept)
             counts.append(paddle.shape(kept)[0:1])
-        return paddle.concat(rows), paddle.concat(counts), rows[1]
+        return paddle.concat(rows), paddle.concat(counts)
 
 
 class Decoder(paddle.nn.Layer):

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+
 import paddle
 
 MAJOR = int(paddle.__version__[0])
@@ -15,9 +16,9 @@ def folder_for(name):
     return folder
 
 
-def record(folder, program, names, fetches, executor, feed_sets):
+def record(folder, program, names, fetches, executor, feed_sets, first=0):
     """An input that is (array, lengths) has a LoD."""
-    for index, arrays in enumerate(feed_sets):
+    for index, arrays in enumerate(feed_sets, first):
         feeds, recording = {}, {}
         for name, array in zip(names, arrays):  # noqa: B905
             if isinstance(array, tuple):
@@ -34,10 +35,12 @@ def record(folder, program, names, fetches, executor, feed_sets):
 def record_saved(folder, feed_sets):
     """For Paddle 2 and 3."""
     paddle.enable_static()
-    executor = paddle.static.Executor(paddle.CPUPlace())
-    with paddle.static.scope_guard(paddle.static.Scope()):
-        program, names, fetches = paddle.static.load_inference_model(str(folder / "model"), executor)
-        record(folder, program, sorted(names), fetches, executor, feed_sets)
+    # Paddle 2 cannot run a program with tensor arrays twice, so it is loaded each time.
+    for index, arrays in enumerate(feed_sets):
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        with paddle.static.scope_guard(paddle.static.Scope()):
+            program, names, fetches = paddle.static.load_inference_model(str(folder / "model"), executor)
+            record(folder, program, sorted(names), fetches, executor, [arrays], index)
     paddle.disable_static()
 
 
@@ -54,7 +57,7 @@ def without_call_stacks(file):
 
 
 def save_layer(name, layer, shapes, feed_sets):
-    """Through Paddle's translator of Python control flow. `shapes` holds a shape and a dtype for each input."""
+    """Through Paddle's translator of Python control flow. `shapes` has each input's shape and dtype."""
     folder = folder_for(name)
     specs = [paddle.static.InputSpec(shape, dtype, f"x{i}") for i, (shape, dtype) in enumerate(shapes)]
     layer.eval()

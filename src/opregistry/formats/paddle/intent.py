@@ -6,7 +6,7 @@ from opregistry.formats.paddle.program import Block
 
 
 def thaw_batch_norms(block: Block) -> None:
-    """An export in evaluation mode sets use_global_stats everywhere. Only where they differ was it a choice."""
+    """An export in evaluation mode sets use_global_stats everywhere. Only a mixture was a choice."""
     norms = [
         op.attributes
         for op in block.walk()

@@ -24,6 +24,14 @@ def lengths_of(x: Value, given: Value | None = None) -> Value | None:
     return given if given is not None else x.lengths if isinstance(x, _Batched) else None
 
 
+def shared(source: Value, result: Value) -> Value:
+    """For operators that keep the rows, where the builder cannot always tell that the two sizes are one."""
+    sizes = [(each.dims or (None,))[0] for each in (source, result)]
+    may_agree = sizes[0] == sizes[1] or all(isinstance(size, str) for size in sizes)
+    lengths = lengths_of(source)
+    return with_lengths(result, lengths) if lengths is not None and may_agree else result
+
+
 def given_lengths(g: Builder, x: Value | list[Value], lengths: Ints) -> Value | list[Value]:
     """From a direct call's attribute. Each tensor of a list gets the same lengths."""
     if isinstance(x, list):

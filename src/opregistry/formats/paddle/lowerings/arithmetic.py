@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opregistry.errors import Error, UnsupportedError
+from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.common import as_float, is_number, select, through_numbers
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Era, Scalar
@@ -35,7 +36,7 @@ def _aligned(g: Builder, x: Value, y: Value, axis: int, era: Era) -> tuple[Value
 
 def _binary(pir: str, program_desc: str, onnx: str, torch: str, formula: Formula, quirk: str = "") -> None:
     def lowering(g: Builder, x: Value, y: Value, *, axis: int = -1, era: Era) -> Value:
-        return formula(g, *_aligned(g, x, y, axis, era), era)
+        return lod.shared(x, formula(g, *_aligned(g, x, y, axis, era), era))
 
     lowering.__doc__ = (
         f"{quirk} With an axis other than -1, the operand of lower rank lines up from that axis."

@@ -57,7 +57,8 @@ def box_coder(
             priors, factors = g.unsqueeze(priors, [1]), g.unsqueeze(factors, [-2])
         result = boxes.corners(g, boxes.decode(g, boxes.centred(g, priors, one), factors * targets), one)
     result = g.cast(result, target_box.dtype)
-    return lod.with_lengths(result, lod.lengths_of(target_box))
+    by_prior = code_type == "decode_center_size" and axis == 1
+    return lod.with_lengths(result, lod.lengths_of(prior_box if by_prior else target_box))
 
 
 @op("box_clip", "box_clip", onnx="Gather, Where", torch="torchvision.ops.clip_boxes_to_image")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import arrays, carried, lod
 from opregistry.formats.paddle.arrays import TensorArray
 from opregistry.formats.paddle.common import flipped
@@ -15,6 +15,7 @@ from opregistry.formats.paddle.operands import Count
 from opregistry.graph import Builder, DType, Value, control_flow
 from opregistry.graph.builder import END
 from opregistry.graph.legacy import Body
+from opregistry.graph.recipes import segments
 
 Path = Callable[[], Sequence[Any]]
 
@@ -171,3 +172,31 @@ def slice_array_dense(g: Builder, input: Value, *, start: Count) -> Value:
 @op("slice_array Starts=start Ends=end", onnx="Slice", torch="list[a:b]")
 def slice_array(g: Builder, input: Value, *, start: Count, end: Count) -> TensorArray:
     return arrays.sliced(g, _array(input), start, end)
+
+
+@op("", "select_output", onnx="Identity", torch="if")
+def select_output(g: Builder, x: Value, mask: Value) -> list[Value]:
+    """Paddle writes only Out[Mask]. Here each of the two results is the input."""
+    return [x, x]
+
+
+def _rows_where(g: Builder, mask: Value) -> list[Value]:
+    flags = g.reshape(g.cast(mask, DType.BOOL), [-1])
+    return [segments.true_positions(g, each) for each in (flags, ~flags)]
+
+
+@op("", "split_lod_tensor", onnx="NonZero, Gather", torch="x[mask], x[~mask]")
+def split_lod_tensor(g: Builder, x: Value, mask: Value, *, level: Literal[0] = 0) -> tuple[Value, ...]:
+    """The rows for which the mask holds, and then the others."""
+    if lod.lengths_of(x) is not None:
+        raise UnsupportedError("an input with a LoD is not supported")
+    return tuple(g.Gather(x, rows) for rows in _rows_where(g, mask))
+
+
+@op("", "merge_lod_tensor, merge_lod_tensor_infer", onnx="Concat, Gather", torch="torch.index_copy")
+def merge_lod_tensor(
+    g: Builder, x: Value, mask: Value, in_true: Value, in_false: Value, *, level: Literal[0] = 0
+) -> Value:
+    """The reverse of split_lod_tensor."""
+    rows = g.concat(_rows_where(g, mask), 0)
+    return g.Gather(g.concat([in_true, in_false], 0), g.ops("TopK", 2, rows, g.Shape(rows), largest=0)[1])

@@ -156,7 +156,7 @@ def masked_select(g: Builder, x: Value, mask: Value) -> Value:
 
 @op(
     "nonzero, restrict_nonzero",
-    "where_index",
+    "where_index, restrict_nonzero",
     onnx="NonZero",
     torch="torch.nonzero",
     ignore=["total_true_num"],

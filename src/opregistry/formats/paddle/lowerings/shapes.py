@@ -31,7 +31,7 @@ def reshape(g: Builder, x: Value, *, shape: Sizes = ()) -> Value:
     else:
         # A computed 0 is a size, as in a batch of no boxes. A written one copies.
         y = g.reshape(x, [g.size(x, i) if is_number(size, 0) else size for i, size in enumerate(shape)])
-    return y
+    return lod.shared(x, y)
 
 
 @op("flatten", "flatten_contiguous_range", onnx="Reshape", torch="torch.flatten")
@@ -116,7 +116,11 @@ def concat(g: Builder, x: list[Value], *, axis: int = 0) -> Value:
     parts = [g.unsqueeze(part, [0]) if part.rank == 0 else part for part in x]
     parts = [part for part in parts if part.dims != (0,)] or parts
     parts = [part for part in parts if part.shape[g.axis(part, axis)] != 0] or parts
-    return g.concat([g.cast(part, parts[0].dtype) for part in parts], g.axis(parts[0], axis))
+    joined = g.concat([g.cast(part, parts[0].dtype) for part in parts], axis := g.axis(parts[0], axis))
+    lengths = [each for part in parts if (each := lod.lengths_of(part)) is not None]
+    if axis == 0 and len(lengths) == len(parts):
+        return lod.with_lengths(joined, g.vector(lengths))
+    return lod.shared(x[0], joined) if axis else joined
 
 
 @op("stack", "stack", onnx="Unsqueeze, Concat", torch="torch.stack")

@@ -1,0 +1,70 @@
+"""The catalog's two Paddle tables, and what differs between the spellings of one operator."""
+
+import numpy as np
+import pytest
+
+import opregistry
+from opregistry import catalog
+from opregistry.catalog.sources import legacy_record
+from opregistry.graph.lowering import lowering_of
+
+# The readers give these operators other attributes than their files do.
+CONTROL = {"while", "conditional_block", "conditional_block_infer", "recurrent"}
+
+
+def test_every_operator_is_supported_or_says_why_not():
+    entries = catalog.entries("paddle")
+    assert {entry.framework for entry in entries} == {"paddle", "paddle.fluid"}
+    assert [entry.qualified_name for entry in entries if not entry.supported and not entry.why_left_out] == []
+
+
+def test_every_legacy_attribute_and_required_input_has_a_place():
+    unplaced = []
+    for entry in catalog.entries("paddle"):
+        if entry.lowering_module and entry.name not in CONTROL:
+            lowering, record = lowering_of(entry), legacy_record(entry.framework, entry.name)
+            defaults = {name: each.get("default") for name, each in record.get("attributes", {}).items()}
+            names = set(lowering.relevant(defaults)) - set(lowering.signature.attributes)
+            if spelling := getattr(lowering.function, "spelling", None):
+                required = {name.rstrip("*") for name in record.get("inputs", ()) if "?" not in name}
+                names |= {slot.name for slot in spelling.slots if slot.parameter is None} & required
+            unplaced += [f"{entry.qualified_name}.{name}" for name in sorted(names)]
+    assert unplaced == []
+
+
+def test_a_full_reduction_has_one_axis_before_paddle_2_5():
+    total = opregistry.lookup("paddle.fluid::reduce_sum")
+    shapes = [
+        total(np.ones((2, 3), "float32"), reduce_all=True, era=era).shape for era in ("1.8", "2.4", "2.6")
+    ]
+    assert shapes == [(1,), (1,), ()]
+
+
+def test_one_name_is_two_operators():
+    x = np.float32([[1, 2], [3, 4]])
+    np.testing.assert_array_equal(opregistry.lookup("paddle::sum")(x, [1]), [3, 7])
+    np.testing.assert_array_equal(opregistry.lookup("paddle.fluid::sum")([x, x]), 2 * x)
+
+
+def test_a_list_may_be_spelled_out_and_a_constant_operand_be_a_keyword():
+    concat, x = opregistry.lookup("pd_op.concat"), np.ones((1, 2), "float32")
+    assert concat([x, x], 1).shape == concat(x, x, axis=1).shape == (1, 4)
+
+
+def test_a_shape_input_beats_the_attribute():
+    reshape = opregistry.lookup("paddle.fluid::reshape2")
+    assert reshape(np.ones(6, "float32"), np.int32([3, 2]), shape=[2, 3]).shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "words"),
+    [
+        ("dropout", {}, "is_test is off"),
+        ("relu", {"fuse_activation": "relu6"}, "fuse_activation"),
+        ("sequence_pool", {}, "no LoD"),
+        ("sequence_pool", {"lod": [5]}, "do not add up"),
+    ],
+)
+def test_what_cannot_be_right_is_refused(name, attributes, words):
+    with pytest.raises(opregistry.Error, match=words):
+        opregistry.lookup(f"paddle.fluid::{name}")(np.ones((2, 2), "float32"), **attributes)
