@@ -56,6 +56,8 @@ def pool(d):
     x, layout = image(d, 2, d.ints(rank, 3, 6))
     flags = {name: d.flag(0.2) for name in ("global_pooling", "adaptive")}
     attributes = geometry(d, rank, 1) | flags | {"ceil_mode": d.flag(), "exclusive": d.flag()}
+    # After 1.8, the CPU kernel of a maximum overlooks `adaptive`.
+    kind = "avg" if flags["adaptive"] and d.era != "1.8" else d.choice("max", "avg")
     if any(flags.values()):
         attributes |= {"padding_algorithm": "EXPLICIT", "paddings": [0] * rank}
     return call(

@@ -136,7 +136,7 @@ def accuracy(d):
     )
 
 
-@draws("matmul legacy_matmul", "matmul matmul_v2")
+@draws("matmul", "matmul matmul_v2")
 def matmul(d):
     x, y = (d.values(*d.choice((3,), (3, 3), (2, 3, 3))) for _ in range(2))
     swaps = {"transpose_x": x.ndim > 1 and d.flag(), "transpose_y": y.ndim > 1 and d.flag()}
@@ -154,7 +154,7 @@ def mv(d):
     return call(d.values(2, 3), d.values(3))
 
 
-@draws("matmul_with_flatten", "mul")
+@draws("", "mul")
 def mul(d):
     split = d.int(1, 2)
     return call(d.values(2, 3, 2), d.values(6 if split == 1 else 2, 4), x_num_col_dims=split)
@@ -272,4 +272,7 @@ def of_matrix(d):
 def systems(d):
     pair = [d.smooth(2, 3, 3) + np.eye(3, dtype="float32") * 5, d.smooth(2, 3, 2)]
     flags = {name: d.flag() for name in ("upper", "transpose", "unitriangular")}
-    return call(*pair[:: -1 if d.op == "cholesky_solve" else 1], **flags).within(1e-3)
+    if d.op == "cholesky_solve":
+        return call(*pair[::-1], **flags).differentiating(0).within(1e-3)
+    drawn = call(*pair, **flags).within(1e-3)
+    return drawn.differentiating(1) if flags["unitriangular"] else drawn

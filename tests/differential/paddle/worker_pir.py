@@ -55,6 +55,8 @@ def run(op, inputs, attributes, wanted, slots, outputs=(0,), **unused):
 
     given = {name: each for name, each in zip(slots, map(tensor, inputs), strict=False) if each is not None}
     given |= attributes
+    if op == "unique":  # only the static form can leave its values unsorted
+        del given["is_sorted"]
     parameters = list(signature(op))
     if unknown := set(given) - {name for _, name, _ in parameters}:
         raise ValueError(f"it has no {unknown}")

@@ -13,6 +13,8 @@ else:
     paddle.enable_static()
 
 PLACE = base.CPUPlace()
+# Kernels read these, though their operators do not list them.
+UNDECLARED = {"is_test", "round_type"}
 
 
 def declared(block, name, array, lod=None, trains=False):
@@ -33,7 +35,7 @@ def run(op, inputs, attributes, wanted, slots, results, outputs=(0,), counts=Non
     proto = base.framework.OpProtoHolder.instance().get_op_proto(op)
     attributes.pop("era")
     lod = attributes.pop("lod", None)
-    unknown = set(attributes) - {each.name for each in proto.attrs} - {"is_test"}
+    unknown = set(attributes) - {each.name for each in proto.attrs} - UNDECLARED
     unknown |= {s for s, x in zip(slots, inputs) if x is not None} - {each.name for each in proto.inputs}  # noqa: B905
     if unknown:
         raise ValueError(f"it has no {unknown}")

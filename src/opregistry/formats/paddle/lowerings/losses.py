@@ -6,6 +6,7 @@ from typing import Literal
 
 from opregistry.formats.paddle.common import count_as, positions
 from opregistry.formats.paddle.framework import op
+from opregistry.formats.paddle.operands import Era
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.graph.recipes import segments
 
@@ -88,8 +89,10 @@ def cross_entropy_with_softmax(
     use_softmax: bool = True,
     ignore_index: int = -100,
     axis: int = -1,
+    era: Era,
 ) -> tuple[Value, Value]:
-    """A logit counts as no more than 64 below the largest. Only the loss has a gradient."""
+    """A logit counts as no more than 64 below the largest. Only the loss has a gradient, and in
+    Paddle 1.8 an ignored label has one too."""
     axis = g.axis(input, axis)
     if not use_softmax:
         return _fixed(g, input), _entropy(g, input, label, axis, soft_label, ignore_index)
@@ -105,7 +108,8 @@ def cross_entropy_with_softmax(
             return [dy * (probabilities - label), None]
         ids = g.cast(label if label.rank == x.rank else g.unsqueeze(label, [axis]), DType.INT64)
         target = g.cast(g.Equal(ids, positions(g, x, axis)), x.dtype)
-        return [g.Where(g.Equal(ids, ignore_index), 0, dy * (probabilities - target)), None]
+        gradient = dy * (probabilities - target)
+        return [gradient if era == "1.8" else g.Where(g.Equal(ids, ignore_index), 0, gradient), None]
 
     probabilities, loss = training.custom_gradient(g, [input, label], forward, backward)
     return probabilities, loss
