@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <pybind11/numpy.h>
+#include <sys/mman.h>
 
 #include <optional>
 
@@ -27,6 +28,18 @@ void* address_of(py::handle buffer) {
   return reinterpret_cast<void*>(buffer.attr(data_ptr)().cast<uintptr_t>());
 }
 
+// An output this large is fresh from the system, and faulting it in by small pages would take
+// longer than the kernel. NumPy asks for the same.
+void prefer_huge_pages([[maybe_unused]] void* address, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20, kLeastBytes = 32 << 20;
+  if (bytes < kLeastBytes) return;
+  const size_t head = -reinterpret_cast<uintptr_t>(address) % kHugePage;
+  madvise(static_cast<char*>(address) + head, (bytes - head) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+#endif
+}
+
 class PythonHost final : public Host, public Blas {
  public:
   PythonHost(py::handle allocate, py::handle given, uintptr_t stream, int threads,
@@ -39,7 +52,10 @@ class PythonHost final : public Host, public Blas {
     const py::gil_scoped_acquire gil;
     if (outputs_.size() <= index) outputs_.resize(index + 1);
     outputs_[index] = allocate(dtype, shape, index);
-    return address_of(outputs_[index]);
+    void* address = address_of(outputs_[index]);
+    if (on_cpu && !output_is_given(index))
+      prefer_huge_pages(address, element_count(shape) * size_of(dtype));
+    return address;
   }
 
   bool output_is_given(size_t index) const override {
@@ -78,6 +94,8 @@ class PythonHost final : public Host, public Blas {
     for (int i = 0; i < count; ++i) task(i);
   }
 #endif
+
+  bool on_cpu = false;
 
   py::list outputs(size_t count) {
     outputs_.resize(count);
@@ -131,6 +149,7 @@ py::list run(const Operator& op, const py::list& inputs, const py::dict& attribu
   PythonHost host(allocate, given, stream, threads, multiply);
   Call call{host, device < 0 ? Device::CPU : Device::CUDA, device,
             channels_last ? Layout::ChannelsLast : Layout::RowMajor};
+  host.on_cpu = device < 0;
   call.attributes = to_attributes(op, attributes);
   call.inputs.reserve(inputs.size());
   int64_t elements = 0;

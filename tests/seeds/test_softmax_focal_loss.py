@@ -34,7 +34,8 @@ def problem(classes, size, dtype, device="cpu", batch=2):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
-    ("classes", "size", "gamma"), [(2, (25, 27), 2), (21, (5, 3), 0), (81, (7, 9), 1.5), (130, (1, 2), 0.5)]
+    ("classes", "size", "gamma"),
+    [(2, (25, 27), 2), (19, (31, 35), 1), (21, (5, 3), 0), (81, (7, 9), 1.5), (130, (1, 2), 0.5)],
 )
 def test_both_operators(classes, size, gamma, dtype, device):
     inputs = problem(classes, size, dtype, device)

@@ -10,12 +10,13 @@ void filter_gradients(const Cpu& cpu, const Depthwise& p) {
   const Rows<Wide<T>> partials = p.channels_last() ? pixels_filter_gradients<T>(cpu, p, parts)
                                                    : planes_filter_gradients<T>(cpu, p, parts);
   cpu.parallel_for(partials.pitch, parts + 16, [&](int64_t begin, int64_t end, int) {
-    for (int64_t index = begin; index < end; ++index) {
-      double total = 0;
-      for (int64_t part = 0; part < parts; ++part)
-        total += partials.data[part * partials.pitch + index];
-      store_filter_gradient<T>(p, index, static_cast<Wide<T>>(total));
+    std::vector<double> totals(end - begin);
+    for (int64_t part = 0; part < parts; ++part) {
+      const Wide<T>* row = partials.data + part * partials.pitch + begin;
+      for (int64_t i = 0; i < end - begin; ++i) totals[i] += row[i];
     }
+    for (int64_t i = begin; i < end; ++i)
+      store_filter_gradient<T>(p, i, static_cast<Wide<T>>(totals[i - begin]));
   });
 }
 

@@ -1,18 +1,23 @@
-// Chooses between the streaming kernels and the direct ones here, which take any geometry.
+// Chooses between the tuned kernels and the direct ones here, which take any geometry.
 #include "kernels/depthwise/direct.cuh"
 
 namespace opregistry::kernels {
 namespace {
 
-bool can_stream(const Depthwise& p) {
+bool is_tuned(const Depthwise& p) {
   const int side = p.rows.kernel, stride = p.rows.stride;
   const auto fits = [&](const Depthwise::Axis& axis) {
     return axis.kernel == side && axis.stride == stride && axis.dilation == 1 &&
            axis.pad <= side / 2;
   };
-  return p.dtype != DType::Float64 && p.multiplier == 1 && (side == 3 || side == 5 || side == 7) &&
-         stride <= 2 && fits(p.rows) && fits(p.columns) && p.batch * Strides::of_x(p).image > 0 &&
-         Strides::of_x(p).image < 1 << 30;
+  // Channels last, a 3x3 kernel takes channels in pairs.
+  const auto bits = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
+  const size_t addresses = bits(p.x) | bits(p.y) | bits(p.dy) | bits(p.dx.data);
+  if (p.channels_last() && side == 3 && (p.channels % 2 || addresses % (2 * size_of(p.dtype))))
+    return false;
+  return p.dtype != DType::Float64 && p.batch < 1 << 24 && p.multiplier == 1 &&
+         (side == 3 || side == 5 || side == 7) && stride <= 2 && fits(p.rows) && fits(p.columns) &&
+         p.batch * Strides::of_x(p).image > 0 && Strides::of_x(p).image < 1 << 28;
 }
 
 struct Position {
@@ -172,7 +177,7 @@ void finish_filter_gradients(const Cuda& cuda, const Depthwise& p, const void* p
 void depthwise_forward(const Cuda& cuda, const Depthwise& p) {
   const int64_t count = p.batch * Strides::of_y(p).image;
   if (count == 0) return;
-  if (can_stream(p)) return stream_forward(cuda, p);
+  if (is_tuned(p)) return p.channels_last() ? walk_forward(cuda, p) : stream_forward(cuda, p);
   visit_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
     const auto kernel = is_three_by_three(p) ? forward_kernel<T, 3> : forward_kernel<T, 0>;
@@ -185,14 +190,15 @@ void depthwise_backward(const Cuda& cuda, const Depthwise& p) {
   visit_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
     Depthwise rest = p;
-    // The streaming kernel may write an element twice, so it cannot add.
-    if (p.dx.data && (p.dx.add || !can_stream(p))) {
+    // The tuned kernels only write dx.
+    if (p.dx.data && (p.dx.add || !is_tuned(p))) {
       direct_data_gradient<T>(cuda, p);
       rest.dx = {};
     }
     if (!rest.dx.data && !p.wants_filter_gradients()) return;
-    if (can_stream(p)) stream_backward(cuda, rest);
-    else direct_filter_gradients<T>(cuda, p);
+    if (!is_tuned(p)) direct_filter_gradients<T>(cuda, p);
+    else if (p.channels_last()) walk_backward(cuda, rest);
+    else stream_backward(cuda, rest);
   });
 }
 

@@ -5,12 +5,10 @@
 #include <utility>
 
 #include "kernels/depthwise/correlate.h"
-#include "kernels/depthwise/depthwise.h"
+#include "kernels/depthwise/phase.h"
 
 namespace opregistry::kernels {
 namespace {
-
-inline int floor_div(int a, int b) { return (a >= 0 ? a : a - b + 1) / b; }
 
 template <class V, class Index, size_t... kLane>
 OPREGISTRY_INLINE V pick_lanes(V a, V b, Index index, std::index_sequence<kLane...>) {

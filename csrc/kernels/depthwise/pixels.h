@@ -1,104 +1,224 @@
-// The three passes on the CPU, for channels last. Vectors run along the channels.
+// The three passes on the CPU, for channels last. Vectors run along the channels, and a table of
+// pixel addresses, made once for all of them, stands in for padding.
 #pragma once
 
 #include "kernels/depthwise/correlate.h"
-#include "kernels/depthwise/depthwise.h"
+#include "kernels/depthwise/phase.h"
 
 namespace opregistry::kernels {
 namespace {
 
-// Pixels of a row that are worked on together, so that a loaded weight serves several.
+// Pixels of a row that are worked on together, so that a loaded vector serves several.
 constexpr int kPixelBlock = 7;
 
-// The weights as [tap][member of a group][group], widened, with each row padded to whole vectors.
+// Taps along a row, and the pixels that a block reads through them. Result k meets tap t, whose
+// number in the filter is first_tap + t * tap_step, at pixel k * stride + t.
 template <class T>
-Wide<T>* weights_by_tap(const Cpu& cpu, const Depthwise& p, int groups, int members) {
-  const int64_t pitch = round_up(groups, kLanes<T>), size = pitch * members * p.taps();
-  Wide<T>* table = std::fill_n(cpu.scratch<Wide<T>>(size), size, 0) - size;
-  const T* weight = static_cast<const T*>(p.weight);
-  for (int group = 0; group < groups; ++group) {
-    for (int member = 0; member < members; ++member) {
-      for (int64_t tap = 0; tap < p.taps(); ++tap)
-        table[(tap * members + member) * pitch + group] = *weight++;
+class Lines {
+ public:
+  // Lines of several taps must be asked for, since only float has loops for them.
+  Lines(int taps, int stride, int spacing, bool joins, const T* zeros, int width, int64_t depth)
+      : joined_(joins && spacing == 1 &&
+                (stride == 1 ? taps <= 5 || taps == 7
+                             : stride == 2 && (taps == 3 || taps == 5 || taps == 7))),
+        taps_(taps),
+        stride_(stride),
+        spacing_(spacing),
+        width_(width),
+        depth_(depth),
+        zeros_(zeros) {}
+
+  void clear() { pixels_.clear(), first_taps_.clear(); }
+
+  void add_row(const T* row, int first_column, int first_tap, int tap_step) {
+    const auto add_pixels = [&](int column, int count, int step) {
+      for (int i = 0; i < count; ++i, column += step)
+        pixels_.push_back(column >= 0 && column < width_ ? row + column * depth_ : zeros_);
+    };
+    tap_step_ = tap_step;
+    for (int t = 0; t < (joined_ ? std::min(taps_, 1) : taps_); ++t) {
+      first_taps_.push_back(first_tap + t * tap_step);
+      if (joined_) add_pixels(first_column, (kPixelBlock - 1) * stride_ + taps_, 1);
+      else add_pixels(first_column + t * spacing_, kPixelBlock, stride_);
     }
   }
-  return table;
-}
 
-// Lane k is pixel[(first + k) * times / over], which only a channel multiplier needs.
-template <class T>
-[[gnu::noinline]] Vec<T> gather(const T* pixel, int first, int count, int times, int over) {
-  Vec<T> value = {};
-  for (int k = 0; k < count; ++k) value[k] = pixel[int64_t{first + k} * times / over];
-  return value;
-}
-
-// Adds weight * source[at + k * step] to totals[k], for the pixels that lie inside the row.
-template <class T, class Load>
-OPREGISTRY_INLINE void add_pixels(Vec<T> (&totals)[kPixelBlock], Vec<T> weight, int at, int step,
-                                  int width, bool plain, const T* row, int64_t pitch,
-                                  Load load_pixel) {
-  if (plain && at >= 0 && at + (kPixelBlock - 1) * step < width) {
-#pragma GCC unroll 8
-    for (int k = 0; k < kPixelBlock; ++k) totals[k] += weight * load(row + (at + k * step) * pitch);
-    return;
+  // Calls function(taps, stride) with the constants that `for_each_product` needs.
+  template <class Function>
+  void with_form(Function function) const {
+    using One = std::integral_constant<int, 1>;
+    if constexpr (std::is_same_v<T, float>) {
+      const auto attempt = [&](auto stride, auto... taps) {
+        return stride_ == stride && ((taps_ == taps && (function(taps, stride), true)) || ...);
+      };
+      using std::integral_constant;
+      using Two = integral_constant<int, 2>;
+      using Three = integral_constant<int, 3>;
+      using Five = integral_constant<int, 5>;
+      using Seven = integral_constant<int, 7>;
+      if (joined_ &&
+          (attempt(One{}, Two{}, Three{}, integral_constant<int, 4>{}, Five{}, Seven{}) ||
+           attempt(Two{}, Three{}, Five{}, Seven{})))
+        return;
+    }
+    function(One{}, One{});
   }
+
+  // For each line: takes its taps' vectors from `by_tap`, calls product(tap's vector, k, pixel's
+  // vector) for all that meet, and if kWritesBack returns the vectors to their places.
+  template <int K, int S, bool kWritesBack, class Read, class Product>
+  OPREGISTRY_INLINE void for_each_product(Vec<T>* by_tap, Read read, Product product) const {
+    const T* const* pixel = pixels_.data();
+    const int tap_step = tap_step_;
+    for (const int first_tap : first_taps_) {
+      Vec<T> taps[K];
 #pragma GCC unroll 8
-  for (int k = 0; k < kPixelBlock; ++k, at += step) {
-    if (at >= 0 && at < width)
-      totals[k] += weight * (plain ? load(row + at * pitch) : load_pixel(row + at * pitch));
+      for (int t = 0; t < K; ++t) taps[t] = by_tap[first_tap + t * tap_step];
+#pragma GCC unroll 32
+      for (int i = 0; i < (kPixelBlock - 1) * S + K; ++i) {
+        const Vec<T> value = in_register(read(*pixel++));
+#pragma GCC unroll 8
+        for (int k = 0; k < kPixelBlock; ++k) {
+          if (i >= k * S && i < k * S + K) product(taps[i - k * S], k, value);
+        }
+      }
+#pragma GCC unroll 8
+      for (int t = 0; t < K * kWritesBack; ++t) by_tap[first_tap + t * tap_step] = taps[t];
+    }
+  }
+
+ private:
+  bool joined_;
+  int taps_, stride_, spacing_, width_, tap_step_ = 0;
+  int64_t depth_;
+  const T* zeros_;
+  std::vector<const T*> pixels_;
+  std::vector<int> first_taps_;
+};
+
+// The vectors that cover `count` channels of a result. Channel c reads c * times / over of a pixel.
+template <class T>
+struct Channels {
+  Channels(const Depthwise& p, int count, int times, int over, bool may_overlap)
+      : count(count),
+        vectors(ceil_div(count, kLanes<T>)),
+        times(times),
+        over(over),
+        whole(times == over && (count % kLanes<T> == 0 || (may_overlap && count > kLanes<T>))),
+        zeros(p.filters() + p.multiplier, T(0.0f)) {}
+
+  // The last vector overlaps the one before where it can, so that all are whole.
+  int first(int vector) const {
+    return whole ? std::min(vector * kLanes<T>, count - kLanes<T>) : vector * kLanes<T>;
+  }
+  int lanes(int vector) const { return std::min(count - first(vector), kLanes<T>); }
+  bool joins_taps() const { return whole && std::is_same_v<T, float>; }
+
+  [[gnu::noinline]] Vec<T> gather(const T* pixel, int vector) const {
+    if (times == over) return load(pixel + first(vector), lanes(vector));
+    Vec<T> value = {};
+    for (int k = 0; k < lanes(vector); ++k)
+      value[k] = pixel[int64_t{first(vector) + k} * times / over];
+    return value;
+  }
+
+  // Calls body(vector, for_each_product), the second taking (by_tap, product).
+  template <bool kWritesBack, class Body>
+  void for_each_vector(const Lines<T>& lines, Body body) const {
+    const auto run = [&](auto taps, auto stride, auto reader) {
+      for (int v = 0; v < vectors; ++v) {
+        body(v, [&](Vec<T>* by_tap, auto product) __attribute__((always_inline)) {
+          lines.template for_each_product<taps.value, stride.value, kWritesBack>(by_tap, reader(v),
+                                                                                 product);
+        });
+      }
+    };
+    const auto loader = [&](int v) {
+      return [at = first(v)](const T* pixel) { return load(pixel + at); };
+    };
+    const auto gatherer = [&](int v) { return [=](const T* pixel) { return gather(pixel, v); }; };
+    if (whole) lines.with_form([&](auto taps, auto stride) { run(taps, stride, loader); });
+    else run(std::integral_constant<int, 1>{}, std::integral_constant<int, 1>{}, gatherer);
+  }
+
+  // Each vector's `per_channel` values of a tensor that has so many for each channel.
+  std::vector<Vec<T>> transposed(const void* tensor, int per_channel) const {
+    std::vector<Vec<T>> table(int64_t{vectors} * per_channel);
+    for (int v = 0; v < vectors && tensor; ++v) {
+      const T* from = static_cast<const T*>(tensor) + int64_t{first(v)} * per_channel;
+      for (int k = 0; k < lanes(v); ++k) {
+        for (int i = 0; i < per_channel; ++i) table[int64_t{v} * per_channel + i][k] = *from++;
+      }
+    }
+    return table;
+  }
+
+  const int count, vectors, times, over;
+  const bool whole;
+  const std::vector<T> zeros;
+};
+
+// Calls body(lines, offset in y, pixels) for each block of these rows of y, counted over all
+// images.
+template <class T, class Body>
+void for_each_output_block(const Depthwise& p, const Channels<T>& filters, int64_t begin,
+                           int64_t end, Body body) {
+  const Depthwise::Axis down = p.rows, across = p.columns;
+  const int64_t pitch = int64_t{across.in} * p.channels;
+  Lines<T> lines(across.kernel, across.stride, across.dilation, filters.joins_taps(),
+                 filters.zeros.data(), across.in, p.channels);
+  for (int64_t line = begin; line < end; ++line) {
+    const T* x = static_cast<const T*>(p.x) + line / down.out * down.in * pitch;
+    const int top = line % down.out * down.stride - down.pad;
+    for (int column = 0; column < across.out; column += kPixelBlock) {
+      lines.clear();
+      for (int i = 0, row = top; i < down.kernel; ++i, row += down.dilation) {
+        if (row >= 0 && row < down.in)
+          lines.add_row(x + row * pitch, column * across.stride - across.pad, i * across.kernel, 1);
+      }
+      body(lines, (line * across.out + column) * filters.count,
+           std::min(across.out - column, kPixelBlock));
+    }
   }
 }
 
+// out[k * step] = start + the products of pixel k, added to what is there if `add`.
 template <class T>
-[[gnu::noinline]] Vec<T> load_few(const T* from, int count) {
-  return load(from, count);
-}
-
-// Reads the channels that filters `first` on use. `from` is the pixel's address plus `first`.
-template <class T>
-auto input_reader(const Depthwise& p, int first, int count) {
-  return [=, multiplier = p.multiplier](const T* from) {
-    return multiplier == 1 ? load_few(from, count)
-                           : gather(from - first, first, count, 1, multiplier);
-  };
+void convolve_block(const Channels<T>& channels, const Lines<T>& lines, Vec<T>* weights, int taps,
+                    const Vec<T>* starts, T* out, int64_t step, int pixels, bool add) {
+  channels.template for_each_vector<false>(lines, [=, &channels](int v, auto for_each_product) {
+    const Vec<T> start = starts ? starts[v] : Vec<T>{};
+    Vec<T> totals[kPixelBlock] = {start, start, start, start, start, start, start};
+    for_each_product(weights + int64_t{v} * taps,
+                     [&](Vec<T> weight, int k, Vec<T> value) { totals[k] += weight * value; });
+    T* to = out + channels.first(v);
+    if (channels.whole && !add) {
+#pragma GCC unroll 8
+      for (int k = 0; k < kPixelBlock; ++k) {
+        if (k < pixels) store(to + k * step, totals[k]);
+      }
+      return;
+    }
+    const Vec<T> spilled[] = {totals[0], totals[1], totals[2], totals[3],
+                              totals[4], totals[5], totals[6]};
+#pragma GCC unroll 1
+    for (int k = 0; k < pixels; ++k, to += step)
+      store(to, add ? spilled[k] + load(to, channels.lanes(v)) : spilled[k], channels.lanes(v));
+  });
 }
 
 template <class T>
 void pixels_forward(const Cpu& cpu, const Depthwise& p) {
-  const Depthwise::Axis down = p.rows, across = p.columns;
-  const int filters = p.filters(), pitch = round_up(filters, kLanes<T>);
-  const Wide<T>* weights = weights_by_tap<T>(cpu, p, filters, 1);
-  const int64_t cost = int64_t{across.out} * filters * (p.taps() / 4 + 1), channels = p.channels;
-  cpu.parallel_for(p.batch * down.out, cost, [&](int64_t begin, int64_t end, int) {
-    for (int64_t line = begin; line < end; ++line) {
-      const T* x = static_cast<const T*>(p.x) + line / down.out * down.in * across.in * channels;
-      T* y = static_cast<T*>(p.y) + line * across.out * filters;
-      const int top = line % down.out * down.stride - down.pad;
-      for (int column = 0; column < across.out; column += kPixelBlock) {
-        for (int f = 0; f < filters; f += kLanes<T>) {
-          const int count = std::min(filters - f, kLanes<T>);
-          const bool plain = count == kLanes<T> && p.multiplier == 1;
-          const Vec<T> bias = p.bias ? load(static_cast<const T*>(p.bias) + f, count) : Vec<T>{};
-          Vec<T> totals[kPixelBlock] = {bias, bias, bias, bias, bias, bias, bias};
-          for (int i = 0, row = top; i < down.kernel; ++i, row += down.dilation) {
-            if (row < 0 || row >= down.in) continue;
-            for (int j = 0; j < across.kernel; ++j) {
-              add_pixels<T>(totals, load(weights + int64_t{i * across.kernel + j} * pitch + f),
-                            column * across.stride - across.pad + j * across.dilation,
-                            across.stride, across.in, plain,
-                            x + int64_t{row} * across.in * channels + f, channels,
-                            input_reader<T>(p, f, count));
-            }
-          }
-#pragma GCC unroll 8
-          for (int k = 0; k < kPixelBlock; ++k) {
-            if (column + k < across.out)
-              store(y + int64_t{column + k} * filters + f, totals[k], count);
-          }
-        }
-      }
-    }
+  const Channels<T> filters(p, p.filters(), 1, p.multiplier, true);
+  std::vector<Vec<T>> weights = filters.transposed(p.weight, p.taps()),
+                      biases = filters.transposed(p.bias, 1);
+  const int64_t cost = int64_t{p.columns.out} * p.filters() * (p.taps() / 4 + 1);
+  cpu.parallel_for(p.batch * p.rows.out, cost, [&](int64_t begin, int64_t end, int) {
+    for_each_output_block(p, filters, begin, end,
+                          [&](const Lines<T>& lines, int64_t at, int pixels) {
+                            convolve_block(filters, lines, weights.data(), p.taps(), biases.data(),
+                                           static_cast<T*>(p.y) + at, p.filters(), pixels, false);
+                          });
   });
 }
 
@@ -106,129 +226,89 @@ void pixels_forward(const Cpu& cpu, const Depthwise& p) {
 template <class T>
 void pixels_data_gradient(const Cpu& cpu, const Depthwise& p) {
   const Depthwise::Axis down = p.rows, across = p.columns;
-  const int channels = p.channels, multiplier = p.multiplier, pitch = round_up(channels, kLanes<T>);
-  const Wide<T>* weights = weights_by_tap<T>(cpu, p, channels, multiplier);
-  const int64_t filters = p.filters(), cost = across.in * filters * (p.taps() / 4 + 1);
-  cpu.parallel_for(p.batch * down.in, cost, [&](int64_t begin, int64_t end, int) {
-    struct Source {
-      const T* row;
-      const Wide<T>* weights;
-      int offset;
-    };
-    std::vector<Source> sources;
-    for (int64_t line = begin; line < end; ++line) {
-      const T* dy = static_cast<const T*>(p.dy) + line / down.in * down.out * across.out * filters;
-      T* dx = static_cast<T*>(p.dx.data) + line * across.in * channels;
-      for (int phase = 0; phase < std::min(across.stride, across.in); ++phase) {
-        sources.clear();
-        for (int i = 0; i < down.kernel; ++i) {
-          const int rise = line % down.in + down.pad - i * down.dilation;
-          if (rise < 0 || rise % down.stride || rise / down.stride >= down.out) continue;
-          for (int j = 0; j < across.kernel; ++j) {
-            const int run = phase + across.pad - j * across.dilation;
-            for (int m = 0; m < multiplier && run % across.stride == 0; ++m) {
-              sources.push_back(
-                  {dy + int64_t{rise / down.stride} * across.out * filters + m,
-                   weights + (int64_t{i * across.kernel + j} * multiplier + m) * pitch,
-                   run / across.stride});
+  const Channels<T> channels(p, p.channels, p.multiplier, 1, !p.dx.add);
+  std::vector<Vec<T>> weights = channels.transposed(p.weight, p.multiplier * p.taps());
+  const int64_t pitch = int64_t{across.out} * p.filters(),
+                step = int64_t{across.stride} * p.channels;
+  const std::vector<Phase> row_phases = Phase::all(down), column_phases = Phase::all(across);
+  cpu.parallel_for(
+      p.batch * down.in, int64_t{across.in} * p.filters() * (p.taps() / 4 + 1),
+      [&](int64_t begin, int64_t end, int) {
+        std::vector<Lines<T>> lines_of;
+        for (const Phase& phase : column_phases) {
+          lines_of.emplace_back(phase.taps.size(), 1, phase.spacing(), channels.joins_taps(),
+                                channels.zeros.data(), across.out, p.filters());
+        }
+        for (int64_t line = begin; line < end; ++line) {
+          const T* dy = static_cast<const T*>(p.dy) + line / down.in * down.out * pitch;
+          const int row = line % down.in;
+          const Phase& rows = row_phases[row % down.stride];
+          for (int index = 0; index * across.stride < across.in; index += kPixelBlock) {
+            for (int phase = 0, column = index * across.stride;
+                 phase < across.stride && column < across.in; ++phase, ++column) {
+              const Phase& columns = column_phases[phase];
+              Lines<T>& lines = lines_of[phase];
+              lines.clear();
+              for (size_t i = 0; i < rows.taps.size() && !columns.taps.empty(); ++i) {
+                const int source = row / down.stride + rows.offsets[i],
+                          tap = rows.taps[i] * across.kernel + columns.taps[0];
+                for (int m = 0; m < p.multiplier && source >= 0 && source < down.out; ++m) {
+                  lines.add_row(dy + source * pitch + m, index + columns.offsets[0],
+                                m * p.taps() + tap, columns.tap_step());
+                }
+              }
+              convolve_block<T>(
+                  channels, lines, weights.data(), p.multiplier * p.taps(), nullptr,
+                  static_cast<T*>(p.dx.data) + (line * across.in + column) * p.channels, step,
+                  std::min(ceil_div(across.in - column, across.stride), kPixelBlock), p.dx.add);
             }
           }
         }
-        for (int index = 0; phase + index * across.stride < across.in; index += kPixelBlock) {
-          for (int c = 0; c < channels; c += kLanes<T>) {
-            const int count = std::min(channels - c, kLanes<T>);
-            const auto read = [=](const T* from) {
-              return multiplier == 1 ? load_few(from, count)
-                                     : gather(from - c, c, count, multiplier, 1);
-            };
-            Vec<T> totals[kPixelBlock] = {};
-            for (const Source& source : sources) {
-              add_pixels<T>(totals, load(source.weights + c), index + source.offset, 1, across.out,
-                            count == kLanes<T> && multiplier == 1, source.row + c, filters, read);
-            }
-#pragma GCC unroll 8
-            for (int k = 0; k < kPixelBlock; ++k) {
-              const int64_t column = phase + int64_t{index + k} * across.stride;
-              T* to = dx + column * channels + c;
-              if (column < across.in)
-                store(to, p.dx.add ? totals[k] + load_few(to, count) : totals[k], count);
-            }
-          }
-        }
-      }
-    }
-  });
+      });
 }
 
 // Gives a sum for each part, filter and tap. The parts depend on the shape alone.
 template <class T>
 Rows<Wide<T>> pixels_filter_gradients(const Cpu& cpu, const Depthwise& p, int64_t& parts) {
   using V = Vec<T>;
-  const Depthwise::Axis down = p.rows, across = p.columns;
-  const int64_t filters = p.filters(), channels = p.channels, sums = p.taps() + 1,
-                lines = p.batch * down.out;
-  const int64_t per_part = ceil_div(32 * sums, across.out), vectors = ceil_div(filters, kLanes<T>);
-  parts = ceil_div(lines, per_part);
-  Wide<T>* partials = cpu.scratch<Wide<T>>(parts * filters * sums);
+  const Channels<T> filters(p, p.filters(), 1, p.multiplier, true);
+  const int64_t depth = p.filters(), sums = p.taps() + 1, rows = p.batch * p.rows.out;
+  const int64_t per_part = ceil_div(
+      std::max<int64_t>(32 * sums / (p.rows.stride * p.columns.stride), 128), p.columns.out);
+  parts = ceil_div(rows, per_part);
+  Wide<T>* partials = cpu.scratch<Wide<T>>(parts * depth * sums);
   cpu.parallel_for(
-      parts, per_part * across.out * filters * (p.taps() / 4 + 1),
+      parts, per_part * p.columns.out * depth * (p.taps() / 4 + 1),
       [&](int64_t begin, int64_t end, int) {
-        std::vector<V> totals(vectors * sums);
+        std::vector<V> totals;
+        const auto add_block = [&](const Lines<T>& lines, int64_t at, int pixels) {
+          const T* dy[kPixelBlock];
+          for (int k = 0; k < kPixelBlock; ++k)
+            dy[k] =
+                k < pixels ? static_cast<const T*>(p.dy) + at + k * depth : filters.zeros.data();
+          filters.template for_each_vector<true>(lines, [&](int v, auto for_each_product) {
+            V gradients[kPixelBlock], bias = {};
+#pragma GCC unroll 8
+            for (int k = 0; k < kPixelBlock; ++k)
+              bias += gradients[k] = load(dy[k] + filters.first(v), filters.lanes(v));
+            totals[v * sums + sums - 1] += bias;
+            for_each_product(&totals[v * sums],
+                             [&](V& total, int k, V value) { total += gradients[k] * value; });
+          });
+        };
         for (int64_t part = begin; part < end; ++part) {
-          std::fill(totals.begin(), totals.end(), V{});
-          for (int64_t line = part * per_part; line < std::min(lines, (part + 1) * per_part);
-               ++line) {
-            const T* x =
-                static_cast<const T*>(p.x) + line / down.out * down.in * across.in * channels;
-            const T* dy = static_cast<const T*>(p.dy) + line * across.out * filters;
-            const int top = line % down.out * down.stride - down.pad;
-            for (int column = 0; column < across.out; column += kPixelBlock) {
-              const int pixels = std::min(across.out - column, kPixelBlock);
-              for (int f = 0; f < filters; f += kLanes<T>) {
-                const int count = std::min<int64_t>(filters - f, kLanes<T>);
-                const bool plain = count == kLanes<T> && p.multiplier == 1;
-                const auto read = input_reader<T>(p, f, count);
-                V* total = &totals[f / kLanes<T> * sums];
-                V gradients[kPixelBlock], bias = {};
-#pragma GCC unroll 8
-                for (int k = 0; k < kPixelBlock; ++k)
-                  bias += gradients[k] =
-                      k < pixels ? load(dy + (column + k) * filters + f, count) : V{};
-                total[p.taps()] += bias;
-                for (int i = 0, row = top; i < down.kernel && p.dw.data;
-                     ++i, row += down.dilation) {
-                  if (row < 0 || row >= down.in) continue;
-                  const T* from = x + int64_t{row} * across.in * channels + f;
-                  for (int j = 0; j < across.kernel; ++j) {
-                    int at = column * across.stride - across.pad + j * across.dilation;
-                    V sum = total[i * across.kernel + j];
-                    if (plain && pixels == kPixelBlock && at >= 0 &&
-                        at + (kPixelBlock - 1) * across.stride < across.in) {
-#pragma GCC unroll 8
-                      for (int k = 0; k < kPixelBlock; ++k)
-                        sum += gradients[k] * load(from + (at + k * across.stride) * channels);
-                    } else {
-#pragma GCC unroll 8
-                      for (int k = 0; k < kPixelBlock; ++k, at += across.stride) {
-                        if (k < pixels && at >= 0 && at < across.in)
-                          sum += gradients[k] *
-                                 (plain ? load(from + at * channels) : read(from + at * channels));
-                      }
-                    }
-                    total[i * across.kernel + j] = sum;
-                  }
-                }
-              }
+          totals.assign(filters.vectors * sums, V{});
+          for_each_output_block(p, filters, part * per_part, std::min(rows, (part + 1) * per_part),
+                                add_block);
+          for (int v = 0; v < filters.vectors; ++v) {
+            Wide<T>* to = partials + (part * depth + filters.first(v)) * sums;
+            for (int k = 0; k < filters.lanes(v); ++k) {
+              for (int64_t tap = 0; tap < sums; ++tap) *to++ = totals[v * sums + tap][k];
             }
-          }
-          for (int64_t f = 0; f < filters; ++f) {
-            for (int64_t tap = 0; tap < sums; ++tap)
-              partials[(part * filters + f) * sums + tap] =
-                  totals[f / kLanes<T> * sums + tap][f % kLanes<T>];
           }
         }
       });
-  return {partials, filters * sums};
+  return {partials, depth * sums};
 }
 
 }  // namespace

@@ -94,28 +94,6 @@ void planes_forward(const Cpu& cpu, const Depthwise& p) {
   });
 }
 
-// The inputs at phase + stride * m gather from dy at m + offsets[k], through the filter's taps[k].
-struct Phase {
-  Phase(const Depthwise::Axis& axis, int phase) {
-    for (int tap = axis.kernel - 1; tap >= 0; --tap) {
-      const int distance = phase + axis.pad - tap * axis.dilation;
-      if (distance % axis.stride) continue;
-      taps.push_back(tap);
-      offsets.push_back(distance / axis.stride);
-    }
-  }
-
-  static int count(const Depthwise::Axis& axis) { return std::min(axis.stride, axis.in); }
-  static int least_offset(const Depthwise::Axis& axis) {
-    return floor_div(axis.pad - (axis.kernel - 1) * axis.dilation, axis.stride);
-  }
-  static int greatest_offset(const Depthwise::Axis& axis) {
-    return (axis.pad + axis.stride - 1) / axis.stride;
-  }
-
-  std::vector<int> taps, offsets;
-};
-
 // Writes one row of dx from its column phases, which lie `phase_size` apart.
 template <class T>
 void weave(T* dx, const Wide<T>* phases, int64_t phase_size, int stride, int width, bool add) {
@@ -158,10 +136,8 @@ void planes_data_gradient(const Cpu& cpu, const Depthwise& p) {
     for (int b = 0; b < Phase::count(across); ++b) {
       const Phase c(across, b);
       const int count = r.taps.size();
-      Part& part =
-          parts.emplace_back(Part{{count, 1, count > 1 ? r.offsets[1] - r.offsets[0] : 1, {}},
-                                  count ? r.offsets[0] - Phase::least_offset(down) : 0,
-                                  {}});
+      Part& part = parts.emplace_back(Part{
+          {count, 1, r.spacing(), {}}, count ? r.offsets[0] - Phase::least_offset(down) : 0, {}});
       for (size_t j = 0; j < c.taps.size(); ++j) {
         part.taps.columns.push_back(padded.offset(c.offsets[j]));
         for (int tap : r.taps) part.weights.push_back(tap * across.kernel + c.taps[j]);

@@ -5,8 +5,6 @@
 namespace opregistry::kernels {
 namespace {
 
-constexpr int most_threads(int side, int stride) { return side == 7 && stride == 1 ? 192 : 256; }
-
 template <class T>
 __device__ __noinline__ void redo_column(const Depthwise& p, int64_t n, int channel, Range rows,
                                          int column) {
@@ -37,32 +35,25 @@ __device__ __noinline__ void sum_over_columns(const Tiling& t, int channels, int
 }
 
 template <class T, int K, int S>
-__global__ void __launch_bounds__(most_threads(K, S), K == 3 ? 3 : 2)
+__global__ void __launch_bounds__(kStreamThreads, K == 3             ? 6
+                                                  : K == 7 && S == 1 ? 3
+                                                                     : 4)
     backward_kernel(const __grid_constant__ Depthwise p, const __grid_constant__ Tiling t,
                     float* partials) {
   // A column of x is read by this many taps of a row, which are S apart from `phase` on.
   constexpr int kTaps = ceil_div(K, S), kCentre = K / 2;
   const Share share(p, t, p.rows.in, p.columns.in);
-  const Strides of_x = Strides::of_x(p), of_y = Strides::of_y(p);
   const int pad = p.rows.pad, phase = (share.column + p.columns.pad) % S,
             right = (share.column + p.columns.pad) / S;
   const auto reads = [&](int tap) {
-    return share.active && phase + tap * S < K && below(right - tap, p.columns.out);
+    return phase + tap * S < K && below(right - tap, p.columns.out);
   };
   const Range columns = {max((share.columns.begin + p.columns.pad) / S - (kTaps - 1), 0),
                          min((share.columns.end - 1 + p.columns.pad) / S + 1, p.columns.out)};
   const int last_step = min((share.rows.end - 1 + pad) / S + 1, p.rows.out);
   const Range all_steps = {min(max(share.rows.begin + pad - K + S, 0) / S, last_step), last_step};
-  const T* dy_corner =
-      static_cast<const T*>(p.dy) + of_y.at(0, share.channels.begin, 0, columns.begin);
-  const T* x_corner =
-      static_cast<const T*>(p.x) + of_x.at(0, share.channels.begin, 0, share.columns.begin);
-  const auto dy_origin = [&](int64_t n, Range steps) {
-    return dy_corner + of_y.at(n, 0, steps.begin, 0);
-  };
-  const auto x_origin = [&](int64_t n, Range rows) {
-    return x_corner + of_x.at(n, 0, rows.begin, 0);
-  };
+  const Source<T> dy_source(t.dy, p.dy, share.channels.begin, columns.begin);
+  const Source<T> x_source(t.x, p.x, share.channels.begin, share.columns.begin);
   // Rows of other bands count as zero, so that each product is summed once.
   const auto x_rows = [&](Range steps) {
     const int begin = steps.begin == all_steps.begin ? 0 : steps.begin * S - pad + K - S;
@@ -78,36 +69,35 @@ __global__ void __launch_bounds__(most_threads(K, S), K == 3 ? 3 : 2)
   }
   const int own_channel = share.channel - share.channels.begin,
             own_column = share.column - share.columns.begin;
-  const int dy_offset =
-      t.dy.offset + own_channel * t.dy.channel_pitch + (right - columns.begin) * t.dy.column_pitch;
-  const int x_offset = t.x.offset + own_channel * t.x.channel_pitch + own_column * t.x.column_pitch;
+  const int dy_offset = t.dy.offset + own_channel * t.dy.channel_pitch + right - columns.begin;
+  const int x_offset = t.x.offset + own_channel * t.x.channel_pitch + own_column;
   const bool wants_dx = p.dx.data, wants_dw = p.dw.data;
 
-  const auto load = [&](T* stage, int64_t n, Range steps) {
-    const Range rows = x_rows(steps);
-    fetch(p, t.dy, stage, dy_origin(n, steps), share.channels.size(), steps.size(), columns.size());
+  const int dx_pitch = p.columns.in, dx_rows = share.active ? share.rows.size() : 0;
+  T* const own_dx =
+      static_cast<T*>(p.dx.data) + (share.channel * t.x.plane - pad * dx_pitch + share.column);
+
+  const auto load = [&](T* stage, int n, Range steps) {
+    dy_source.fetch(stage, n, share.channels.size(), steps, columns.size());
     if (wants_dw)
-      fetch(p, t.x, stage, x_origin(n, rows), share.channels.size(), rows.size(),
-            share.columns.size());
+      x_source.fetch(stage, n, share.channels.size(), x_rows(steps), share.columns.size());
   };
-  const auto compute = [&](const T* stage, int64_t n, Range steps) {
-    if (!share.active) return;
+  const auto compute = [&](const T* stage, int n, Range steps) {
     const Range staged = x_rows(steps);
-    const int staged_rows = max(staged.size(), 0), dx_pitch = static_cast<int>(of_x.row);
+    const int staged_rows = max(staged.size(), 0);
     // The step's first row, counted from the band's.
     int row = steps.begin * S - pad - share.rows.begin;
     const int to_staged = share.rows.begin - staged.begin;
-    const T* dy = stage + dy_offset + skew_of(dy_origin(n, steps));
+    const T* dy = stage + dy_offset + dy_source.skew(n, steps.begin);
     const T* x =
-        stage + x_offset + skew_of(x_origin(n, staged)) + (row + to_staged) * t.x.row_pitch;
-    T* dx =
-        static_cast<T*>(p.dx.data) + of_x.at(n, share.channel, steps.begin * S - pad, share.column);
+        stage + x_offset + x_source.skew(n, staged.begin) + (row + to_staged) * t.x.row_pitch;
+    T* dx = own_dx + int64_t{n} * t.x.image + steps.begin * S * dx_pitch;
     const auto x_at = [&](int i) {
       return below(row + to_staged + i, staged_rows) ? float(x[i * t.x.row_pitch]) : 0;
     };
     const auto close = [&](int i, float total) {
       checksum += total;
-      if (below(row + i, share.rows.size())) dx[i * dx_pitch] = T(total);
+      if (below(row + i, dx_rows)) dx[i * dx_pitch] = T(total);
     };
     if (steps.begin == all_steps.begin) {
 #pragma unroll
@@ -115,13 +105,13 @@ __global__ void __launch_bounds__(most_threads(K, S), K == 3 ? 3 : 2)
       checksum = 0;
     }
     const auto walk = [&](auto with_dx, auto with_dw) {
-#pragma unroll(K == 3 && with_dx && with_dw ? 3 : 1)
+#pragma unroll(K* S == 3 && with_dx && with_dw ? 3 : 1)
       for (int step = steps.begin; step < steps.end; ++step) {
 #pragma unroll
         for (int i = K - S; i < K; ++i) open[i] = 0, xs[i] = with_dw ? x_at(i) : 0;
 #pragma unroll
         for (int tap = 0; tap < kTaps; ++tap) {
-          const float value = dy[-tap * t.dy.column_pitch];
+          const float value = dy[-tap];
 #pragma unroll
           for (int i = 0; i < K; ++i) {
             if (with_dx) open[i] += weights[i][tap] * value;
@@ -144,7 +134,7 @@ __global__ void __launch_bounds__(most_threads(K, S), K == 3 ? 3 : 2)
     // Past the open rows there may be one that no output reads.
 #pragma unroll
     for (int i = 0; i < K - 1; ++i) close(i, i < K - S ? open[i] : 0);
-    if (checksum != checksum && !(reads(0) && reads(kTaps - 1)))
+    if (checksum != checksum && share.active && !(reads(0) && reads(kTaps - 1)))
       redo_column<T>(p, n, share.channel, share.rows, share.column);
   };
   stream<T>(t, share, all_steps, load, compute);
@@ -171,10 +161,9 @@ __global__ void __launch_bounds__(most_threads(K, S), K == 3 ? 3 : 2)
 }  // namespace
 
 void stream_backward(const Cuda& cuda, const Depthwise& p) {
-  visit_geometry(p, [&](auto zero, auto side, auto stride) {
+  visit_tuned_form(p, [&](auto zero, auto side, auto stride) {
     const auto kernel = backward_kernel<decltype(zero), side.value, stride.value>;
-    const Tiling& t = tiling_for(p, Pass::Backward, reinterpret_cast<const void*>(kernel),
-                                 most_threads(side, stride));
+    const Tiling t = tiling_for(p, Pass::Backward, reinterpret_cast<const void*>(kernel));
     const int64_t parts = t.blocks / t.channel_groups.value();
     float* partials = p.wants_filter_gradients()
                           ? cuda.scratch<float>(parts * p.channels * (p.taps() + 1))

@@ -1,6 +1,5 @@
-// Cuts a convolution into blocks for the streaming kernels.
+// Cuts a convolution into blocks for the tuned kernels of channels first.
 #include <array>
-#include <cstdlib>
 #include <map>
 
 #include "kernels/depthwise/stream.cuh"
@@ -8,17 +7,10 @@
 namespace opregistry::kernels {
 namespace {
 
-int knob(const char* name, int fallback) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : fallback;
-}
-
 // What a block may have without asking the driver for more.
 constexpr int kMostSharedBytes = 48 << 10;
-
-struct Extent {
-  int channels, rows, columns;
-};
+// Large stages cost occupancy, which matters less than the work of starting each.
+constexpr int kStageBytesPerThread = 192;
 
 class Planner {
  public:
@@ -32,8 +24,8 @@ class Planner {
         height_(forward_ ? p.rows.out : p.rows.in),
         width_(forward_ ? p.columns.out : p.columns.in) {}
 
-  Tiling plan(const void* kernel, int most_threads) {
-    choose_threads(std::min(most_threads, knob("DW_THREADS", 256)));
+  Tiling plan(const void* kernel) {
+    choose_threads();
     choose_steps();
     int resident = 1;
     cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, t_.threads, t_.shared_bytes);
@@ -48,28 +40,17 @@ class Planner {
                     : ceil_div(columns - 1, stride_) + ceil_div(side_, stride_);
   }
 
-  // Favours full warps, long contiguous runs and little overlap between tiles.
-  void choose_threads(int most) {
+  // Favours full warps. A map that is wider than a block is cut into tiles of one channel.
+  void choose_threads() {
+    t_.columns = ceil_div(width_, ceil_div(width_, kStreamThreads));
+    const int most = t_.columns < width_ ? 1 : std::min(p_.channels, kStreamThreads / width_);
     double best = 0;
-    for (int channels = 1; channels <= std::min(p_.channels, most); ++channels) {
-      if (p_.channels_last() && channels % per_copy_ && channels < p_.channels) continue;
-      const int fewest_tiles = ceil_div(width_, most / channels);
-      for (int tiles = fewest_tiles; tiles <= std::min(fewest_tiles + 2, width_); ++tiles) {
-        const int columns = ceil_div(width_, tiles), threads = round_up(channels * columns, kWarp);
-        const double busy =
-            double(p_.channels) * width_ /
-            (double(ceil_div(p_.channels, channels)) * ceil_div(width_, columns) * threads);
-        const double fresh = forward_ ? columns * stride_ : double(columns) / stride_;
-        const double overlap = tiles > 1 ? source_columns(columns) / fresh - 1 : 0;
-        const bool whole = p_.channels_last() ? channels == p_.channels : tiles == 1;
-        const double run = whole ? 512 : element_ * (p_.channels_last() ? channels : columns);
-        const double score = busy / (1 + 0.3 * overlap + knob("DW_RUN", 16) / run + 8.0 / threads);
-        if (score <= best) continue;
-        best = score;
-        t_.channels = channels, t_.columns = columns, t_.threads = threads;
-      }
+    for (int channels = 1; channels <= most; ++channels) {
+      const int threads = round_up(channels * t_.columns, kWarp);
+      const double score = 1.0 / ceil_div(p_.channels, channels) / (threads + 8);
+      if (score > best) best = score, t_.channels = channels, t_.threads = threads;
     }
-    t_.lanes = Divisor(p_.channels_last() ? t_.channels : t_.columns);
+    t_.lanes = Divisor(t_.columns);
     t_.channel_groups = Divisor(ceil_div(p_.channels, t_.channels));
     t_.column_tiles = Divisor(ceil_div(width_, t_.columns));
   }
@@ -78,7 +59,7 @@ class Planner {
     const int per_step = element_ * (forward_ ? stride_ * stride_ : 1 + stride_);
     const int all = forward_ ? (p_.rows.in - 1 + p_.rows.pad) / stride_ + 1 - p_.rows.pad / stride_
                              : p_.rows.out;
-    for (int most = knob("DW_BYTES", 96) / per_step;; --most) {
+    for (int most = kStageBytesPerThread / per_step;; --most) {
       t_.steps = ceil_div(all, ceil_div(all, most));
       lay_out_stage();
       if (t_.shared_bytes <= kMostSharedBytes || most == 1) return;
@@ -87,59 +68,44 @@ class Planner {
 
   void lay_out_stage() {
     t_.stage_size = 0;
-    const Extent x = {p_.channels, p_.rows.in, p_.columns.in};
+    const int read = source_columns(t_.columns);
     if (forward_) {
-      t_.x = add_box(p_.x, x, {t_.channels, t_.steps * stride_, source_columns(t_.columns)},
-                     side_ / 2);
+      t_.x = add_box(p_.rows.in, p_.columns.in, t_.steps * stride_, read);
     } else {
-      t_.dy = add_box(p_.dy, {p_.channels, p_.rows.out, p_.columns.out},
-                      {t_.channels, t_.steps, source_columns(t_.columns)}, side_);
-      t_.x = add_box(p_.x, x, {t_.channels, (t_.steps - 1) * stride_ + side_, t_.columns}, 0);
+      t_.dy = add_box(p_.rows.out, p_.columns.out, t_.steps, read);
+      t_.x = add_box(p_.rows.in, p_.columns.in, (t_.steps - 1) * stride_ + side_, t_.columns);
     }
     const int for_sums = forward_ ? 0 : (side_ + 1) * t_.threads * sizeof(float);
     t_.shared_bytes = std::max(kStages * t_.stage_size * element_, for_sums);
   }
 
-  // `margin` columns on each side may be read, and weighed by zero.
-  Box add_box(const void* data, Extent full, Extent box, int margin) {
-    const auto in_memory_order = [&](Extent e) {
-      return p_.channels_last() ? std::array{e.rows, e.columns, e.channels}
-                                : std::array{e.channels, e.rows, e.columns};
-    };
-    const std::array<int, 3> sizes = in_memory_order(full);
-    std::array<int, 3> counts = in_memory_order(box);
-    for (int i = 0; i < 3; ++i) counts[i] = std::min(counts[i], sizes[i]);
-    Box b = {};
-    b.strides[0] = sizes[1] * sizes[2], b.strides[1] = sizes[2];
-    b.joined = counts[2] < sizes[2] ? 0 : counts[1] < sizes[1] ? 1 : 2;
-    const bool aligned =
-        p_.channels_last() && p_.channels % per_copy_ == 0 && is_aligned<uint4>(data);
-    // Runs must not share a copy's 16 bytes.
-    const int slack = aligned ? 0 : per_copy_ - 1;
-    const auto pitch = [&](int length, int stride) {
-      return length + slack + ((stride - length - slack) & (per_copy_ - 1));
-    };
-    b.pitches[1] = b.joined >= 1 ? b.strides[1] : pitch(counts[2], b.strides[1]);
-    const int slab = (counts[1] - 1) * b.pitches[1] + counts[2];
-    b.pitches[0] = b.joined == 2 ? b.strides[0] : pitch(slab, b.strides[0]);
-    const int span = (counts[0] - 1) * b.pitches[0] + slab;
-    b.copies_per_run =
-        Divisor(ceil_div(std::array{counts[2], slab, span}[b.joined] + slack, per_copy_));
-    b.middle = Divisor(b.joined ? 1 : counts[1]);
-    b.channel_pitch = p_.channels_last() ? 1 : b.pitches[0];
-    b.row_pitch = b.pitches[p_.channels_last() ? 0 : 1];
-    b.column_pitch = p_.channels_last() ? b.pitches[1] : 1;
-    const int guard = round_up(margin * b.column_pitch, per_copy_);
-    b.offset = t_.stage_size + guard;
-    t_.stage_size = b.offset + round_up(span + slack, per_copy_) + guard;
-    return b;
+  Box add_box(int height, int width, int rows, int columns) {
+    Box box = {};
+    box.width = width, box.plane = height * width, box.image = p_.channels * box.plane;
+    box.run = t_.columns < width_ ? Box::Run::Columns
+              : rows < height     ? Box::Run::Rows
+                                  : Box::Run::Planes;
+    const bool by_row = box.run == Box::Run::Columns, whole = box.run == Box::Run::Planes;
+    const int runs = by_row ? rows : whole ? 1 : t_.channels;
+    const int length = by_row ? columns : whole ? t_.channels * box.plane : rows * width;
+    // A run may start anywhere in a copy, and must not share one with the next.
+    const int room = length + per_copy_ - 1;
+    box.stride = by_row ? width : box.plane;
+    box.pitch = whole ? box.stride : room + ((box.stride - room) & (per_copy_ - 1));
+    box.copies_per_run = Divisor(ceil_div(room, per_copy_));
+    box.channel_pitch = box.pitch, box.row_pitch = by_row ? box.pitch : width;
+    // Taps that weigh nothing may read this far outside.
+    constexpr int kMargin = 8;
+    box.offset = t_.stage_size + kMargin;
+    t_.stage_size = box.offset + round_up((runs - 1) * box.pitch + room, per_copy_) + kMargin;
+    return box;
   }
 
   // Long walks pay for their start and their sums, but must leave work for every multiprocessor.
   void choose_shares(int resident) {
     const int processors = multiprocessor_count(), overlap = ceil_div(side_, stride_) - 1;
     const int64_t tiles = t_.channel_groups.value() * t_.column_tiles.value();
-    const double fixed_steps = knob("DW_FIXED", forward_ ? 10 : 20);
+    const double fixed_steps = forward_ ? 8 : 16;
     double best = INFINITY;
     for (int cuts = 1; cuts == 1 || height_ / cuts >= 4; cuts += (cuts + 1) / 2) {
       const int rows = ceil_div(height_, cuts), bands = ceil_div(height_, rows);
@@ -167,25 +133,26 @@ class Planner {
 
 }  // namespace
 
-const Tiling& tiling_for(const Depthwise& p, Pass pass, const void* kernel, int most_threads) {
-  using Key = std::array<int64_t, 10>;
+Tiling tiling_for(const Depthwise& p, Pass pass, const void* kernel) {
+  using Key = std::array<int64_t, 8>;
   thread_local std::map<Key, Tiling> known;
   int device = 0;
   cudaGetDevice(&device);
-  const int flags = p.channels_last() | is_aligned<uint4>(p.x) << 1 | is_aligned<uint4>(p.dy) << 2;
   const Key key = {reinterpret_cast<intptr_t>(kernel),
                    device,
-                   flags,
                    p.batch,
                    p.channels,
                    p.rows.in,
                    p.columns.in,
                    p.rows.pad,
-                   p.columns.pad,
-                   knob("DW_EPOCH", 0)};
-  if (const auto found = known.find(key); found != known.end()) return found->second;
+                   p.columns.pad};
   if (known.size() >= 1024) known.clear();
-  return known[key] = Planner(p, pass).plan(kernel, most_threads);
+  auto found = known.find(key);
+  if (found == known.end()) found = known.emplace(key, Planner(p, pass).plan(kernel)).first;
+  Tiling t = found->second;
+  t.x.end = static_cast<const char*>(p.x) + p.batch * t.x.image * size_of(p.dtype);
+  t.dy.end = static_cast<const char*>(p.dy) + p.batch * t.dy.image * size_of(p.dtype);
+  return t;
 }
 
 }  // namespace opregistry::kernels

@@ -106,21 +106,28 @@ struct ColumnWalk {
     step = blockDim.y * p.inner;
   }
 
-  // Calls body(pack, offset) for each of the thread's rows.
+  // Calls body(pack) for each of the thread's rows.
   template <class T, class Body>
   __device__ __forceinline__ void visit(const T* x, Body body) const {
     constexpr int kDepth = P::kSize == 1 ? 2 * kUnroll : kUnroll;
-    int64_t at = element;
-    for (int left = rows; left > 0; left -= kDepth, at += kDepth * step) {
+    const T* from = x + element;
+    int left = rows;
+#pragma unroll 1
+    for (; left >= kDepth; left -= kDepth) {
       P loaded[kDepth];
 #pragma unroll
-      for (int u = 0; u < kDepth; ++u) {
-        if (u < left) loaded[u] = load_aligned<P>(x + at + u * step);
-      }
+      for (P& pack : loaded) pack = load_aligned<P>(from), from += step;
 #pragma unroll
-      for (int u = 0; u < kDepth; ++u) {
-        if (u < left) body(loaded[u], at + u * step);
-      }
+      for (const P& pack : loaded) body(pack);
+    }
+    P loaded[kDepth - 1];
+#pragma unroll
+    for (int u = 0; u < kDepth - 1; ++u) {
+      if (u < left) loaded[u] = load_aligned<P>(from + u * step);
+    }
+#pragma unroll
+    for (int u = 0; u < kDepth - 1; ++u) {
+      if (u < left) body(loaded[u]);
     }
   }
 
@@ -140,7 +147,7 @@ __global__ void __launch_bounds__(kBlock)
   Wide<T> totals[P::kSize];
 #pragma unroll
   for (Wide<T>& total : totals) total = Kind::kStart;
-  walk.visit(static_cast<const T*>(p.x), [&](const P& pack, int64_t) {
+  walk.visit(static_cast<const T*>(p.x), [&](const P& pack) {
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i)
       totals[i] = kind(totals[i], kind.term(Wide<T>(pack.at[i]), Wide<T>(norms.at[i])));
@@ -218,24 +225,38 @@ __global__ void __launch_bounds__(kBlock) spread_over_ties_kernel(PNorm p, int w
   }
 }
 
-template <class T, class P, class Kind>
+// In the order of memory, like the rows: blocks that share a cache line write it slowly.
+template <class T, class Kind>
 __global__ void __launch_bounds__(kBlock)
-    spread_columns_kernel(PNorm p, Divisor inner, int64_t piece, const Wide<T>* ties, Kind kind) {
-  const ColumnWalk<P> walk(p, inner, piece);
-  if (!walk.rows) return;
-  const P norms = load_aligned<P>(static_cast<const T*>(p.norm) + walk.result);
-  const P gradients = load_aligned<P>(static_cast<const T*>(p.norm_grad) + walk.result);
-  Factors<Wide<T>> factors[P::kSize];
+    spread_columns_kernel(PNorm p, Divisor inner, Divisor length, const Wide<T>* ties, Kind kind) {
+  using P = Pack<T>;
+  const int64_t at = global_thread() * P::kSize, left = p.outer * p.length * p.inner - at;
+  if (left <= 0) return;
+  P pack = load_pack(static_cast<const T*>(p.x) + at, left);
+  int64_t outer = at;
+  int64_t column = inner.take(outer), step = length.take(outer), first = outer * p.inner;
+  if (column + P::kSize <= p.inner) {
+    const P norms = load_pack(static_cast<const T*>(p.norm) + first + column, P::kSize);
+    const P gradients = load_pack(static_cast<const T*>(p.norm_grad) + first + column, P::kSize);
 #pragma unroll
-  for (int i = 0; i < P::kSize; ++i) {
-    factors[i] = kind.factors(Wide<T>(norms.at[i]), Wide<T>(gradients.at[i]),
-                              Kind::kSharesTies ? ties[walk.result + i] : 0);
+    for (int i = 0; i < P::kSize; ++i) {
+      const Wide<T> shared_by = Kind::kSharesTies ? ties[first + column + i] : 0;
+      pack.at[i] =
+          T(kind.slope(Wide<T>(pack.at[i]),
+                       kind.factors(Wide<T>(norms.at[i]), Wide<T>(gradients.at[i]), shared_by)));
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) {
+      if (i < left)
+        pack.at[i] =
+            T(kind.slope(Wide<T>(pack.at[i]), factors_at<T>(p, ties, first + column, kind)));
+      if (++column < p.inner) continue;
+      column = 0;
+      if (++step == p.length) step = 0, first += p.inner;
+    }
   }
-  walk.visit(static_cast<const T*>(p.x), [&](P pack, int64_t at) {
-#pragma unroll
-    for (int i = 0; i < P::kSize; ++i) pack.at[i] = T(kind.slope(Wide<T>(pack.at[i]), factors[i]));
-    store_aligned(static_cast<T*>(p.out) + at, pack);
-  });
+  store_pack(static_cast<T*>(p.out) + at, pack, left);
 }
 
 // Cuts the axis so that `threads` become about `wanted`, into pieces that are multiples of `unit`.
@@ -246,12 +267,13 @@ int64_t piece_length(int64_t length, int64_t threads, int64_t wanted, int64_t un
 }
 
 struct ColumnGrid {
-  ColumnGrid(const PNorm& p, int pack, int rows_per_thread, int64_t wanted_threads) {
+  ColumnGrid(const PNorm& p, int pack) {
+    constexpr int kRowsPerThread = 32;
     const int64_t packs = p.outer * p.inner / pack;
     const int across = power_of_two_up_to(2 * packs - 1, kWarp);
-    const int deep = power_of_two_up_to(p.length / rows_per_thread, kBlock / across);
+    const int deep = power_of_two_up_to(p.length / kRowsPerThread, kBlock / across);
     block = dim3(kBlock / deep, deep);
-    piece = piece_length(p.length, packs * deep, wanted_threads, deep * rows_per_thread);
+    piece = piece_length(p.length, packs * deep, 4 * resident_threads(), deep * kRowsPerThread);
     grid = dim3(blocks_for(packs, block.x), std::max<int64_t>(ceil_div(p.length, piece), 1));
   }
 
@@ -292,7 +314,7 @@ void reduce(const Cuda& cuda, const PNorm& p, Out* out, Kind kind) {
     reduce_rows_kernel<T><<<grid, kBlock, 0, cuda.stream()>>>(p, piece, width, results, kind);
   } else {
     visit_column_pack<T>(p, [&](auto pack) {
-      const ColumnGrid g(p, pack.kSize, 16, 4 * resident_threads());
+      const ColumnGrid g(p, pack.kSize);
       cut_into(g.grid.y);
       reduce_columns_kernel<T, decltype(pack)>
           <<<g.grid, g.block, 0, cuda.stream()>>>(p, Divisor(p.inner), g.piece, results, kind);
@@ -318,16 +340,13 @@ void spread(const Cuda& cuda, const PNorm& p, Kind kind) {
     ties = cuda.scratch<Wide<T>>(p.outer * p.inner);
     reduce<T>(cuda, p, ties, TieCount<Wide<T>>{});
   }
-  if (p.inner == 1) {
-    const unsigned blocks = blocks_for(p.outer * p.length, kBlock * Pack<T>::kSize);
-    spread_rows_kernel<T><<<blocks, kBlock, 0, cuda.stream()>>>(p, Divisor(p.length), ties, kind);
-    return;
-  }
-  visit_column_pack<T>(p, [&](auto pack) {
-    const ColumnGrid g(p, pack.kSize, 16, 64 * resident_threads());
-    spread_columns_kernel<T, decltype(pack)>
-        <<<g.grid, g.block, 0, cuda.stream()>>>(p, Divisor(p.inner), g.piece, ties, kind);
-  });
+  const unsigned blocks = blocks_for(p.outer * p.length * p.inner, kBlock * Pack<T>::kSize);
+  const Divisor length(p.length);
+  if (p.inner == 1)
+    spread_rows_kernel<T><<<blocks, kBlock, 0, cuda.stream()>>>(p, length, ties, kind);
+  else
+    spread_columns_kernel<T>
+        <<<blocks, kBlock, 0, cuda.stream()>>>(p, Divisor(p.inner), length, ties, kind);
 }
 
 }  // namespace

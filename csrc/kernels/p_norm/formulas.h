@@ -4,7 +4,7 @@
 // Backward: slope(x, a, b), where factors() makes a and b once for each norm.
 #pragma once
 
-#include "kernels/common/math.h"
+#include "kernels/common/quotient.h"
 #include "kernels/p_norm/p_norm.h"
 
 namespace opregistry::kernels {
@@ -55,7 +55,7 @@ struct SquareNorm : Summed<Real> {
   OPREGISTRY_INLINE Real finish(Real total) const { return std::sqrt(total); }
   template <class V>
   OPREGISTRY_INLINE Factors<V> factors(V norm, V gradient, V) const {
-    return {V{}, norm == 0 ? V{} : gradient / norm};
+    return {V{}, norm == 0 ? V{} : math::quotient(gradient, norm)};
   }
   template <class V>
   OPREGISTRY_INLINE V slope(V x, Factors<V> f) const {
@@ -74,7 +74,8 @@ struct PowerNorm : Summed<Real> {
   OPREGISTRY_INLINE Real finish(Real total) const { return std::pow(total, 1 / order); }
   template <class V>
   OPREGISTRY_INLINE Factors<V> factors(V norm, V gradient, V) const {
-    return {norm == 0 ? splat<V>(1) : 1 / norm, norm == 0 ? V{} : gradient};
+    return {norm == 0 ? splat<V>(1) : math::quotient(splat<V>(1), norm),
+            norm == 0 ? V{} : gradient};
   }
   template <class V>
   OPREGISTRY_INLINE V slope(V x, Factors<V> f) const {
@@ -107,7 +108,7 @@ struct ExtremeNorm {
   OPREGISTRY_INLINE Real finish(Real total) const { return total * sign; }
   template <class V>
   OPREGISTRY_INLINE Factors<V> factors(V norm, V gradient, V ties) const {
-    return {norm, gradient / ties};
+    return {norm, math::quotient(gradient, ties)};
   }
   template <class V>
   OPREGISTRY_INLINE V slope(V x, Factors<V> f) const {

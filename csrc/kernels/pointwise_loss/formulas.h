@@ -1,7 +1,7 @@
 // The maths, for both devices. Include the device's elementwise driver first.
 #pragma once
 
-#include "kernels/common/math.h"
+#include "kernels/common/quotient.h"
 #include "kernels/pointwise_loss/pointwise_loss.h"
 
 namespace opregistry::kernels {
@@ -34,16 +34,30 @@ OPREGISTRY_INLINE V nan_unless_probability(V input, V result) {
   return ((input >= 0) & (input <= 1)) ? result : splat<V>(NAN);
 }
 
+// log(p + epsilon), where `rest` is 1 - p and is the more exact of the two when it is small.
+template <class V>
+OPREGISTRY_INLINE V log_of_probability(V p, V rest) {
+  constexpr auto kEpsilon = Lane<V>(kCrossEntropyEpsilon);
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<V, float>) {
+    // The hardware's logarithm has too few digits near 1, where the series is short.
+    const float d = rest - kEpsilon;
+    float series = -1.0f / 6, fast;
+    for (int k = 5; k > 0; --k) series = series * d - 1.0f / k;
+    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(fast) : "f"(p + kEpsilon));
+    return d < 0.125f ? series * d : fast * float(math::kLn2);
+  }
+#endif
+  // THNN subtracts in double. Giving back what was rounded away keeps small inputs accurate.
+  return math::log_of_normal(p + kEpsilon) + ((1 - p) - rest);
+}
+
 struct CrossEntropyLoss {
   template <class V>
   OPREGISTRY_INLINE V operator()(V input, V target, V weight) const {
-    constexpr auto kEpsilon = Lane<V>(kCrossEntropyEpsilon);
-    const V complement = 1 - input;
-    // THNN subtracts in double. Giving back what float rounded away keeps small inputs accurate.
-    const V log_complement =
-        math::log_of_normal(complement + kEpsilon) + ((1 - complement) - input);
+    const V rest = 1 - input;
     const V likelihood =
-        target * math::log_of_normal(input + kEpsilon) + (1 - target) * log_complement;
+        target * log_of_probability(input, rest) + (1 - target) * log_of_probability(rest, input);
     return nan_unless_probability(input, -likelihood * weight);
   }
 };
@@ -55,7 +69,7 @@ struct CrossEntropyGradient {
   template <class V>
   OPREGISTRY_INLINE V operator()(V input, V target, V weight, V out_grad) const {
     constexpr auto kEpsilon = Lane<V>(kCrossEntropyEpsilon);
-    const V slope = (input - target) / ((1 - input + kEpsilon) * (input + kEpsilon));
+    const V slope = math::quotient(input - target, (1 - input + kEpsilon) * (input + kEpsilon));
     return nan_unless_probability(input, slope * weight * (out_grad * factor));
   }
 };

@@ -28,7 +28,8 @@ class Kernel:
         self.qualified_name = f"{core.framework}::{core.name}"
         self.schema = core.schema
         self.inputs, self.outputs = self.schema.inputs, self.schema.outputs
-        self.takes_requests = any(spec.name == "req" for spec in self.schema.attributes)
+        self.attribute_names = [spec.name for spec in self.schema.attributes]
+        self.takes_requests = "req" in self.attribute_names
         self._image_inputs = [index for index, port in enumerate(self.inputs) if port.image]
         self._image_outputs = [index for index, port in enumerate(self.outputs) if port.image]
 

@@ -29,21 +29,21 @@ def _library(framework: str) -> torch.library.Library:
 def _define(kernel: Kernel, name: str) -> None:
     library, returns = _library(kernel.framework), signatures.returns(kernel)
 
-    def run(*arguments: Any, **attributes: Any) -> Any:
-        outputs = dispatch.call(kernel, signatures.flat(arguments), attributes)
+    def run(*arguments: Any) -> Any:
+        outputs = dispatch.call(kernel, *signatures.split(kernel, arguments))
         if returns == "Tensor[]":
             return [output for output in outputs if output is not None]
         outputs += [None] * (len(kernel.outputs) - len(outputs))
         return outputs[0] if len(kernel.outputs) == 1 else tuple(outputs)
 
-    def run_into(*arguments: Any, out: Any, **attributes: Any) -> None:
-        dispatch.call_into(kernel, signatures.flat(arguments), attributes, out)
+    def run_into(*arguments: Any, out: Any) -> None:
+        dispatch.call_into(kernel, *signatures.split(kernel, arguments), out)
 
     # Composite, so that one function decides on autocast, export and the lowering before a tracer looks.
     tags = [torch.Tag.pt2_compliant_tag]
     library.define(f"{name}({signatures.parameters(kernel)}) -> {returns}", tags=tags)
     library.impl(name, run, "CompositeImplicitAutograd")
     if kernel.takes_requests:
-        library.define(f"{name}.out({signatures.parameters(kernel, 'Tensor(a!)?[] out')}) -> ()", tags=tags)
+        library.define(f"{name}.out({signatures.parameters(kernel)}, *, Tensor(a!)?[] out) -> ()", tags=tags)
         library.impl(f"{name}.out", run_into, "CompositeImplicitAutograd")
     dispatch.prepare(kernel)

@@ -15,11 +15,11 @@ def namespace(framework: str) -> str:
     return framework.replace(".", "_")
 
 
-def parameters(kernel: Kernel, *extra: str) -> str:
+def parameters(kernel: Kernel) -> str:
+    """Attributes may be positional: torch passes keyword-only ones on by name, and `kernel` collides."""
     required = max((index + 1 for index, port in enumerate(kernel.inputs) if not port.optional), default=0)
     tensors = [_tensor(port, has_default=index >= required) for index, port in enumerate(kernel.inputs)]
-    keywords = [*map(_attribute, kernel.schema.attributes), *extra]
-    return ", ".join(tensors + ["*"] * bool(keywords) + keywords)
+    return ", ".join([*tensors, *map(_attribute, kernel.schema.attributes)])
 
 
 def returns(kernel: Kernel) -> str:
@@ -29,17 +29,17 @@ def returns(kernel: Kernel) -> str:
     return types[0] if len(types) == 1 else f"({', '.join(types)})"
 
 
-def flat(arguments: Sequence[Any]) -> list[Any]:
-    """The inputs as the core takes them, where torch has a list in a variadic port's place."""
-    return (
-        [*arguments[:-1], *arguments[-1]]
-        if arguments and isinstance(arguments[-1], list | tuple)
-        else [*arguments]
-    )
+def split(kernel: Kernel, arguments: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The inputs and attributes as the core takes them. Torch has a list in a variadic port's place."""
+    count = len(kernel.inputs)
+    inputs = list(arguments[:count])
+    if inputs and isinstance(inputs[-1], list | tuple):
+        inputs += inputs.pop()
+    return inputs, dict(zip(kernel.attribute_names, arguments[count:], strict=False))
 
 
 def grouped(kernel: Kernel, inputs: Inputs) -> list[Any]:
-    """The reverse of `flat`."""
+    """The inputs as torch takes them."""
     fixed = sum(not port.variadic for port in kernel.inputs)
     padded = [*inputs, *[None] * (fixed - len(inputs))]
     return padded if fixed == len(kernel.inputs) else [*padded[:fixed], padded[fixed:]]
@@ -53,8 +53,7 @@ def _tensor(port: _core.Port, has_default: bool) -> str:
 
 def _attribute(spec: _core.AttributeSpec) -> str:
     default = spec.default
-    if default is None:
-        return f"{spec.type} {spec.name}"
-    if isinstance(default, float) and not math.isfinite(default):
-        return f"{spec.type}? {spec.name}=None"  # the language has no literal for it
+    # The language has no required argument after an optional one, and no literal for infinity.
+    if default is None or (isinstance(default, float) and not math.isfinite(default)):
+        return f"{spec.type}? {spec.name}=None"
     return f"{spec.type} {spec.name}={json.dumps(default) if isinstance(default, str) else default}"

@@ -29,7 +29,7 @@ def call(
         raise NoKernelError(f"{kernel.qualified_name} has no CUDA kernel in this build")
     if torch.onnx.is_in_onnx_export():
         return _in_places(_onnx_node(kernel, inputs, bound), types)
-    return _in_places(register(kernel, step)(*signatures.grouped(kernel, inputs), **bound), types)
+    return _in_places(register(kernel, step)(*signatures.grouped(kernel, inputs), *bound.values()), types)
 
 
 @cache
@@ -41,11 +41,11 @@ def register(kernel: Kernel, step: autograd.Call) -> Any:
     )
     op = getattr(torch.ops.opregistry, name).default
 
-    def run(*arguments: Any, **attributes: Any) -> list[Tensor]:
-        return [output for output in kernel.run(signatures.flat(arguments), attributes) if output is not None]
+    def run(*arguments: Any) -> list[Tensor]:
+        return [output for output in kernel.run(*signatures.split(kernel, arguments)) if output is not None]
 
-    def fake(*arguments: Any, **attributes: Any) -> list[Tensor]:
-        inputs = signatures.flat(arguments)
+    def fake(*arguments: Any) -> list[Tensor]:
+        inputs, attributes = signatures.split(kernel, arguments)
         device, channels_last = kernel.device_of(inputs), kernel.is_channels_last(inputs)
         types = kernel.infer(inputs, attributes, lambda: torch.library.get_ctx().new_dynamic_size())
         return [
@@ -59,19 +59,32 @@ def register(kernel: Kernel, step: autograd.Call) -> Any:
             if each
         ]
 
-    def setup_context(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
-        tensors, attributes = signatures.flat(inputs), dict(keyword_only_inputs or {})
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        tensors, attributes = signatures.split(kernel, inputs)
         types = kernel.infer(tensors, attributes)
         ctx.produced = [each is not None for each in types]
         autograd.save(ctx, kernel, attributes, tensors, _in_places(output, types))
 
     def backward(ctx: Any, upstream: list[Tensor | None]) -> Any:
         gradients = autograd.gradients(ctx, _in_places(upstream, ctx.produced), step)
-        return tuple(signatures.grouped(kernel, gradients)[: len(ctx.needs_input_grad)])
+        # Torch takes an empty list of numbers for one of tensors, and wants its like back.
+        rest = [[] if each == [] else None for each in ctx.needs_input_grad[len(kernel.inputs) :]]
+        return (*signatures.grouped(kernel, gradients), *rest)[: len(ctx.needs_input_grad)]
+
+    def one_by_one(info: Any, axes: Any, *arguments: Any) -> tuple[list[Tensor], list[int]]:
+        def pick(value: Any, axis: Any, index: int) -> Any:
+            if isinstance(axis, list | tuple):
+                return [pick(*pair, index) for pair in zip(value, axis, strict=True)]
+            return value if axis is None else value.select(axis, index)
+
+        results = [op(*pick(arguments, axes, index)) for index in range(info.batch_size)]
+        stacked = [torch.stack(each) for each in zip(*results, strict=True)]
+        return stacked, [0] * len(stacked)
 
     _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(op, fake, lib=_LIBRARY)
     torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_LIBRARY)
+    torch.library.register_vmap(op, one_by_one, lib=_LIBRARY)
     return op
 
 

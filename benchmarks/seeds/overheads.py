@@ -1,0 +1,126 @@
+"""What the large-tensor table leaves out: tiny calls, temporary memory, and the convolution in a model."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from statistics import geometric_mean
+
+import onnx
+import onnxruntime
+import torch
+import torch.nn.functional as F
+from cases import FAMILIES
+from throughput import training_step
+from timing import seconds, wall_clock
+
+import opregistry
+
+
+def tiny_calls(device: str) -> None:
+    x, weight = torch.rand(1, 4, 4, 4, device=device), torch.rand(4, 1, 3, 3, device=device)
+    labels, one = torch.zeros(1, 2, 4, 4, dtype=torch.int32, device=device), torch.ones(1, device=device)
+    depthwise = {"kernel": (3, 3), "num_filter": 4, "num_group": 4, "no_bias": True}
+    calls = {
+        "paddle::p_norm": ([x], {}),
+        "paddle::kldiv_loss": ([x, x], {}),
+        "thnn::binary_cross_entropy": ([x, x], {}),
+        "caffe2::SoftmaxFocalLoss": ([x, labels, one], {"num_classes": 2}),
+        "mxnet::Convolution": ([x, weight], depthwise),
+    }
+
+    def best(function: Callable[[], object]) -> float:
+        return min(wall_clock(function, 500) for _ in range(7))
+
+    add = best(partial(torch.add, x, x))
+    for name, (inputs, attributes) in calls.items():
+        time = best(partial(opregistry.lookup(name), *inputs, **attributes))
+        print(f"tiny {name} on {device}: {time * 1e6:.1f} us, {time / add:.1f}x torch.add")
+
+
+def temporary_memory() -> None:
+    for family, cases in FAMILIES.items():
+        shares = []
+        for case in cases("cuda", torch.float32):
+            step = training_step(case.ours, case)
+            outputs = case.ours(*case.inputs)
+            kept = sum(each.nbytes for each in (outputs if isinstance(outputs, tuple) else [outputs]))
+            kept += sum(each.nbytes for each in case.inputs if each.requires_grad)
+            del outputs
+            torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_allocated()
+            step()
+            shares.append((torch.cuda.max_memory_allocated() - before - kept) / case.inputs[0].nbytes)
+        print(f"temporary memory, {family}: at most {max(shares):.1%} of the input")
+
+
+def against_onnxruntime() -> None:
+    """Both inside onnxruntime, with its threads: our custom node, and its own Conv."""
+
+    def session(
+        node: onnx.NodeProto, weight: torch.Tensor, shape: torch.Size
+    ) -> onnxruntime.InferenceSession:
+        x = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
+        y = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
+        graph = onnx.helper.make_graph(
+            [node], "g", [x], [y], [onnx.numpy_helper.from_array(weight.numpy(), "w")]
+        )
+        opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid("opregistry.mxnet", 1)]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.register_custom_ops_library(opregistry.ort_library_path())
+        model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
+        return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+    gains = []
+    for case in FAMILIES["depthwise"]("cpu", torch.float32):
+        x, weight = (each.detach() for each in case.inputs)
+        ours = case.ours.keywords  # type: ignore[attr-defined]
+        theirs = {"strides": ours["stride"], "pads": ours["pad"] * 2, "group": ours["num_group"]}
+        nodes = [
+            onnx.helper.make_node("Convolution", ["x", "w"], ["y"], domain="opregistry.mxnet", **ours),
+            onnx.helper.make_node("Conv", ["x", "w"], ["y"], **theirs),
+        ]
+        own, stock = (
+            seconds(partial(session(n, weight, x.shape).run, None, {"x": x.numpy()}), "cpu") for n in nodes
+        )
+        gains.append(stock / own)
+    print(f"depthwise forward over onnxruntime's Conv: {geometric_mean(gains):.2f}x, least {min(gains):.2f}x")
+
+
+def ported_training_step(path: str, device: str) -> None:
+    x = torch.randn(128 if device == "cuda" else 16, 3, 224, 224, device=device)
+    model, times = opregistry.load(path), {}
+    for native in (True, False):
+        module = model.to_torch({model.input_names[0]: x[:1]}, native=native).to(device).train()
+        optimizer = torch.optim.SGD(module.parameters(), lr=1e-3)
+
+        def step(module: torch.nn.Module = module, optimizer: torch.optim.Optimizer = optimizer) -> None:
+            optimizer.zero_grad()
+            F.cross_entropy(module(x), torch.zeros(len(x), dtype=torch.long, device=device)).backward()
+            optimizer.step()
+
+        times[native] = min(wall_clock(step, 5) for _ in range(5))
+    ours, theirs = times[True] * 1e3, times[False] * 1e3
+    print(
+        f"training step, batch {len(x)}: {ours:.1f} ms, with F.conv2d {theirs:.1f} ms, {theirs / ours:.2f}x"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--model", nargs="*", default=[], help="legacy classifiers with depthwise layers")
+    args = parser.parse_args()
+    tiny_calls(args.device)
+    if args.device == "cuda":
+        temporary_memory()
+    else:
+        against_onnxruntime()
+    for path in args.model:
+        ported_training_step(path, args.device)
+
+
+if __name__ == "__main__":
+    main()
