@@ -168,3 +168,21 @@ def roi_align(d):
         "aligned": d.maybe(0, 1),
     }
     return on_grids([own, (0.0, 0)], own, codes(d, 1, 5, 5, 2), rois, order="NHWC", **arguments).within(2)
+
+
+@draws("Quantize Dequantize Int8FCRelu Int8Mul Int8BatchMatMul Int8Gather Int8SpatialBN Int8SpatialBNRelu")
+def server(d):
+    own, plain, x = grid(d), (0.0, 0), codes(d, 2, 3, 3, 4)
+    bias = d.whole(2, low=-3000, high=3000, dtype="int32")
+    statistics = [d.smooth(4), d.smooth(4), d.smooth(4), d.smooth(4, low=0.5)]
+    # That engine's products of bytes saturate at 16 bits, which small weights stay clear of.
+    weights = d.whole(2, 36, low=100, high=156, dtype="uint8")
+    drawn = {
+        "Quantize": on_grids([plain], own, d.smooth(2, 9)),
+        "Dequantize": on_grids([own], own, x).within(1e-4),
+        "Int8FCRelu": on_grids([own, (0.01, 128), (own[0] * 0.01, 0)], grid(d), x, weights, bias),
+        "Int8Mul": on_grids([own, grid(d)], (0.1, 128), x, codes(d, *x.shape)),
+        "Int8BatchMatMul": on_grids([own, (0.01, 128)], grid(d), x[0], weights.reshape(3, 6, 4), trans_b=1),
+        "Int8Gather": on_grids([own, plain], own, x, indices(d, 2, 3)),
+    }.get(d.op) or on_grids([own, *[plain] * 4], grid(d), x, *statistics, order="NHWC", is_test=1)
+    return drawn.using(engine="DNNLOWP")

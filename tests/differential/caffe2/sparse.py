@@ -253,3 +253,14 @@ def merge_features(d):
 @draws("MergeDenseFeatureTensors")
 def merge_dense(d):
     return call(d.values(2, 3), bools(d, 2, 3), feature_ids=(11, 5, 8)).using(outputs=3)
+
+
+@draws("TTSparseLengthsSum")
+def tensor_train_bags(d):
+    (counts, total), rows, widths, ranks = lengths(d, 1), d.ints(3, 1, 3), d.ints(3, 1, 2), (1, 2, 3, 1)
+    cores = [d.smooth(rows[i], ranks[i] * widths[i] * ranks[i + 1]) for i in range(3)]
+    ids = indices(d, np.prod(rows), total, dtype="int64")
+    drawn = call(
+        *cores, ids, counts, factor_i=rows, factor_j=widths, ranks=ranks, emb_size=int(np.prod(widths))
+    )
+    return drawn.using(outputs=4, vouched=[0])

@@ -18,7 +18,7 @@ def like(d):
     return call(d.values(2, 6), d.values(*d.choice((12,), (3, 2, 2))))
 
 
-@draws("AsyncNetBarrier")
+@draws("AsyncNetBarrier DataCouple")
 def barrier(d):
     return call(d.values(2), d.values(3)).using(outputs=2, in_place=[(0, 0), (1, 1)]).differentiating()
 
@@ -156,7 +156,8 @@ def scatter_rows(d):
         "ScatterWeightedSum": [d.values(1), rows, d.values(3, 2), d.values(1)],
         "CopyRowsToTensor": [rows, d.values(2)],
     }
-    return call(data, *operands[d.op]).using(in_place=[(0, 0)])
+    # Only CopyRowsToTensor had a gradient, and it read memory that nothing had written.
+    return call(data, *operands[d.op]).using(in_place=[(0, 0)]).differentiating()
 
 
 @draws("RemoveDataBlocks")
@@ -260,3 +261,21 @@ def sinusoids(d):
 @draws("ViterbiPath")
 def viterbi_path(d):
     return call(d.smooth(d.int(1, 5), 3), d.smooth(3, 3))
+
+
+@draws("SwapBestPath")
+def swap_best_path(d):
+    return call(d.smooth(4, 3), indices(d, 3, 4, dtype="int32"))
+
+
+@draws("Quantile")
+def quantile(d):
+    arguments = {"quantile": d.choice(0.0, 0.3, 0.5, 1.0), "abs": d.maybe(0, 1), "tol": d.maybe(0.1)}
+    return call(*(d.values(2, 5) for _ in range(d.int(1, 2))), **arguments)
+
+
+@draws("RMACRegions")
+def rmac_regions(d):
+    return call(
+        np.zeros((d.int(1, 2), 1, *d.ints(2, 1, 11)), "float32"), scales=d.maybe(1, 4), overlap=d.maybe(0.1)
+    )

@@ -47,7 +47,7 @@ def dense(gradient, like):
     return total
 
 
-def run(op, inputs, attributes, wanted, outputs=1, in_place=(), vouched=None):
+def run(op, inputs, attributes, wanted, outputs=1, in_place=(), vouched=None, engine=""):
     """`in_place` has a pair (output, input) for each blob that must be both. `vouched` lists outputs."""
     workspace.ResetWorkspace()
     attributes = dict(attributes)
@@ -63,7 +63,7 @@ def run(op, inputs, attributes, wanted, outputs=1, in_place=(), vouched=None):
     elif op.endswith("Int8GivenTensorFill"):
         attributes["values"] = bytes(attributes["values"])
     arguments = [utils.MakeArgument(*each) for each in attributes.items()]
-    operator = core.CreateOperator(op.partition("::")[2], names, results, arg=arguments)
+    operator = core.CreateOperator(op.partition("::")[2], names, results, arg=arguments, engine=engine)
     workspace.RunOperatorOnce(operator)
     values = [fetch(name) if vouched is None or i in vouched else None for i, name in enumerate(results)]
 

@@ -13,13 +13,13 @@ from opregistry.formats.caffe2.weights import Grid
 
 # The Int8 operators that only move or compare codes.
 _KEEPS_GRID = re.compile(
-    r"Int8(Relu|MaxPool(Relu)?|Concat|ChannelShuffle|Flatten|Reshape|Transpose|Slice|ResizeNearest)"
+    r"Int8(Gather|Relu|MaxPool(Relu)?|Concat|ChannelShuffle|Flatten|Reshape|Transpose|Slice|ResizeNearest)"
 )
 
 
 def grid_of(op: Op, input_grids: Sequence[Grid | None]) -> Grid | None:
     """That of its first output."""
-    if not op.type.startswith("Int8") or op.type == "Int8Dequantize":
+    if not op.type.startswith(("Int8", "Quantize")) or op.type.endswith("Dequantize"):
         return None
     if _KEEPS_GRID.fullmatch(op.type) and input_grids:
         return input_grids[0]
@@ -49,5 +49,5 @@ def _engine_changes_result(op: Op) -> bool:
     """GREEDY searches for each row's range. DNNLOWP quantises by the data's range where it has no Y_scale."""
     if "DNNLOWP" not in op.engine:
         return "GREEDY" in op.engine or "FAKE" in op.engine.upper()
-    is_static = "Y_scale" in op.arguments or _KEEPS_GRID.fullmatch(op.type) or op.type == "Int8Dequantize"
+    is_static = "Y_scale" in op.arguments or _KEEPS_GRID.fullmatch(op.type) or op.type.endswith("Dequantize")
     return op.engine != "DNNLOWP" or not is_static or op.type in ("Int8AveragePool", "Int8Sigmoid")

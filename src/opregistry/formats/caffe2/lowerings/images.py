@@ -174,7 +174,7 @@ def spatial_narrow_as(g: Builder, A: Value, B: Value) -> Value:
 
 @caffe2.op("IntegralImage", onnx="CumSum", torch="torch.cumsum")
 def integral_image(g: Builder, X: Value) -> Value:
-    """It starts with a row and a column of zeros. Caffe2's gradient, kept here, sums from the wrong corner."""
+    """It starts with a row and a column of zeros. Its gradient, as in Caffe2, sums from the wrong corner."""
     require_rank(X, 4)
     return training.custom_gradient(
         g,
@@ -211,3 +211,24 @@ def stylizer_deprocess(g: Builder, X: Value, mean: Value) -> Value:
     training.freeze(mean)
     pixels = g.move_axis(g.Clip(X + per_channel(g, mean, X, "NCHW"), 0, 255), 1, -1)
     return g.cast(g.Pad(pixels, [0] * 7 + [1], 255), DType.UINT8)
+
+
+@caffe2.op("RMACRegions", onnx="Constant", torch="torch.tensor")
+def rmac_regions(g: Builder, X: Value, *, scales: int = 3, overlap: float = 0.4) -> Value:
+    """A grid of square rois at each scale, for each image. It depends only on the size of X."""
+    require_rank(X, 4)
+    height, width = g.static_size(X, 2), g.static_size(X, 3)
+    short, spare = min(height, width), abs(height - width)
+    extra = min(range(1, 7), key=lambda count: abs(1 - spare / count / max(short, 1) - overlap))
+    regions = []
+    for level in range(1, min(scales, 2 * short - 1) + 1):
+        side = 2 * short // (level + 1)
+        xs, ys = (_corners(size, side, level + extra * (size > short)) for size in (width, height))
+        regions += [(0, x, y, x + side - 1, y + side - 1) for x in xs for y in ys]
+    images = g.unsqueeze(g.cast(counting(g, g.size(X, 0)), DType.FLOAT), [1, 2]) * [1.0, 0.0, 0.0, 0.0, 0.0]
+    return g.flatten(images + np.array(regions, np.float32).reshape(-1, 5), 2)
+
+
+def _corners(size: int, side: int, count: int) -> list[int]:
+    step = np.float32((size - side) / max(count - 1, 1))
+    return [min(int(step * np.float32(i)), size - side) for i in range(count)]

@@ -17,7 +17,6 @@ from opregistry.formats.caffe2.lowerings.common import (
 )
 from opregistry.graph import Builder, DType, Value
 from opregistry.graph.recipes import segments
-from opregistry.graph.recipes.quantization import straight_through
 
 
 @caffe2.op("Gather", onnx="Gather", torch="torch.index_select", ignore=["wrap_indices", "dense_gradient"])
@@ -85,12 +84,9 @@ def scatter_weighted_sum(g: Builder, X_0: Value, Weight_0: Value, INDICES: Value
 
 @caffe2.op("CopyRowsToTensor", onnx="Where", torch="torch.Tensor.index_copy")
 def copy_rows_to_tensor(g: Builder, input_tensor: Value, indices: Value, row: Value) -> Value:
-    """The whole gradient goes to the tensor, as in Caffe2."""
     require_rank(input_tensor, 2)
     listed = segments.sizes(g, indices, g.size(input_tensor, 0)) > 0
-    return straight_through(
-        g, lambda x, mask, new: g.Where(mask, new, x), input_tensor, g.unsqueeze(listed, [1]), row
-    )
+    return g.Where(g.unsqueeze(listed, [1]), row, input_tensor)
 
 
 @caffe2.op("RemoveDataBlocks", onnx="Compress", torch="torch.masked_select")

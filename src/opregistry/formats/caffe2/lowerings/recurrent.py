@@ -163,3 +163,13 @@ def viterbi_path(g: Builder, predictions: Value, transitions: Value) -> Value:
 
     first, later = control_flow.loop(g, backward, [g.ArgMax(best, keepdims=0)], count=moves)
     return int32(g, g.concat([g.unsqueeze(first, [0]), g.Gather(later, moves - 1 - counting(g, moves))], 0))
+
+
+@caffe2.op("SwapBestPath", onnx="Where", torch="torch.where")
+def swap_best_path(g: Builder, predictions: Value, bestPath: Value) -> Value:
+    """In each row, the score of the path's label trades places with the highest."""
+    require_rank(predictions, 2)
+    best, chosen = g.ArgMax(predictions, axis=1), g.unsqueeze(int64(g, bestPath), [1])
+    labels = counting(g, g.size(predictions, 1))
+    sources = g.Where(g.Equal(labels, chosen), best, g.Where(g.Equal(labels, best), chosen, labels))
+    return g.GatherElements(predictions, sources, axis=1)

@@ -17,7 +17,7 @@ from opregistry.formats.caffe2.lowerings.common import (
     vector,
 )
 from opregistry.formats.caffe2.lowerings.normalization import moments
-from opregistry.graph import Builder, DType, Floats, Ints, Value, training
+from opregistry.graph import Builder, DType, Floats, Ints, Value, control_flow, training
 
 
 def _axes(g: Builder, x: Value, axes: Ints) -> list[int]:
@@ -175,3 +175,34 @@ def top_k(g: Builder, X: Value, k_tensor: Value | None, *, k: int = -1, axis: in
         return [values, indices, vector(g, flat)]
     pads = g.vector([0] * (X.rank + axis) + [missing] + [0] * (X.rank - axis - 1), DType.INT64)
     return [g.Pad(values, pads), g.Pad(indices, pads, -1), vector(g, g.Pad(flat, pads, -1))]
+
+
+@caffe2.op("Quantile", onnx="Loop", torch="torch.quantile")
+def quantile_(
+    g: Builder, X: Value, *others: Value, quantile: float, abs: bool = True, tol: float = 1e-3
+) -> Value:
+    """Of the magnitudes by default. It is found by bisection, to the relative tolerance tol."""
+    if not 0 <= quantile <= 1 or tol <= 0:
+        raise Error("quantile must lie in [0, 1], and tol be positive")
+    x = training.stop_gradient(g, g.concat([vector(g, each) for each in (X, *others)], 0))
+    x = g.Abs(x) if abs else x
+    total = int64(g, g.size(x, 0))
+    wanted, least, most = int64(g, g.Ceil(g.cast(total, DType.FLOAT) * quantile)), g.min(x), g.max(x)
+
+    def up_to(bound: Value) -> Value:
+        return g.sum(int64(g, g.LessOrEqual(x, bound)))
+
+    def is_wide(low: Value, high: Value) -> Value:
+        return g.Abs(high - low) > (g.Abs(high) + g.Abs(low)) * tol
+
+    def halve(step: Value, low: Value, high: Value) -> list[Value]:
+        middle = low + (high - low) / 2
+        count = up_to(middle)
+        low, high = g.Where(count > wanted, low, middle), g.Where(count < wanted, high, middle)
+        return [is_wide(low, high), low, high]
+
+    # Around 0 the interval never gets relatively narrow, and ends only with the type's exponents.
+    _, found = control_flow.loop(g, halve, [least, most], count=2200, condition=is_wide(least, most))
+    return g.unsqueeze(
+        g.Where(g.Equal(wanted, total), most, g.Where(up_to(least) < wanted, found, least)), [0]
+    )

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal
 
+from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings.common import extreme, int64, per_row
-from opregistry.graph import Builder, Size, Value, training
+from opregistry.graph import Builder, Ints, Size, Value, training
 from opregistry.graph.recipes import segments
 
 Kind = Literal["Sum", "Mean", "Max", "LogSumExp", "LogMeanExp"]
@@ -147,3 +148,29 @@ def sparse_segment_weighted_sum(
 ) -> Value:
     rows = _weighted(g, g.Gather(DATA, INDICES), SCALARS, grad_on_weights)
     return _by_ids(g, "Sum", rows, SEGMENT_IDS, num_segments)
+
+
+@caffe2.op("TTSparseLengthsSum", onnx="Gather, MatMul", torch=_BAG, outputs=["OUTPUT"])
+def tensor_train_bags(
+    g: Builder,
+    core0: Value,
+    core1: Value,
+    core2: Value,
+    INDICES: Value,
+    LENGTHS: Value,
+    *,
+    factor_i: Ints = (1, 1, 1),
+    factor_j: Ints = (1, 1, 1),
+    ranks: Ints = (1, 1, 1, 1),
+    emb_size: int = 64,
+) -> Value:
+    """The table is a product of three cores. An index's lowest digit picks from the first."""
+    if (len(factor_i), len(factor_j), len(ranks)) != (3, 3, 4) or min(*factor_i, *factor_j, *ranks) < 1:
+        raise Error("it needs three positive factor_i and factor_j, and four ranks")
+    rest, count, height = int64(g, INDICES), g.size(INDICES, 0), 1
+    rows = g.full([count, 1, ranks[0]], 1, core0.dtype)
+    for i, core in enumerate((core0, core1, core2)):
+        slices = g.Gather(g.reshape(core, [factor_i[i], ranks[i], -1]), rest % factor_i[i] if i < 2 else rest)
+        rest, height = rest // factor_i[i], height * factor_j[i]
+        rows = g.reshape(rows @ slices, [count, height, ranks[i + 1]])
+    return by_lengths(g, "Sum", g.reshape(rows, [count, emb_size]), LENGTHS)

@@ -42,7 +42,9 @@ def alias_with_name(g: Builder, input: Value, *, name: str = "", is_backward: bo
     return input
 
 
-@caffe2.op("AsyncNetBarrier", onnx="Identity", torch="torch.nn.Identity", ignore=["cross_device"])
+@caffe2.op(
+    "AsyncNetBarrier", "DataCouple", onnx="Identity", torch="torch.nn.Identity", ignore=["cross_device"]
+)
 def async_net_barrier(g: Builder, *inputs: Value) -> list[Value]:
     return list(inputs)
 
@@ -56,6 +58,10 @@ def reshape(g: Builder, data: Value, new_shape: Value | None, *, shape: Ints = (
     old_shape = g.cast(g.Shape(data), DType.INT64 if new_shape is None else new_shape.dtype)
     if 0 in data.shape:
         return [g.reshape(data, g.Max(target, 0)), old_shape]
+    if g.output_count is None and (count := g.static_size(target, 0)):
+        # Only a direct call pays for finding out whether the tensor is empty.
+        copied = g.Where(g.Equal(target, 0), g.vector((g.sizes(data) + [0] * count)[:count]), target)
+        return [g.reshape(data, g.Where(is_empty(g, data), g.Max(target, 0), copied)), old_shape]
     if target.const is not None and target.const[:1].tolist() == [0] and -1 in target.const:
         # Runtimes cannot infer the -1 beside a batch that turns out to be empty.
         sizes: list[Size] = [size or g.size(data, axis) for axis, size in enumerate(target.const.tolist())]
@@ -238,11 +244,11 @@ def tile(
     axis: int = 0,
 ) -> Value:
     """Along one axis. With an int64 tiles input and no axis input, the axis is 0."""
-    if axis_tensor is not None:
-        [axis] = g.static_ints(axis_tensor)
-    elif tiles_tensor is not None and tiles_tensor.dtype == DType.INT64:
-        axis = 0
     count = tiles if tiles_tensor is None else int64(g, scalar(g, tiles_tensor))
+    if axis_tensor is not None:
+        return g.Tile(X, g.Where(g.Equal(int64(g, axis_tensor) % X.rank, list(range(X.rank))), count, 1))
+    if tiles_tensor is not None and tiles_tensor.dtype == DType.INT64:
+        axis = 0
     return g.Tile(X, [count if each == g.axis(X, axis) else 1 for each in range(X.rank)])
 
 
