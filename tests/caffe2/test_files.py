@@ -114,7 +114,8 @@ def test_the_init_net_computes_and_may_hold_what_is_not_needed(tmp_path):
 def test_value_info_lends_the_type_of_an_input(tmp_path):
     (tmp_path / "value_info.json").write_text(json.dumps({"data": [1, [1, 4]]}))
     [declared] = load(tmp_path, dense(), fills(**WEIGHTS)).to_onnx().graph.input
-    assert [dim.HasField("dim_value") for dim in declared.type.tensor_type.shape.dim] == [False, False]
+    batch, _ = declared.type.tensor_type.shape.dim
+    assert not batch.HasField("dim_value")
 
 
 def test_minidb_with_chunks_and_other_types(tmp_path):

@@ -185,4 +185,5 @@ def server(d):
         "Int8BatchMatMul": on_grids([own, (0.01, 128)], grid(d), x[0], weights.reshape(3, 6, 4), trans_b=1),
         "Int8Gather": on_grids([own, plain], own, x, indices(d, 2, 3)),
     }.get(d.op) or on_grids([own, *[plain] * 4], grid(d), x, *statistics, order="NHWC", is_test=1)
+    drawn.attributes |= {"Y_zero_point": 0} if d.op.endswith("Relu") else {}
     return drawn.using(engine="DNNLOWP")

@@ -50,4 +50,7 @@ def _engine_changes_result(op: Op) -> bool:
     if "DNNLOWP" not in op.engine:
         return "GREEDY" in op.engine or "FAKE" in op.engine.upper()
     is_static = "Y_scale" in op.arguments or _KEEPS_GRID.fullmatch(op.type) or op.type.endswith("Dequantize")
-    return op.engine != "DNNLOWP" or not is_static or op.type in ("Int8AveragePool", "Int8Sigmoid")
+    # It also takes a fused Relu's zero point to be 0.
+    is_shifted = re.fullmatch(r"Int8\w+Relu", op.type) is not None and bool(op.arguments.get("Y_zero_point"))
+    differs = is_shifted or op.type in ("Int8AveragePool", "Int8Sigmoid")
+    return op.engine != "DNNLOWP" or not is_static or differs

@@ -110,14 +110,16 @@ class _Blobs:
         self._external: dict[str, ir.Value] = {}
         listed = set(forward.net.inputs)
         self._shared = Shared(
-            self._value, lambda name: name in listed or name in weights.arrays, forward.trains
+            self._value,
+            lambda name: name in listed or name in self._external or weights.key_of(name) is not None,
+            forward.trains,
         )
         workspace = Workspace(self._shared)
         workspace.run(forward.net.ops, wanted or forward.net.outputs or None)
         names = forward.net.outputs or _unread_results(workspace)
         if wanted:
             # The caller cuts the graph, and reports the names that it lacks.
-            names = [name for name in wanted if workspace.has(name) or name in self._external]
+            names = [name for name in wanted if workspace.has(name)]
         elif unwritten := [
             name for name in names if name not in workspace.written and not workspace.has(name)
         ]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Literal, Unpack
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack
 
+from opregistry.errors import UnsupportedError
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings import dense, normalization
 from opregistry.formats.caffe2.lowerings.common import Order
 from opregistry.formats.caffe2.lowerings.grids import (
+    Grid,
     Quantization,
     input_grid,
     int8_op,
@@ -18,9 +21,16 @@ from opregistry.formats.caffe2.lowerings.grids import (
 from opregistry.graph import Builder, DType, Value
 
 
+def _from_zero(arguments: Mapping[str, Any]) -> Grid:
+    """That engine's fused Relu is the saturation at code 0."""
+    if arguments.get("Y_zero_point"):
+        raise UnsupportedError("Y_zero_point must be 0")
+    return output_grid(arguments)
+
+
 @int8_op("Int8FCRelu", "QLinearMatMul")
 def fc_relu(g: Builder, X: Value, W: Value, b: Value, **q: Unpack[Quantization]) -> Value:
-    return output_grid(q).codes(g, linear(g, lambda *each: dense.fc(g, *each), X, W, b, q), relu=True)
+    return _from_zero(q).codes(g, linear(g, lambda *each: dense.fc(g, *each), X, W, b, q))
 
 
 @int8_op("Int8Mul", "Mul")
@@ -64,7 +74,7 @@ def _declare_batch_norm(suffix: str) -> None:
         [y] = normalization.spatial_bn(
             g, *operands, is_test=True, epsilon=epsilon, order=order, training_net=True
         )
-        return output_grid(q).codes(g, y, relu=bool(suffix))
+        return (_from_zero if suffix else output_grid)(q).codes(g, y)
 
 
 _declare_batch_norm("")
