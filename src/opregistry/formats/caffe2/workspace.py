@@ -70,7 +70,9 @@ class Workspace:
     def emit(
         self, op: Op, inputs: Sequence[ir.Value], attributes: Mapping[str, Any], outputs: Sequence[str]
     ) -> ir.Node:
-        name = outputs[0] if outputs else op.type
+        # Detectron names a Python operator after the class that it calls.
+        callee = op.name.partition(":")[0] if op.type == "Python" else ""
+        name = callee or (outputs[0] if outputs else op.type)
         self.nodes.append(node := legacy_node("caffe2", op.type, name, inputs, attributes, outputs))
         self.written.update(zip(outputs, node.outputs, strict=True))
         return node
