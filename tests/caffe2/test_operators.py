@@ -16,8 +16,13 @@ from support.netdefs import floats
 
 OPERATORS = opregistry.list_operators("caffe2")
 
-# Arguments that Caffe2's documentation lists and its code never read, or that the reader consumes.
-ONLY_DOCUMENTED = set()
+# Arguments that Caffe2's documentation or a published net has and its code never read, and one that the
+# reader consumes.
+ONLY_DOCUMENTED = {
+    *("ConvTranspose.dilations", "GenerateProposals.nms_thres", "GroupNorm.num_groups", "RMSNorm.epsilon"),
+    *("Logit.eps (optional)", "ReplaceNaN.value (optional)", "While.cond_net"),
+    *(f"Reduce{end}{kind}.num_reduce_dims" for end in ("Front", "Back") for kind in ("Sum", "Mean", "Max")),
+}
 
 
 def operator(name):

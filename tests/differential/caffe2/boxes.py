@@ -7,7 +7,7 @@ from differential.caffe2.common import draws
 from differential.draw import call
 
 
-@draws("GenerateProposals")
+@draws("GenerateProposals GenerateProposalsCPP")
 def proposals_that_leave_the_image(d):
     images = d.int(1, 3)
     inputs = (

@@ -132,7 +132,9 @@ def add(d):
 def activation(d):
     if d.op == "Int8LeakyRelu":
         return on_grids([grid(d)], grid(d), codes(d, 3, 4), alpha=d.maybe(0.2))
-    return on_grids([grid(d)], (1 / 256, 0), codes(d, 2, 2, 3))
+    return on_grids(
+        [grid(d)], (1 / 256, 0), codes(d, 2, 2, 3), **{"axis": d.maybe(2)} if "Softmax" in d.op else {}
+    )
 
 
 @draws(

@@ -141,9 +141,9 @@ def sigmoid(g: Builder, X: Value, **q: Unpack[Quantization]) -> Value:
     return output_grid(q).codes(g, g.Sigmoid(input_grid(q).real(g, X)))
 
 
-@int8_op("Int8Softmax", "Softmax")
+@int8_op("Int8Softmax", "Softmax", ignore=["axis"])
 def softmax(g: Builder, X: Value, **q: Unpack[Quantization]) -> Value:
-    """Over every axis but the first."""
+    """Over every axis but the first, whatever `axis` says."""
     return output_grid(q).codes(g, activations.softmax(g, input_grid(q).real(g, X)))
 
 
