@@ -20,9 +20,9 @@ def weight(g, name, array, trains=True):
     return value
 
 
-def built(build, arrays, runtime="torch", free=True, names=None):
+def built(build, arrays, native=None, free=True, names=None):
     """`build(g, *inputs)` gives the outputs. With `free`, the graph does not know the inputs' sizes."""
-    g = Builder(Target(runtime))
+    g = Builder(Target("torch", native))
     inputs = []
     for index, array in enumerate(arrays):
         name = names[index] if names else f"input{index}"

@@ -214,6 +214,21 @@ def test_fused_and_unrolled_recurrent_layers_have_one_gradient(kind, gates, opti
     torch.testing.assert_close(gradients(None), gradients(np.int32([6, 6, 6])), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("with_features", [False, True])
+@pytest.mark.parametrize("native", [False, True])
+def test_anchors_never_train_and_what_only_feeds_proposals_may_not(native, with_features):
+    def build(g, x, info):
+        features = g.Conv(x, weight(g, "body_w", normal(4, 4, 1, 1)))
+        scores = g.Conv(features, weight(g, "scores_w", normal(1, 4, 1, 1)))
+        anchors = weight(g, "anchors", np.float32([[-8, -8, 8, 8]]))
+        rois, _ = g.apply("caffe2::GenerateProposals", scores, features, info, anchors)
+        return [rois, *[features] * with_features]
+
+    module = to_module(built(build, [normal(1, 4, 3, 3), normal(1, 3)], free=False, native=native))
+    training_now = {name for name, each in module.named_parameters() if each.requires_grad}
+    assert training_now == ({"body.weight"} if with_features else {"body.weight", "scores.weight"})
+
+
 def test_dropout_is_live_only_in_training():
     module = to_module(
         built(lambda g, x: [training.dropout(g, x, 0.75, axes) for axes in ([], [1])], [normal(2, 3)])

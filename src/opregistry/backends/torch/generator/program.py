@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from opregistry.backends.torch import emitters  # noqa: F401 (it fills the table)
-from opregistry.backends.torch.generator.frozen import reached_by_gradients
+from opregistry.backends.torch.generator.frozen import training_weights
 from opregistry.backends.torch.generator.helpers import helpers, names_in
 from opregistry.backends.torch.generator.layout import lines_of
 from opregistry.backends.torch.generator.scope import Scope
@@ -55,7 +55,7 @@ def generate(lowered: Lowered, check_inputs: bool = True) -> Program:
     opset = lowered.model.opset_imports.get("", OPSET)
     if opset not in _OPSETS:
         raise UnsupportedError(f"PyTorch takes graphs of opsets {_OPSETS[0]} to {_OPSETS[-1]}, not {opset}.")
-    state = State(MODULE_ATTRIBUTES, reached_by_gradients(graph))
+    state = State(MODULE_ATTRIBUTES, training_weights(graph))
     weights = [value for value in graph.initializers.values() if is_weight(value) and _is_float(value)]
     float_dtype = weights[0].dtype if weights else None
     pending, written = [("forward", graph, [value.name or "" for value in graph.inputs])], []

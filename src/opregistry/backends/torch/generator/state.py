@@ -49,8 +49,8 @@ class Slot:
 
 
 class State:
-    def __init__(self, reserved: Iterable[str], reached: set[ir.Value]) -> None:
-        self._reached = reached
+    def __init__(self, reserved: Iterable[str], training: set[ir.Value]) -> None:
+        self._training = training
         self.names = Names(reserved)
         self.declarations: list[str] = []
         # By their paths in the module.
@@ -88,7 +88,7 @@ class State:
             self.tensors[path] = Stored(slot.array, legacy_name, slot.transposed)
             if is_weight(slot.value):
                 self._homes[slot.value] = _in_legacy_layout(f"self.{path}", slot)
-            if role in ("weight", "bias") and not (trains(slot.value) and slot.value in self._reached):
+            if role in ("weight", "bias") and slot.value not in self._training:
                 self.declarations.append(f"self.{path}.requires_grad = False")
         if "running_mean" in slots:
             self.tensors[f"{name}.num_batches_tracked"] = Stored(np.zeros((), np.int64))
@@ -111,7 +111,7 @@ class State:
             contents = call("torch.tensor", python_numbers(array).tolist(), dtype=dtype)
             self.declarations.append(f"self.{name} = {call('nn.Buffer', contents, persistent=False)}")
         elif trains(value):
-            parameter = call("nn.Parameter", zeros, requires_grad=unless(True, value in self._reached))
+            parameter = call("nn.Parameter", zeros, requires_grad=unless(True, value in self._training))
             self.declarations.append(f"self.{name} = {parameter}")
         else:
             self.declarations.append(f"self.{name} = nn.Buffer({zeros})")
