@@ -25,7 +25,7 @@ def training_weights(graph: ir.Graph) -> set[ir.Value]:
     Such a weight must not ask for a gradient: DistributedDataParallel would wait for it. But where no
     output has a gradient, as after non-maximum suppression, that says nothing about the weights.
     """
-    weights = {value for value in graph.initializers.values() if trains(value)}
+    weights = {value for value in graph.initializers.values() if trains(value) and not _is_held(value)}
     receivers: dict[ir.Node, list[ir.Value | None]] = {}
     for node in graph.all_nodes() if weights else ():
         if node.domain.startswith(DOMAIN_PREFIX) and (plain := _lowering_of(node)) is not None:
@@ -33,8 +33,14 @@ def training_weights(graph: ir.Graph) -> set[ir.Value]:
             pairs = list(zip(filter(None, node.inputs), plain.inputs, strict=True))
             reached = _reached(plain, {})
             receivers[node] = [outer for outer, inner in pairs if inner in reached]
-            weights -= {outer for outer, inner in pairs if inner.meta.get(FROZEN)}
+            weights -= {outer for outer, inner in pairs if _is_held(inner)}
     return weights & _reached(graph, receivers) or weights
+
+
+def _is_held(value: ir.Value) -> bool:
+    """Frozen, or detached wherever it is read, as anchors are."""
+    readers = {node.op_type for node in value.consumers()} - {"Shape"}
+    return bool(value.meta.get(FROZEN)) or readers == {"StopGradient"}
 
 
 def _lowering_of(node: ir.Node) -> ir.Graph | None:

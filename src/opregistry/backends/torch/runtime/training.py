@@ -25,7 +25,7 @@ def biased_batch_norm(
     correction = count / max(count - 1, 1)
     unbiased = variance * correction
     y = F.batch_norm(x, mean, unbiased, weight, bias, True, momentum, eps)
-    variance.copy_(unbiased / correction)
+    torch.div(unbiased, correction, out=variance)
     return y
 
 
