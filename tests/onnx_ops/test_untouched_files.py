@@ -10,6 +10,8 @@ from support.onnx_files import assert_same, normal, one_node, stock
 CAFFE2 = "org.pytorch._caffe2"
 X = normal(3, 2, 5, 4)
 M = normal(5, 2)
+BOXES = np.float32([[0, 0, 2, 3], [0, 1, 2, 3], [2, 1, 3, 4]])
+FILTER = normal(4, 2, 3, 3)
 PIECES = {"bounds": [-1.0, 0.0, 1.0], "slopes": [2.0, -1.0], "intercepts": [0.5, 0.25]}
 
 # Each has a lowering, which is tested against its own framework and is the reference here.
@@ -46,6 +48,15 @@ NODES = [
     ),
     (CAFFE2, "DistributeFpnProposals", [np.float32([[0, 0, 0, 500, 500], [0, 0, 0, 50, 50]])], 5, {}),
     ("Paddle", "prior_box", [normal(1, 3, 16, 16), X], 2, {"min_sizes": [4.0], "variances": [0.1] * 4}),
+    ("Paddle", "p_norm", [X], 1, {"porder": 3.0, "axis": 1}),
+    ("Paddle", "roi_align", [BOXES, X[:1]], 1, {"pooled_height": 2}),
+    ("Paddle", "roi_align", [BOXES, np.int32([1, 0, 2]), X], 1, {"aligned": 1}),
+    ("Paddle", "roi_pool", [BOXES, np.int32([1, 0, 2]), X], 2, {"pooled_width": 2}),
+    ("Paddle", "psroi_pool", [BOXES, X[:1]], 1, {"output_channels": 2}),
+    ("Paddle", "deformable_conv", [FILTER, X, normal(3, 9, 3, 2), normal(3, 18, 3, 2)], 1, {}),
+    ("Paddle", "deformable_conv_v1", [FILTER, X, normal(3, 18, 3, 2)], 1, {}),
+    ("Paddle", "nms", [BOXES], 1, {"iou_threshold": 0.25}),
+    ("Paddle", "multiclass_nms3", [BOXES[None], normal(1, 2, 3)], 3, {"score_threshold": -9.0, "nms_top_k": 3, "keep_top_k": 3}),
     ("Paddle", "box_coder", [np.float32([[0, 0, 2, 3]]), np.float32([[1, 1, 4, 3]])], 1, {}),
 ]
 

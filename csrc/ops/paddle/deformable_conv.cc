@@ -1,5 +1,6 @@
 #include "kernels/deformable_conv/deformable_conv.h"
 
+#include "opregistry/exported.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -91,6 +92,11 @@ OPREGISTRY_SCHEMA(paddle, deformable_conv_grad)
     .output(Port("mask_grad").optional())
     .shapes(gradient_shapes)
     .with(kernels::describe_deformable_gradient);
+
+OPREGISTRY_EXPORTED_AS(paddle, deformable_conv, "Paddle", "deformable_conv")
+    .inputs({"filter", "x", "mask", "offset"});
+OPREGISTRY_EXPORTED_AS(paddle, deformable_conv, "Paddle", "deformable_conv_v1")
+    .inputs({"filter", "x", "offset"});
 
 OPREGISTRY_GRADIENT(paddle, deformable_conv,
                     single_step("deformable_conv_grad", {"in:0", "in:1", "in:2", "in:3", "gout:0"},

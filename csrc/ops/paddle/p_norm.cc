@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "opregistry/exported.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -94,6 +95,8 @@ OPREGISTRY_SCHEMA(paddle, p_norm_grad)
         "is 0 where x or the norm is 0, and epsilon is unused. An `out` of one element stands for "
         "the norm of the whole tensor, whatever the axis.")
     .equivalents("Sign, Abs, Pow, Mul", "the gradient of torch.linalg.vector_norm");
+
+OPREGISTRY_EXPORTED_AS(paddle, p_norm, "Paddle", "p_norm");
 
 OPREGISTRY_GRADIENT(paddle, p_norm,
                     single_step("p_norm_grad", {"in:0", "out:0", "gout:0"}, {"gin:0"}));

@@ -1,5 +1,6 @@
 #include "kernels/regions/regions.h"
 
+#include "opregistry/exported.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -161,6 +162,14 @@ OPREGISTRY_SCHEMA(paddle, psroi_pool)
 OPREGISTRY_SCHEMA(paddle, roi_align_grad).with(gradient_schema<RegionRule::Align>);
 OPREGISTRY_SCHEMA(paddle, roi_pool_grad).with(gradient_schema<RegionRule::Max>);
 OPREGISTRY_SCHEMA(paddle, psroi_pool_grad).with(gradient_schema<RegionRule::Average>);
+
+OPREGISTRY_EXPORTED_AS(paddle, roi_align, "Paddle", "roi_align")
+    .inputs({"boxes", "boxes_num", "x"});
+OPREGISTRY_EXPORTED_AS(paddle, roi_pool, "Paddle", "roi_pool")
+    .inputs({"boxes", "boxes_num", "x"})
+    .outputs({"arg_max", "out"});
+OPREGISTRY_EXPORTED_AS(paddle, psroi_pool, "Paddle", "psroi_pool")
+    .inputs({"boxes", "boxes_num", "x"});
 
 OPREGISTRY_GRADIENT(paddle, roi_align,
                     single_step("roi_align_grad", {"in:0", "in:1", "in:2", "gout:0"}, {"gin:0"}));

@@ -79,7 +79,8 @@ class Binder:
         return schema is not None
 
     def _operator(self, node: FileNode) -> Entry | None:
-        name = node.op_type
+        # Some scripts for TensorRT give every custom node the type Plugin.
+        name = "_DCNv2" if (node.op_type, node.attributes.get("name")) == ("Plugin", "DCNv2") else node.op_type
         if node.domain.startswith(DOMAIN_PREFIX):
             searched: Sequence[str] = [node.domain.removeprefix(DOMAIN_PREFIX)]
         elif node.domain:
