@@ -18,7 +18,7 @@ from opregistry.backends.onnxruntime.naming import name_sizes
 from opregistry.backends.onnxruntime.session import translated
 from opregistry.backends.onnxruntime.writer import LARGEST_MESSAGE, write_onnx
 from opregistry.core import ort_library_path
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.files import StrPath
 from opregistry.formats.onnx.file import open_file
 from opregistry.formats.onnx.mappings import Mappings
@@ -69,7 +69,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         self.repairs = plan.repairs
         try:
             if plan.repairs:
-                self._start_repaired(plan)
+                self._start_repaired(plan, path_or_bytes)
             else:
                 self._start(path_or_bytes, sess_options)
         except Error:
@@ -98,13 +98,22 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         with _failing_clearly():
             super().__init__(model, options, **self._arguments)
 
-    def _start_repaired(self, plan: Plan) -> None:
+    def _start_repaired(self, plan: Plan, untouched: StrPath | bytes) -> None:
         legacy = to_legacy(plan, keep_unknown=self._given_options is not None)
+        refuse_blockers(needed_nodes(legacy.graph), _TARGET)
         try:
             lowered = lower(legacy, _TARGET, {})
         except ExampleNeeded:
             self._by_input_sizes = Variants(legacy, _TARGET, lambda each: self._session_for(legacy, each))
             self._start(_interface_only(plan, legacy), self._options(with_library=False))
+        except UnsupportedError as refusal:
+            # A lowering needs to know ranks, which may depend on the data. The library's kernels do not.
+            if not plan.only_lacks_operators:
+                raise
+            try:
+                self._start(untouched, self._options(with_library=True))
+            except Error:
+                raise refusal from None
         else:
             self._start(self._stored(legacy, lowered), self._options(bool(lowered.core_nodes)))
 

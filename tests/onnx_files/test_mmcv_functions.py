@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+
 from support.onnx_files import check_every_route, normal, one_node
 
 

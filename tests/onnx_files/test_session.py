@@ -72,6 +72,18 @@ def test_a_file_that_declares_no_rank_is_repaired_when_it_is_run():
         assert_same(session.run(None, {"x0": x}), x + X[0].reshape(-1, *[1] * (x.ndim - 2)))
 
 
+def test_a_custom_node_whose_inputs_rank_depends_on_the_data():
+    model = parse(
+        """g (float[N, 3] x) => (float[3] y) {
+            row = Squeeze (x)
+            y, indices = mmcv.cummax <dim = 0> (row)
+        }""",
+        11,
+    )
+    session = InferenceSession(model.SerializeToString())
+    assert_same(session.run(None, {"x": X[:1]}), np.maximum.accumulate(X[0]))
+
+
 def test_subgraphs_are_repaired_too(tmp_path):
     model = parse(
         """g (float[2, 3] x, bool flag, int64 trips)

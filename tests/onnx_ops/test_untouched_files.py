@@ -56,7 +56,13 @@ NODES = [
     ("Paddle", "deformable_conv", [FILTER, X, normal(3, 9, 3, 2), normal(3, 18, 3, 2)], 1, {}),
     ("Paddle", "deformable_conv_v1", [FILTER, X, normal(3, 18, 3, 2)], 1, {}),
     ("Paddle", "nms", [BOXES], 1, {"iou_threshold": 0.25}),
-    ("Paddle", "multiclass_nms3", [BOXES[None], normal(1, 2, 3)], 3, {"score_threshold": -9.0, "nms_top_k": 3, "keep_top_k": 3}),
+    (
+        "Paddle",
+        "multiclass_nms3",
+        [BOXES[None], normal(1, 2, 3)],
+        3,
+        {"score_threshold": -9.0, "nms_top_k": 3, "keep_top_k": 3},
+    ),
     ("Paddle", "box_coder", [np.float32([[0, 0, 2, 3]]), np.float32([[1, 1, 4, 3]])], 1, {}),
 ]
 

@@ -36,7 +36,8 @@ def one_node(op_type, opset, inputs, outputs=1, domain="", **attributes):
         for name, array in feeds.items()
     ]
     results = [onnx.ValueInfoProto(name=f"y{index}") for index in range(outputs)]
-    node = onnx.helper.make_node(op_type, names, [each.name for each in results], domain=domain, **attributes)
+    node = onnx.helper.make_node(op_type, names, [each.name for each in results], domain=domain)
+    node.attribute.extend(onnx.helper.make_attribute(*each) for each in attributes.items())
     graph = onnx.helper.make_graph([node], "one_node", declared, results, stored)
     imports = [onnx.helper.make_opsetid(*each) for each in ({domain: 1} | {"": opset}).items()]
     return onnx.helper.make_model(graph, opset_imports=imports, ir_version=8), feeds

@@ -35,15 +35,17 @@ class NodeFailure(Error):
 class Session:
     def __init__(self, lowered: Lowered) -> None:
         graph = lowered.model.graph
-        self._widened = {value.name for value in graph.inputs if int(value.dtype or 0) in HALF_TYPES}
+        half_types = () if lowered.untouched else HALF_TYPES
+        self._widened = {value.name for value in graph.inputs if int(value.dtype or 0) in half_types}
         self._output_dtypes = [value.dtype for value in graph.outputs]
         proto, weights = split_off_weights(lowered.model)
-        widen(proto.graph)
+        if half_types:
+            widen(proto.graph)
         options = onnxruntime.SessionOptions()
         # Handed over beside the message, the weights are copied less, and may pass its limit of 2 GB.
         self._weights = {}
         for name, tensor in weights.items():
-            array = tensor.numpy().astype(np.float32) if int(tensor.dtype) in HALF_TYPES else tensor.numpy()
+            array = tensor.numpy().astype(np.float32) if int(tensor.dtype) in half_types else tensor.numpy()
             # onnxruntime drops a weight that nothing reads, and then fails to find it.
             if array.dtype.kind in "fiub" and graph.initializers[name].uses():
                 array = np.require(array, requirements=["C", "A"])

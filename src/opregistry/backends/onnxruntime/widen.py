@@ -23,7 +23,7 @@ def widen(graph: onnx.GraphProto) -> None:
                 widen(attribute.g)
             if attribute.HasField("t"):
                 _widen_tensor(attribute.t)
-        if node.op_type == "Cast" and node.attribute[0].i in HALF_TYPES:
+        if node.op_type == "Cast" and onnx.helper.get_node_attr_value(node, "to") in HALF_TYPES:
             rounded = node.output[0] + "/rounded"
             graph.node.insert(
                 index + 1, onnx.helper.make_node("Cast", [rounded], node.output, to=TensorProto.FLOAT)

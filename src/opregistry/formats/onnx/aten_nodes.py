@@ -32,7 +32,7 @@ def bind(node: FileNode, report: Report) -> None:
     if entry is None:
         node.domain, node.op_type = node.domain or "aten", name or node.op_type
         return
-    report.of_node(node, f"runs as {entry.qualified_name}")
+    report.of_binding(node, entry.qualified_name)
     node.kind, node.domain, node.op_type = Kind.ATEN, "aten", entry.name
     node.attributes = {
         key: each for key, each in node.attributes.items() if key not in ("operator", "overload_name")

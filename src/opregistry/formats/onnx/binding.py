@@ -62,7 +62,7 @@ class Binder:
         elif not node.domain and self._is_standard(node):
             node.kind = Kind.STANDARD
         elif entry := self._operator(node):
-            self._report.of_node(node, f"runs as {entry.qualified_name}")
+            self._report.of_binding(node, entry.qualified_name)
             self._bind_operator(node, entry)
         elif not node.domain and (first := _first_opset(node.op_type)):
             # onnxruntime has long taken a few of these early.
@@ -80,7 +80,9 @@ class Binder:
 
     def _operator(self, node: FileNode) -> Entry | None:
         # Some scripts for TensorRT give every custom node the type Plugin.
-        name = "_DCNv2" if (node.op_type, node.attributes.get("name")) == ("Plugin", "DCNv2") else node.op_type
+        name = (
+            "_DCNv2" if (node.op_type, node.attributes.get("name")) == ("Plugin", "DCNv2") else node.op_type
+        )
         if node.domain.startswith(DOMAIN_PREFIX):
             searched: Sequence[str] = [node.domain.removeprefix(DOMAIN_PREFIX)]
         elif node.domain:

@@ -26,6 +26,8 @@ class Plan:
     opsets: dict[str, int]
     repairs: list[str]
     notes: list[str]
+    # Nothing is wrong with the file but its custom nodes.
+    only_lacks_operators: bool
 
     @property
     def unknown_nodes(self) -> list[FileNode]:
@@ -61,7 +63,7 @@ def make_plan(file: OnnxFile, mappings: Mappings | None = None) -> Plan:
             if not node.domain and opset < FIRST_SUPPORTED_OPSET:
                 early_files.repair(node, report)
             binder.bind(node)
-    return Plan(file, graph, opsets, report.lines(), exporters.notes)
+    return Plan(file, graph, opsets, report.lines(), exporters.notes, report.has_only_bindings)
 
 
 def _without_functions(file: OnnxFile) -> onnx.ModelProto:

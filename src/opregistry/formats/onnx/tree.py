@@ -87,6 +87,15 @@ class Report:
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
+        self._bindings: set[str] = set()
+
+    @property
+    def has_only_bindings(self) -> bool:
+        return self._counts.keys() == self._bindings
+
+    def of_binding(self, node: FileNode, operator: str) -> None:
+        self._bindings.add(f"{node}: runs as {operator}")
+        self.of_node(node, f"runs as {operator}")
 
     def of_file(self, text: str) -> None:
         self._counts[text] += 0

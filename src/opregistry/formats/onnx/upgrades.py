@@ -160,6 +160,8 @@ def _asymmetric_resize(g: Builder, node: Draft) -> Outputs:
 @_before(13, "Resize")
 def _empty_operands(g: Builder, node: Draft) -> None:
     node.inputs[1:] = [None if x is not None and x.dims == (0,) else x for x in node.inputs[1:]]
+    if node.input(3) is not None:
+        node.inputs[2] = None
 
 
 @_before(10, "Slice")

@@ -130,6 +130,8 @@ def _constant(attributes: dict[str, Any]) -> np.ndarray | None:
     if len(attributes) != 1:
         raise Error("it must have exactly one value")
     [(name, value)] = attributes.items()
+    if name == "sparse_value":
+        raise UnsupportedError("attribute sparse_value is not supported in a file that needs repairs")
     if name.startswith(("value_float", "value_int")):
         return np.array(value, np.float32 if "float" in name else np.int64)
     return value if isinstance(value, np.ndarray) and value.dtype.kind not in "OSU" else None
