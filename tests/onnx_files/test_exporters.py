@@ -6,7 +6,16 @@ import torch
 import torch.nn.functional as F
 
 import opregistry
-from support.onnx_files import assert_same, check_every_route, normal, one_node, parse, stock, with_free_sizes
+from support.onnx_files import (
+    assert_same,
+    check_every_route,
+    loaded,
+    normal,
+    one_node,
+    parse,
+    stock,
+    with_free_sizes,
+)
 
 X = normal(2, 3, 5, 6)
 SQUARE = normal(2, 3, 3, 3)
@@ -169,3 +178,16 @@ def test_paddle_slots_that_cannot_be_told_apart_are_refused():
     model, _ = one_node("slice", 13, [X, np.array([1])], domain="Paddle", axes=[0], starts=[0], ends=[1])
     with pytest.raises(opregistry.UnsupportedError, match="2 inputs do not tell which of"):
         opregistry.InferenceSession(model.SerializeToString())
+
+
+def test_weights_that_are_stored_as_constants_train(tmp_path):
+    model = parse(
+        """g (float[2, 2] x) => (float[2, 2] y) {
+            w = Constant <value = float[2, 2] {1, 2, 3, 4}> ()
+            half = Constant <value = float {0.5}> ()
+            product = MatMul (x, w)
+            y = Mul (product, half)
+        }""",
+        13,
+    )
+    assert [list(each.shape) for each in loaded(model, tmp_path).to_torch().parameters()] == [[2, 2]]

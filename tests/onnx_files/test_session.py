@@ -8,6 +8,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import opregistry
 from opregistry import InferenceSession, NodeMapping
+from opregistry.formats.onnx import binding
 from opregistry.formats.onnx.mappings import parse_mapping
 from support.onnx_files import assert_same, check_every_route, loaded, normal, one_node, parse, stock
 
@@ -44,11 +45,11 @@ def test_the_interface_is_onnxruntimes():
     assert session.get_modelmeta().custom_metadata_map["labels"] == "cat,dog"
     assert session.get_session_options().intra_op_num_threads == 1
     assert_same(session.run(["y"], {"x": X}), X @ W)
-    binding = session.io_binding()
-    binding.bind_cpu_input("x", X)
-    binding.bind_output("y")
-    session.run_with_iobinding(binding)
-    assert_same(binding.copy_outputs_to_cpu(), X @ W)
+    bound = session.io_binding()
+    bound.bind_cpu_input("x", X)
+    bound.bind_output("y")
+    session.run_with_iobinding(bound)
+    assert_same(bound.copy_outputs_to_cpu(), X @ W)
     with pytest.raises(InvalidArgument) as caught:
         session.run(None, {"x": X.astype(np.float64)})
     assert isinstance(caught.value, opregistry.Error)
@@ -63,6 +64,30 @@ def test_options_may_be_reused_and_may_have_the_library_already():
         assert_same(session.run(None, feeds), (X * X * (np.log(X * X) - X)).sum())
 
 
+def test_the_nodes_of_a_users_own_library_are_left_to_it(monkeypatch):
+    monkeypatch.delitem(binding._DOMAINS, "mmdeploy")  # so that only the library knows the node
+    model = parse(
+        """g (float[2, 3] x) => (float[2, 3] y) {
+            doubled = Affine <alpha = 2.0> (x)
+            running, indices = mmdeploy.cummax <dim = 1> (doubled)
+            y = Clip <min = 0.0> (running)
+        }""",
+        10,
+    )
+    options = onnxruntime.SessionOptions()
+    with pytest.raises(opregistry.UnsupportedError, match="mmdeploy::cummax: no such operator"):
+        InferenceSession(model.SerializeToString(), options)
+    options.register_custom_ops_library(opregistry.ort_library_path())
+    session = InferenceSession(model.SerializeToString(), options)
+    assert_same(session.run(None, {"x": X}), np.maximum.accumulate(2 * X, 1).clip(0))
+
+
+def test_a_repaired_model_that_no_message_could_hold_goes_through_a_file(monkeypatch):
+    monkeypatch.setattr("opregistry.session.LARGEST_MESSAGE", 2000)
+    monkeypatch.setattr("opregistry.backends.onnxruntime.writer.LARGEST_MESSAGE", 2000)
+    assert_same(InferenceSession(linear(6).SerializeToString()).run(None, {"x": X}), X @ W)
+
+
 def test_a_file_that_declares_no_rank_is_repaired_when_it_is_run():
     model, _ = one_node("Add", 6, [X, [X[0]]], broadcast=1, axis=1)
     model.graph.input[0].type.tensor_type.ClearField("shape")
@@ -70,6 +95,11 @@ def test_a_file_that_declares_no_rank_is_repaired_when_it_is_run():
     assert [each.name for each in session.get_inputs() + session.get_outputs()] == ["x0", "y0"]
     for x in (X, normal(1, 3, 3)):
         assert_same(session.run(None, {"x0": x}), x + X[0].reshape(-1, *[1] * (x.ndim - 2)))
+    bound = session.io_binding()
+    bound.bind_cpu_input("x0", X)
+    bound.bind_output("y0")
+    with pytest.raises(RuntimeError, match="depends on its input sizes"):
+        session.run_with_iobinding(bound)
 
 
 def test_a_custom_node_whose_inputs_rank_depends_on_the_data():

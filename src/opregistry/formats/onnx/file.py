@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 import onnx
@@ -109,6 +110,7 @@ def open_file(source: Path | bytes, folder: Path | None = None) -> OnnxFile:
 
 def _decode_names(message: Message) -> None:
     """protobuf gives bytes for text that is not UTF-8, as tools on Windows wrote it. Names stay distinct."""
+    fields: Sequence[tuple[Any, Any]]
     if isinstance(message, onnx.TensorProto):
         fields = [
             (message.DESCRIPTOR.fields_by_name["name"], message.name)

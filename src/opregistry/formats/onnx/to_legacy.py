@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import graphlib
+import math
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -20,6 +21,7 @@ from opregistry.formats.onnx.interface import declare, restore, size_names
 from opregistry.formats.onnx.plan import Plan
 from opregistry.formats.onnx.tree import FileGraph, FileNode, Kind, schema_at
 from opregistry.formats.onnx.writers import Blocked, Foreign, Standard
+from opregistry.graph.inference import SMALL
 from opregistry.graph.legacy import WRITER, LegacyGraph, Writer, legacy_node, weight
 from opregistry.graph.lower import blockers
 from opregistry.graph.tape import OPSET, Target
@@ -64,6 +66,12 @@ class _Converter:
             for index, name in enumerate(node.inputs):
                 self._uses[name].append((node, index))
         stored = {tensor.name for graph in plan.graph.graphs() for tensor in graph.proto.initializer}
+        # CNTK and paddle2onnx wrote no initializers.
+        self._weights_are_constants = not stored and any(
+            index == 1 and user.op_type in ("Conv", "Gemm", "MatMul")
+            for node in filter(self._holds_a_weight, plan.graph.nodes)
+            for user, index in self._uses[node.outputs[0]]
+        )
         if unknown := replacements.keys() - stored:
             raise FileError(f"{plan.file} has no weight {min(unknown)!r} to replace.")
 
@@ -79,7 +87,7 @@ class _Converter:
 
         nodes = []
         for each in self._in_order([*filter(None, constants), *source.nodes]):
-            if self._is_cntk_parameter(each):
+            if self._weights_are_constants and self._holds_a_weight(each):
                 self._add_weight(each.outputs[0], file.array(each.attributes["value"]), scope)
                 continue
             nodes.append(self._node(each, scope))
@@ -107,10 +115,7 @@ class _Converter:
         )
         if array.shape != tuple(tensor.dims):
             raise FileError(f"The weight {name!r} is {list(array.shape)}, but must be {list(tensor.dims)}.")
-        is_setting = (
-            array.ndim == 0 or name.startswith("scalar_op") or all(map(_is_setting, self._uses[name]))
-        )
-        if array.dtype.kind in "OSU" or (is_setting and array.size <= 64):
+        if array.dtype.kind in "OSU" or self._is_setting(name, array.shape):
             return _standard("Constant", [], name, value=array)
         self._add_weight(name, array, scope)
         return None
@@ -124,9 +129,16 @@ class _Converter:
         unique = name if name not in self.weights else f"{name}/{len(self.weights)}"
         scope[name] = self.weights[unique] = weight(unique, array)
 
-    def _is_cntk_parameter(self, node: FileNode) -> bool:
-        is_tensor = node.op_type == "Constant" and isinstance(node.attributes.get("value"), onnx.TensorProto)
-        return is_tensor and len(node.outputs) == 1 and node.outputs[0].startswith("Parameter")
+    def _is_setting(self, name: str, shape: Sequence[int]) -> bool:
+        is_scalar = not shape or name.startswith("scalar_op")
+        return math.prod(shape) <= SMALL and (is_scalar or all(map(_takes_a_setting, self._uses[name])))
+
+    def _holds_a_weight(self, node: FileNode) -> bool:
+        tensor = node.attributes.get("value")
+        if node.op_type != "Constant" or len(node.outputs) != 1 or not isinstance(tensor, onnx.TensorProto):
+            return False
+        is_float = tensor.data_type in (tensor.FLOAT, tensor.DOUBLE, tensor.FLOAT16)
+        return is_float and not self._is_setting(node.outputs[0], tensor.dims)
 
     def _in_order(self, nodes: list[FileNode]) -> list[FileNode]:
         """The file's order, except that a node comes after all that it reads."""
@@ -204,7 +216,7 @@ def _reads(node: FileNode) -> Iterator[str]:
         yield from (name for name in read if name not in own)
 
 
-def _is_setting(use: tuple[FileNode, int]) -> bool:
+def _takes_a_setting(use: tuple[FileNode, int]) -> bool:
     node, index = use
     if node.kind is not Kind.STANDARD or index == 0:
         return False
