@@ -59,6 +59,13 @@ def upgrade(g: Builder, node: Draft) -> Outputs:
     return None
 
 
+def _typed_like(g: Builder, number: float, like: Value) -> Value:
+    """Nothing tells the type of what a user's own custom op gives."""
+    if like.dtype != DType.UNDEFINED:
+        return g.const(number, like.dtype)
+    return g.node("", "CastLike", [g.const(number), like], [], [(DType.UNDEFINED, ())])[0]
+
+
 @_before(7, "Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Greater", "Less", "Equal")
 def _broadcast_from_axis(g: Builder, node: Draft) -> None:
     broadcast, axis = node.attributes.pop("broadcast", 0), node.attributes.pop("axis", None)
@@ -177,14 +184,15 @@ def _k_attribute(g: Builder, node: Draft) -> None:
 
 @_before(11, "Clip")
 def _clip_attributes(g: Builder, node: Draft) -> None:
-    node.move_to_inputs(g, "min", "max", dtype=node.inputs[0].dtype)
+    bounds = [node.attributes.pop(name, None) for name in ("min", "max")]
+    node.inputs += [None if bound is None else _typed_like(g, bound, node.inputs[0]) for bound in bounds]
 
 
 @_before(11, "Pad")
 def _pad_attributes(g: Builder, node: Draft) -> None:
     node.move_to_inputs(g, "pads")
     if value := node.attributes.pop("value", 0):
-        node.inputs.append(g.const(value, node.inputs[0].dtype))
+        node.inputs.append(_typed_like(g, value, node.inputs[0]))
 
 
 @_before(_EVERY_OPSET, "Scatter")
