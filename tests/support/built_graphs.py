@@ -2,8 +2,10 @@
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from opregistry.backends.torch.on_arrays import array_function
 from opregistry.graph import Builder, DType
 from opregistry.graph.lower import IR_VERSION, Lowered
 from opregistry.graph.tape import OPSET, Target
@@ -41,3 +43,20 @@ def built(build, arrays, native=None, free=True, names=None):
     model = ir.Model(graph, ir_version=IR_VERSION)
     RemoveUnusedNodesPass()(model)
     return Lowered(model, {}, [True] * len(outputs))
+
+
+def agree(device, build, *arrays, free=True, tolerance=2e-5):
+    """Checks that PyTorch gives what onnxruntime gives."""
+    feeds = {f"input{index}": array for index, array in enumerate(arrays)}
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    lowered = built(build, arrays, free=free)
+    proto = ir.to_proto(lowered.model)
+    wanted = onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
+    for got, want, output in zip(
+        array_function(lowered, device)(feeds), wanted, lowered.model.graph.outputs, strict=True
+    ):
+        np.testing.assert_allclose(
+            got, want, tolerance, tolerance, strict=True, err_msg=str(output.producer())
+        )

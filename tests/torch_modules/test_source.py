@@ -46,7 +46,7 @@ def test_the_source_is_the_module(tmp_path, native):
     assert imported(text) == {"torch", "safetensors", *["opregistry"] * native}
     written, x = runpy.run_path(str(tmp_path / "model.py"))["load"](), torch.rand(2, 3, 32, 32) * 255
     assert torch.equal(written(x), module(x))
-    written.load_state_dict(module.state_dict())
+    written.load_state_dict(opregistry.load(SHAPES).to_torch(native=not native).state_dict())
     assert_ruff_clean(tmp_path / "model.py")
 
 
@@ -63,7 +63,8 @@ def test_it_reads_as_layers_and_holds_only_the_helpers_that_it_uses(tmp_path):
 def test_every_helper_can_be_copied(tmp_path):
     everything = program.Program("class Model(nn.Module):\n    pass\n", frozenset(helpers()), {})
     (tmp_path / "model.py").write_text(text := file_text(everything))
-    assert imported(text) == {"torch", "safetensors"}
+    assert imported(text) == {"torch", "safetensors", "opregistry"}
+    assert [name for name, each in helpers().items() if "opregistry" in each.source] == ["KernelConv2d"]
     assert set(helpers()) <= set(runpy.run_path(str(tmp_path / "model.py")))
     assert_ruff_clean(tmp_path / "model.py")
 

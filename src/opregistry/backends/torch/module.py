@@ -84,10 +84,11 @@ def _blank(source: str, mentions: frozenset[str]) -> PortedModule:
 
 @lru_cache(maxsize=256)
 def _class_of(source: str, mentions: frozenset[str]) -> type[PortedModule]:
-    if "torch.ops." in source:
+    needed = needed_by(mentions)
+    if any("torch.ops." in text for text in (source, *(helper.source for helper in needed))):
         importlib.import_module("opregistry.torch")
     namespace: dict[str, Any] = {"math": math, "torch": torch, "nn": nn, "F": nn.functional}
-    for helper in needed_by(mentions):
+    for helper in needed:
         namespace[helper.name] = getattr(importlib.import_module(helper.module), helper.name)
     # With its lines in the cache, tracebacks and debuggers show the source.
     file = f"<opregistry model {hashlib.sha256(source.encode()).hexdigest()[:12]}>"

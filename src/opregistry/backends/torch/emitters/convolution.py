@@ -71,6 +71,21 @@ def convolution(
     return call(f"F.conv{rank}d", padded, weight, *[bias] * (bias is not None), **options)
 
 
+def kernel_layer(s: Scope, inputs: Sequence[Operand | None], attributes: dict[str, Any]) -> str | None:
+    """The core's convolution as a layer, so that its weights have the names of the plain port's."""
+    x, weight, bias = (*inputs, None)[:3]
+    slot = None if weight is None else slot_of(weight)
+    if slot is None or slot.array.ndim != 4 or attributes.get("layout") not in (None, "", "None", "NCHW"):
+        return None
+    outputs, channels, *sizes = slot.array.shape
+    groups = attributes["num_group"]
+    options = _options(
+        attributes["stride"] or (1,), attributes["pad"] or (0,), attributes["dilate"] or (1,), groups
+    )
+    constructor = partial(call, "KernelConv2d", channels * groups, outputs, per_axis(sizes), **options)
+    return biased_layer(s, constructor, x, slot, None if attributes["no_bias"] else bias, outputs, 2)
+
+
 def _options(strides: Ints, pads: Ints, dilations: Ints, groups: int) -> dict[str, Any]:
     return {
         "stride": unless(1, per_axis(strides)),

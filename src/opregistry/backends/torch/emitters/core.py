@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opregistry import _core
+from opregistry.backends.torch.emitters.convolution import kernel_layer
 from opregistry.backends.torch.generator.operand import Operand
 from opregistry.backends.torch.generator.scope import CORE, Scope, emits
 from opregistry.backends.torch.generator.text import (
@@ -31,6 +32,8 @@ def core_operator(s: Scope, /, *inputs: Operand | None, **attributes: Any) -> li
     exact = {name: each.value for name, each in s.node.attributes.items()}
     given = {name: list(value) if isinstance(value, tuple) else value for name, value in exact.items()}
     bound = kernel.bind(given)
+    if (framework, kernel.name) == ("mxnet", "Convolution") and (found := kernel_layer(s, inputs, bound)):
+        return [found]
     keywords = {name: _literal(bound[name]) for name in attributes}
     expression = call(
         _member(_member("torch.ops", framework.replace(".", "_")), kernel.name), *arguments, **keywords

@@ -92,7 +92,7 @@ class State:
                 self.declarations.append(f"self.{path}.requires_grad = False")
         if "running_mean" in slots:
             self.tensors[f"{name}.num_batches_tracked"] = Stored(np.zeros((), np.int64))
-        if constructor.startswith(("nn.Conv", "nn.Linear")):
+        if constructor.startswith(("nn.Conv", "KernelConv", "nn.Linear")):
             self.stages.add(f"self.{name}")
         self._layers[key] = f"self.{name}"
         return self._layers[key]
@@ -123,7 +123,7 @@ class State:
 
 def _kind(constructor: str) -> str:
     """conv for nn.Conv2d(...). It goes before a name that is a mere number."""
-    return re.sub(r"^nn\.|^Biased|^Frozen|(\dd)?\(.*", "", constructor).lower()
+    return re.sub(r"^nn\.|^Biased|^Frozen|^Kernel|(\dd)?\(.*", "", constructor).lower()
 
 
 def _stem(names: list[str]) -> str:

@@ -64,6 +64,25 @@ class FrozenBatchNorm(nn.BatchNorm2d):
         return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
 
+class KernelConv2d(nn.Conv2d):
+    """A depthwise convolution on opregistry's kernel."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = torch.ops.mxnet.Convolution(
+            x,
+            self.weight,
+            self.bias,
+            kernel=self.kernel_size,
+            stride=self.stride,
+            dilate=self.dilation,
+            pad=self.padding,
+            num_filter=self.out_channels,
+            num_group=self.groups,
+            no_bias=self.bias is None,
+        )
+        return y
+
+
 def first_on_ties(first: Tensor, second: Tensor, largest: bool) -> Tensor:
     """The maximum or minimum. Where they are equal, `first` gets the whole gradient."""
     wins = first >= second if largest else first <= second
