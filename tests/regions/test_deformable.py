@@ -4,11 +4,14 @@ import json
 import math
 from functools import partial
 
+import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
+from onnx import helper, numpy_helper
 
-from opregistry import Error, lookup
+from opregistry import Error, load, lookup
 from opregistry.backends.torch import eager
 from support import plain_regions as plain
 from support.kernel_checks import FLOATS, assert_matches, check_against, check_lowering
@@ -153,3 +156,25 @@ def test_home_made_names():
     torch.testing.assert_close(unmasked, lookup("mmcv::MMCVDeformConv2d")(x, offset, weight, **MMCV))
     with pytest.raises(Error, match="stride is required"):
         lookup("_DCNv2")(x, offset, mask, weight, bias)
+
+
+def test_torchvision_s_node_with_its_scalars_as_constants(tmp_path):
+    given = {name: tensor.numpy() for name, tensor in operands().items()}
+    scalars = {f"scalar{i}": np.array(each) for i, each in enumerate([*STRIDE, *PAD, *DILATION, 2, 3, True])}
+    node = helper.make_node(
+        "deform_conv2d", ["x", "weight", "offset", "mask", "bias", *scalars], ["y"], domain="custom"
+    )
+    graph = helper.make_graph(
+        [node],
+        "dcn",
+        [
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, each.shape)
+            for name, each in given.items()
+        ],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [None] * 4)],
+        [numpy_helper.from_array(each, name) for name, each in scalars.items()],
+    )
+    opsets = [helper.make_opsetid("", 13), helper.make_opsetid("custom", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), tmp_path / "dcn.onnx")
+    [got] = load(tmp_path / "dcn.onnx").run(given)
+    torch.testing.assert_close(got, lookup(MODULATED)(*given.values(), **MMCV))

@@ -279,3 +279,20 @@ def test_precise_pooling_integrates():
     rois = torch.cat([torch.zeros(1, 1), boxes], 1)
     fine = lookup("caffe2::RoIAlign")(x, rois, pooled_w=2, sampling_ratio=200)
     np.testing.assert_allclose(y, fine, atol=1e-4)
+
+
+def test_the_number_of_threads_changes_no_bit():
+    x, offset, weight = torch.randn(2, 64, 20, 20), torch.randn(2, 18, 20, 20), torch.randn(40, 64, 3, 3)
+
+    def head(x):
+        y = lookup("mmcv::MMCVDeformConv2d")(x, offset, weight, padding=1)
+        return lookup("caffe2::RoIAlign")(y, UPRIGHT.repeat(40, 1), **CAFFE2)
+
+    results, before = [], torch.get_num_threads()
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            results.append(with_gradient(head, x.requires_grad_()))
+    finally:
+        torch.set_num_threads(before)
+    assert all(map(torch.equal, *results))
