@@ -94,7 +94,7 @@ def _through_pir(
     return lod.with_lengths(results, counts)
 
 
-@op("", "roi_align RoisLod=rois_lod", onnx="RoiAlign", torch="torchvision.ops.roi_align")
+@op("", "roi_align RoisLod=rois_lod", onnx="RoiAlign", torch="torchvision.ops.roi_align", reads_lod="rois")
 def fluid_roi_align(
     g: Builder,
     x: Value,
@@ -115,7 +115,7 @@ def fluid_roi_align(
     )
 
 
-@op("", "roi_pool RoisLod=rois_lod", onnx="MaxRoiPool", torch="torchvision.ops.roi_pool")
+@op("", "roi_pool RoisLod=rois_lod", onnx="MaxRoiPool", torch="torchvision.ops.roi_pool", reads_lod="rois")
 def fluid_roi_pool(
     g: Builder,
     x: Value,
@@ -132,7 +132,7 @@ def fluid_roi_pool(
     return _through_pir(g, "roi_pool", x, rois, rois_num, rois_lod, **sizes)
 
 
-@op("", "psroi_pool", onnx="MatMul, Mul, ReduceSum", torch="torchvision.ops.ps_roi_pool")
+@op("", "psroi_pool", onnx="MatMul, Mul, ReduceSum", torch="torchvision.ops.ps_roi_pool", reads_lod="rois")
 def fluid_psroi_pool(
     g: Builder,
     x: Value,
@@ -149,7 +149,7 @@ def fluid_psroi_pool(
     return _through_pir(g, "psroi_pool", x, rois, rois_num, None, output_channels=output_channels, **sizes)
 
 
-@op("", "prroi_pool BatchRoINums=counts", onnx="Clip, MatMul", torch="mmcv.ops.prroi_pool")
+@op("", "prroi_pool BatchRoINums=counts", onnx="Clip, MatMul", torch="mmcv.ops.prroi_pool", reads_lod="rois")
 def prroi_pool(
     g: Builder,
     x: Value,
@@ -167,7 +167,13 @@ def prroi_pool(
     return region_pooling.precise_average(g, x, replace(regions, boxes=g.cast(rois, regions.boxes.dtype)))
 
 
-@op("", "deformable_psroi_pooling", onnx="Gather, Mul, ReduceSum", torch="mmcv.ops.deform_roi_pool")
+@op(
+    "",
+    "deformable_psroi_pooling",
+    onnx="Gather, Mul, ReduceSum",
+    torch="mmcv.ops.deform_roi_pool",
+    reads_lod="rois",
+)
 def deformable_psroi_pooling(
     g: Builder,
     x: Value,
