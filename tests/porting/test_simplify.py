@@ -43,6 +43,16 @@ def test_what_is_left(model_of, build, left):
     assert ported_operators(model_of(build), random(2, 3, 4), random(1, 5, 6)) == left
 
 
+def test_a_channel_shuffle_of_free_sizes_is_one_node(model_of):
+    def build(g, x, w):
+        y = g.Conv(x, w)
+        batch, _, height, width = sizes = g.sizes(y)
+        return g.reshape(g.move_axis(g.reshape(y, [batch, 2, 3, height, width]), 1, 2), sizes)
+
+    model = model_of(build, weights={"w": random(6, 3, 1, 1)})
+    assert ported_operators(model, random(2, 3, 4, 5), random(1, 3, 2, 2)) == ["Conv", "Gather"]
+
+
 def test_a_bias_moves_into_its_convolution_and_keeps_its_name(model_of):
     weights = {"w": random(4, 3, 3), "b": random(4)}
     model = model_of(lambda g, x, w, b: g.Conv(x, w, strides=[2]) + g.along(b, 1, 3), weights=weights)

@@ -59,7 +59,14 @@ class Config:
 
     @contextmanager
     def _reading(self, *also: type[Exception]) -> Iterator[None]:
-        faults = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, *also)
+        faults: tuple[type[Exception], ...] = (
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            ArithmeticError,
+            *also,
+        )
         try:
             yield
         except UnsupportedError as error:

@@ -100,7 +100,7 @@ def _resampled(pixels: np.ndarray, axis: int, size: int, method: str) -> np.ndar
     if size == old:
         return pixels
     if method == "nearest":
-        return pixels.take(np.arange(size) * old // size, axis)
+        return np.asarray(pixels.take(np.arange(size) * old // size, axis))
     centres = (np.arange(size) + 0.5) * old / size - 0.5
     result: np.ndarray = np.zeros((), np.float32)
     for offset in {"linear": (0, 1), "cubic": (-1, 0, 1, 2)}[method]:

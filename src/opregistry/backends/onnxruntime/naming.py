@@ -56,7 +56,7 @@ def name_sizes(graph: ir.Graph, chosen: Mapping[Axis, str]) -> None:
         if (dims := dims_of(value)) is not None:
             for axis, dim in enumerate(dims):
                 if not isinstance(dim, int):
-                    default = f"output{index}_dim{axis}" if is_derived(dim) else dim
+                    default = f"output{index}_dim{axis}" if dim is None or is_derived(dim) else dim
                     dims[axis] = chosen.get((value.name or "", axis), default)
             value.shape = ir.Shape(dims)
 

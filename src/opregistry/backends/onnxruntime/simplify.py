@@ -31,6 +31,7 @@ def _simplify_graph(editor: Editor, graph: ir.Graph, may_be_empty: Collection[ir
             _merge_transposes(editor, node)
         elif node.op_type == "Reshape":
             _make_shape_constant(editor, node, node.outputs[0] in may_be_empty)
+            _gather_shuffled_channels(editor, node)
         elif node.op_type == "Add":
             _fuse_bias(editor, node)
         same = _unchanged_operand(node)
@@ -107,6 +108,24 @@ def _make_shape_constant(editor: Editor, node: ir.Node, may_be_empty: bool) -> N
         if shape.count(-1) <= (0 if may_be_empty and 0 in shape else 1):
             editor.rewrite(node, "Reshape", source, np.array(shape, np.int64))
             return
+
+
+def _gather_shuffled_channels(editor: Editor, node: ir.Node) -> None:
+    """Splitting an axis, swapping the parts and joining them takes shape arithmetic if sizes are free."""
+    swap = made_by(operand(node, 0), "Transpose")
+    split = swap and made_by(operand(swap, 0), "Reshape")
+    if swap is None or split is None or constant_of(split.inputs[1]) is not None:
+        return
+    x, parts = operand(split, 0), dims_of(split.outputs[0])
+    dims = dims_of(x)
+    if not dims or not parts or None in dims or dims != dims_of(node.outputs[0]) or len(dims) < 2:
+        return
+    swaps_channels = list(setting(swap, "perm", ())) == [0, 2, 1, *range(3, len(parts))]
+    if swaps_channels and parts[:1] + parts[3:] == dims[:1] + dims[2:]:
+        groups, size = parts[1:3]
+        if isinstance(groups, int) and isinstance(size, int) and groups * size == dims[1]:
+            order = np.arange(groups * size).reshape(groups, size).T.reshape(-1)
+            editor.rewrite(node, "Gather", x, order, axis=1)
 
 
 def _fuse_bias(editor: Editor, add: ir.Node) -> None:
