@@ -25,7 +25,8 @@ def test_every_legacy_attribute_and_required_input_has_a_place():
             lowering, record = lowering_of(entry), legacy_record(entry.framework, entry.name)
             defaults = {name: each.get("default") for name, each in record.get("attributes", {}).items()}
             names = set(lowering.relevant(defaults)) - set(lowering.signature.attributes)
-            if spelling := getattr(lowering.function, "spelling", None):
+            # PIR's table does not say which inputs are optional.
+            if entry.framework != "paddle" and (spelling := getattr(lowering.function, "spelling", None)):
                 required = {name.rstrip("*") for name in record.get("inputs", ()) if "?" not in name}
                 names |= {slot.name for slot in spelling.slots if slot.parameter is None} & required
             unplaced += [f"{entry.qualified_name}.{name}" for name in sorted(names)]

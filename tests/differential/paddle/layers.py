@@ -63,7 +63,7 @@ def pool(d):
     return call(
         x,
         kernel_size=d.ints(rank, 2, 3),
-        pooling_type=d.choice("max", "avg"),
+        pooling_type=kind,
         data_format=layout,
         **attributes,
     )

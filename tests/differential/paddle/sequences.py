@@ -41,7 +41,7 @@ def pad(d):
 
 @draws("", "sequence_unpad")
 def unpad(d):
-    return call(d.values(3, 4, *d.shape(0, 1)), d.whole(3, low=1, high=4))
+    return call(d.values(3, 4, *d.shape(0, 1)), d.whole(3, low=1, high=4)).differentiating()
 
 
 @draws("", "sequence_slice")

@@ -68,7 +68,8 @@ def flatten(d):
 @draws("squeeze", "squeeze squeeze2")
 def squeeze(d):
     shape = d.shape(largest=2)
-    return call(d.values(*shape), axis=d.axes(len(shape), least=0))
+    axes = [axis for axis in d.axes(len(shape), least=0) if d.era != "1.8" or shape[axis] == 1]
+    return call(d.values(*shape), axis=axes)
 
 
 @draws("unsqueeze", "unsqueeze unsqueeze2")

@@ -9,6 +9,9 @@ import numpy as np
 import paddle
 from differential import protocol
 
+# A saved program never runs the kernels that give views.
+paddle.set_flags({"FLAGS_use_stride_kernel": False})
+
 HEADER = (Path(paddle.sysconfig.get_include()) / "paddle/phi/api/include/api.h").read_text()
 
 

@@ -44,7 +44,7 @@ def run(op, inputs, attributes, wanted, slots, results, outputs=(0,), counts=Non
     block = program.global_block()
     for slot, given in zip(slots, inputs):  # noqa: B905
         for array in given if isinstance(given, list) else [given]:
-            name, own_lod = f"x{len(leaves)}", lod if slot == lod_slot else None
+            name, own_lod = f"x{len(leaves)}", lod if slot in (lod_slot, "Updates") else None
             leaves.append(
                 None if array is None else declared(block, name, array, own_lod, len(leaves) in wanted)
             )

@@ -56,12 +56,12 @@ class FasterRCNN(nn.Layer):
         middle = middle + nn.functional.interpolate(coarse, scale_factor=2)
         return [fine + nn.functional.interpolate(middle, scale_factor=2), middle, coarse]
 
+    def proposal_head(self, feature, stride):
+        return self.objectness(feature), self.shifts(feature) / 8, anchors_of(feature, stride)
+
     def forward(self, image, image_shape):
         features = self.pyramid(image)
-        heads = [
-            (self.objectness(f), self.shifts(f) / 8, anchors_of(f, s))
-            for f, s in zip(features, STRIDES, strict=True)
-        ]
+        heads = [self.proposal_head(features[i], STRIDES[i]) for i in range(3)]
         proposals, counts = [], []
         for i in range(paddle.shape(image)[0]):
             found = [

@@ -19,6 +19,7 @@ they have as many rows, and a 0-d result becomes [1] in the eras that had no 0-d
 from __future__ import annotations
 
 import inspect
+import re
 import typing
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ _HINTS = frozenset(
 
 
 def _is_hint(name: str) -> bool:
-    return name in _HINTS or name.startswith(("Scale_", "@", "__")) or name.endswith("0_threshold")
+    return name in _HINTS or name.startswith(("Scale_", "@", "__")) or bool(re.search(r"\d_threshold$", name))
 
 
 def _is_idle_fusion(name: str, value: Any) -> bool:

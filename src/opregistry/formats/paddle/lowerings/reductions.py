@@ -97,7 +97,7 @@ _reduction("amin", "reduce_amin", "ReduceMin", "amin", _node("ReduceMin"))
 _reduction("prod", "reduce_prod", "ReduceProd", "prod", _node("ReduceProd"))
 _reduction("all", "reduce_all", "ReduceSum", "all", _all)
 _reduction("any", "reduce_any", "ReduceSum", "any", _any)
-_reduction("nansum", "nansum", "ReduceSum", "nansum", _nansum)
+_reduction("nansum", "", "ReduceSum", "nansum", _nansum)
 _reduction(
     "frobenius_norm keep_dim=keepdim", "frobenius_norm", "ReduceL2", "linalg.vector_norm", _node("ReduceL2")
 )
