@@ -170,6 +170,12 @@ def test_bad_symbols_are_named(tmp_path, text):
         opregistry.load(tmp_path / "bad-symbol.json")
 
 
+def test_an_operator_with_no_attributes_ignores_any(tmp_path):
+    s = Symbol()
+    path = s.save(tmp_path, s.op("ones_like", s.var("data"), dtype="int32"))
+    np.testing.assert_array_equal(opregistry.load(path).run({"data": X})[0], np.ones_like(X), strict=True)
+
+
 @pytest.mark.parametrize("name", ["fc", "fc_output"])
 def test_cutting_at_a_layer(tmp_path, name):
     assert opregistry.load(dense_layer(tmp_path), outputs=[name]).run({"data": -X})[0].tolist() == [[-4, -4]]

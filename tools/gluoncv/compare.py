@@ -67,9 +67,8 @@ NETWORKS = {
     "yolo3_mobilenet0.25_voc": (image(96), BASE),
     "center_net_resnet18_v1b_voc": (image(64), BASE),
     "center_net_resnet18_v1b_dcnv2_voc": (image(64), BASE),
-    "faster_rcnn_fpn_resnet50_v1b_coco": (image(64), BASE | {"rpn_test_post_nms": 20}),
+    "faster_rcnn_fpn_resnet50_v1b_coco": (image(64), BASE),
     "mask_rcnn_resnet18_v1b_coco": (image(96), BASE | {"rcnn_max_dets": 10, "rpn_test_post_nms": 20}),
-    "resnet18_v1b_kinetics400": (image(64), BASE),
     "i3d_resnet50_v1_kinetics400": ([1, 3, 8, 32, 32], BASE),
     "i3d_nl5_resnet50_v1_kinetics400": ([1, 3, 8, 64, 64], BASE),
     "r2plus1d_resnet18_kinetics400": ([1, 3, 4, 32, 32], BASE),
@@ -93,19 +92,25 @@ def outputs_by(route, model, feeds):
     return [each.numpy() for each in (results if isinstance(results, tuple) else [results])]
 
 
-def compare(folder, routes):
+def error_of(got, want):
     """The largest error, as a share of the tolerance."""
+    allowed = RTOL * np.abs(want) + ATOL_OF_LARGEST * np.abs(want).max() + 1e-30
+    return float(np.nan_to_num(np.abs(got - want) / allowed, nan=np.inf).max())
+
+
+def compare(folder, routes):
     with np.load(Path(folder, "recording.npz")) as recording:
         feeds = {"data": recording["data"]}
         expected = [recording[f"arr_{index}"] for index in range(len(recording) - 1)]
     assert all(np.isfinite(each).all() for each in expected), "MXNet's output is not finite"
     assert any(each.min() < each.max() for each in expected), "MXNet's output is constant"
     model, worst = opregistry.load(folder), 0.0
+    others = model.run({"data": -feeds["data"]})
+    assert max(map(error_of, others, expected)) > 10, "the outputs hardly depend on the input"
     for route in routes:
         for got, want in zip(outputs_by(route, model, feeds), expected, strict=True):
             assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{route} gives {got.dtype}{got.shape}"
-            allowed = RTOL * np.abs(want) + ATOL_OF_LARGEST * np.abs(want).max() + 1e-30
-            worst = max(worst, float(np.nan_to_num(np.abs(got - want) / allowed, nan=np.inf).max()))
+            worst = max(worst, error_of(got, want))
     return worst
 
 

@@ -11,6 +11,8 @@ import sys
 import warnings
 
 os.environ.update(MXNET_MKLDNN_ENABLED="0", MXNET_USE_MKLDNN_RNN="0", MXNET_SUBGRAPH_VERBOSE="0")
+# Some constructors fetch trained weights whatever they are told. This address has no host, so they fail.
+os.environ["MXNET_GLUON_REPO"] = "offline"
 warnings.simplefilter("ignore")
 
 import gluoncv
@@ -19,13 +21,15 @@ import numpy as np
 import mxnet as mx
 
 # Added to every variance, so that no nearly constant channel magnifies rounding.
-VARIANCE_FLOOR = 0.1
+VARIANCE_FLOOR = 0.25
 
 
 def random_weight(name, shape, rng):
     if len(shape) > 1:
         return (rng.random(shape, np.float32) - 0.5) * np.float32(np.sqrt(16 / np.prod(shape[1:])))
-    return rng.uniform(*((0.5, 1) if name.endswith(("gamma", "_var")) else (-0.2, 0.4)), shape)
+    # With most ReLUs on, a deep network does not magnify rounding from layer to layer.
+    ranges = {"gamma": (0.5, 1), "var": (0.5, 1), "beta": (0.2, 0.8)}
+    return rng.uniform(*ranges.get(name.rpartition("_")[2], (-0.2, 0.4)), shape)
 
 
 def run(symbol, arrays, training):

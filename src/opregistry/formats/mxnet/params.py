@@ -84,7 +84,8 @@ def _array(cursor: _Cursor) -> np.ndarray:
     storage = cursor.number("i") if layout in (_V2, _NUMPY_MODE) else _DENSE
     if storage not in (_UNDEFINED, _DENSE, _ROW_SPARSE, _CSR):
         raise cursor.damaged(f"{storage} is not a storage type")
-    stored_shape = cursor.shape("q") if storage > _DENSE else ()
+    if storage > _DENSE:
+        cursor.shape("q")
     rank = cursor.number("i") if layout in (_V1, _V2, _NUMPY_MODE) else layout
     if rank == -1 or (rank == 0 and layout != _NUMPY_MODE):
         return np.empty(0, np.float32)  # an array that was never given a shape
@@ -95,7 +96,8 @@ def _array(cursor: _Cursor) -> np.ndarray:
         return cursor.array(dtype, shape)
     # Row-sparse storage has one array of indices, and CSR has two.
     index_types = [(cursor.dtype(), cursor.shape("q")) for _ in range(storage)]
-    values = cursor.array(dtype, stored_shape)
+    # The stored shape of the values can be stale, so the last indices tell how many there are.
+    values = cursor.array(dtype, (*index_types[-1][1], *(shape[1:] if storage == _ROW_SPARSE else ())))
     return _densified(cursor, shape, values, [cursor.array(*each) for each in index_types])
 
 

@@ -124,6 +124,9 @@ def _node(fields: dict[str, Any], symbol: Symbol) -> Node:
     if not (op.encode() and (name.encode() or op != "null")):
         raise ValueError(f"node {len(symbol.nodes)} lacks a name or an operator")
     entry = catalog.find("mxnet", op)
+    # An operator that declares no attributes ignored any, such as the dtype that GluonCV gives zeros_like.
+    if entry and entry.supported and not entry.attributes and not op.startswith("_np"):
+        attributes = {}
     inputs = [] if op == "null" else [_reference(each, symbol) for each in fields["inputs"]]
     return Node(entry.name if entry else op, name or op, attributes, inputs)
 
