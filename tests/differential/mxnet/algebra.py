@@ -162,6 +162,4 @@ def norm(d):
     options = d.choice(
         vector, {"axis": (1, 2), "ord": order, "flag": flag}, {"axis": None, "ord": 2, "flag": -2}
     )
-    drawn = call(dominant(d, 2, size=3)[:, :2].copy(), keepdims=d.flag(), **options).within(1e-3)
-    # MXNet's gradient for the least singular value is not its derivative, and is not reproduced.
-    return drawn.differentiating() if options["ord"] == -2 else drawn
+    return call(dominant(d, 2, size=3)[:, :2].copy(), keepdims=d.flag(), **options).within(1e-3)

@@ -224,7 +224,10 @@ def norm(
     keepdims: bool = False,
     flag: Literal[-2, -1, 0, 1, 2] = -1,
 ) -> Value:
-    """Two axes hold matrices. flag is 1 for the Frobenius norm, 2 for the nuclear one, and -2 flattens."""
+    """Two axes hold matrices. flag is 1 for the Frobenius norm, 2 for the nuclear one, and -2 flattens.
+
+    For matrix norms of the order 2 or -2, MXNet multiplies by the incoming gradient twice.
+    """
     x = data if data.is_float else g.cast(data, DType.FLOAT)
     axes = reduced_axes(g, x, axis)
     if flag in (-2, 1) or (len(axes) != 2 and ord == 2):
@@ -244,6 +247,8 @@ def norm(
     else:
         raise Error(f"matrices have no norm of the order {ord}")
     result = (g.sum if flag == 2 else g.max if ord > 0 else g.min)(values, [-1])
+    if abs(ord) == 2 and flag != 2:
+        [result] = training.custom_gradient(g, [result], lambda x: [x], lambda x, y, dy: [dy * dy])
     return g.unsqueeze(result, axes) if keepdims else result
 
 
