@@ -59,7 +59,10 @@ def sparse(shape, values, *indices):
     """Row-sparse with one list of indices, and CSR with two, where MXNet may store 0 as the values' size."""
     arrays = [np.array(each, np.int64) for each in indices]
     head = (
-        struct.pack("<Ii", V2, len(arrays)) + _shape(values.shape if len(arrays) == 1 else (0,)) + _shape(shape) + _device_and_dtype(values)
+        struct.pack("<Ii", V2, len(arrays))
+        + _shape(values.shape if len(arrays) == 1 else (0,))
+        + _shape(shape)
+        + _device_and_dtype(values)
     )
     types = b"".join(struct.pack("<i", 6) + _shape(each.shape) for each in arrays)
     return head + types + b"".join(each.tobytes() for each in (values, *arrays))

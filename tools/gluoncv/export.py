@@ -44,7 +44,9 @@ def calibrate(symbol, arrays):
     document = json.loads(symbol.tojson())
     for node in document["nodes"]:
         if "BatchNorm" in node["op"]:
-            node.setdefault("attrs", {}).update(momentum="0", use_global_stats="False", eps=str(VARIANCE_FLOOR))
+            node.setdefault("attrs", {}).update(
+                momentum="0", use_global_stats="False", eps=str(VARIANCE_FLOOR)
+            )
         elif node["op"] == "Dropout":
             node.setdefault("attrs", {})["p"] = "0"
     inner = mx.sym.load_json(json.dumps(document)).get_internals()

@@ -121,7 +121,9 @@ def _node(fields: dict[str, Any], symbol: Symbol) -> Node:
     }
     op, name = fields["op"], fields["name"]
     # encode() refuses the lone surrogates that JSON admits.
-    if not (op.encode() and (name.encode() or op != "null")):
+    if not (
+        isinstance(op, str) and isinstance(name, str) and op.encode() and (name.encode() or op != "null")
+    ):
         raise ValueError(f"node {len(symbol.nodes)} lacks a name or an operator")
     entry = catalog.find("mxnet", op)
     # An operator that declares no attributes ignored any, such as the dtype that GluonCV gives zeros_like.

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from opregistry.errors import Error
 from opregistry.graph import Builder, DType, Ints, Size, Value, training
 from opregistry.graph.builder import END
+from opregistry.graph.recipes.special import largest_finite
 from opregistry.graph.tape import attribute
 
 # How the number of windows is rounded.
@@ -228,7 +228,7 @@ def _max_pool_for_all_ties(g: Builder, x: Value, windows: Windows) -> Value:
 def _lowest(x: Value) -> float:
     if x.dtype in (DType.INT8, DType.UINT8):
         return float(np.iinfo(x.dtype.numpy()).min)
-    return float(ml_dtypes.finfo(x.dtype.numpy()).min)
+    return -largest_finite(x.dtype)
 
 
 def _at_least_zero(g: Builder, size: Size) -> Size:

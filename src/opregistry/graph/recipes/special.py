@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import ml_dtypes
+
 from opregistry.graph import Builder, DType, Value, training
 
 # Stirling's series for log(gamma) and for its derivative, in powers of 1 / x**2.
@@ -12,6 +14,10 @@ _LOG_GAMMA_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360
 _DIGAMMA_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
 # They reach double precision from here on.
 _STIRLING_SHIFT = 10
+
+
+def largest_finite(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype.numpy()).max)  # type: ignore[no-untyped-call,unused-ignore]
 
 
 def with_derivative(

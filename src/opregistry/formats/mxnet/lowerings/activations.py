@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-import ml_dtypes
-
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import DTypeName, dtype_of, needed, positions, truth
 from opregistry.formats.mxnet.framework import mxnet
@@ -70,7 +68,7 @@ def _tempered(g: Builder, data: Value, temperature: float | None, dtype: DTypeNa
 
 def _masked(g: Builder, op_type: str, x: Value, kept: Value, axis: int, fill: float) -> Value:
     # With -inf, a row that keeps nothing would give NaN gradients.
-    lowest = float(ml_dtypes.finfo(x.dtype.numpy()).min)
+    lowest = -special.largest_finite(x.dtype)
     return g.Where(kept, g.op(op_type, g.Where(kept, x, lowest), axis=axis), fill)
 
 

@@ -107,7 +107,7 @@ def arange_like(
 
 def _evenly(g: Builder, start: float, stop: float, num: int, endpoint: bool) -> Value:
     step = (stop - start) / max(num - endpoint, 1)
-    return _sequence(g, *_checked(num), start, step, 1, DType.DOUBLE)
+    return _sequence(g, _checked(num)[0], start, step, 1, DType.DOUBLE)
 
 
 @mxnet.op("_linspace", onnx="Range", torch="torch.linspace")

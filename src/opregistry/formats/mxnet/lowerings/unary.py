@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import ml_dtypes
+import numpy as np
 
 from opregistry.formats.mxnet.conventions import DTypeName, dtype_of, require_some, truth
 from opregistry.formats.mxnet.framework import mxnet
@@ -143,7 +143,7 @@ def clip(g: Builder, data: Value, *, a_min: float, a_max: float) -> Value:
     if a_min > a_max:
         return g.Where(data > a_max, a_max, g.full_like(data, a_min))
     if not data.is_float:
-        limits = ml_dtypes.iinfo(data.dtype.numpy())
+        limits = np.iinfo(data.dtype.numpy())
         return g.Clip(data, int(max(a_min, limits.min)), int(min(a_max, limits.max)))
     return g.Clip(data, a_min, a_max)
 
@@ -193,7 +193,7 @@ def nan_to_num(
 ) -> Value:
     if not data.is_float:
         return data
-    largest = float(ml_dtypes.finfo(data.dtype.numpy()).max)
+    largest = special.largest_finite(data.dtype)
     result = g.Where(g.Equal(data, math.inf), largest if posinf is None else posinf, data)
     result = g.Where(g.Equal(data, -math.inf), -largest if neginf is None else neginf, result)
     return g.Where(g.IsNaN(data), nan, result)
