@@ -229,6 +229,18 @@ def test_anchors_never_train_and_what_only_feeds_proposals_may_not(native, with_
     assert training_now == ({"body.weight"} if with_features else {"body.weight", "scores.weight"})
 
 
+def test_a_core_node_without_its_optional_input_trains():
+    def build(g, x, offsets):
+        options = {"kernel": (1, 1), "num_filter": 2, "no_bias": True}
+        return g.apply(
+            "mxnet::_contrib_DeformableConvolution", x, offsets, weight(g, "w", normal(2, 2, 1, 1)), **options
+        )
+
+    module = to_module(built(build, [normal(1, 2, 3, 3)] * 2, native=True))
+    module(torch.ones(1, 2, 3, 3), torch.zeros(1, 2, 3, 3)).sum().backward()
+    assert module.w.grad.flatten().tolist() == [9] * 4
+
+
 def test_dropout_is_live_only_in_training():
     module = to_module(
         built(lambda g, x: [training.dropout(g, x, 0.75, axes) for axes in ([], [1])], [normal(2, 3)])

@@ -55,8 +55,10 @@ def _lowering_of(node: ir.Node) -> ir.Graph | None:
         if value is not None and value.dtype is not None and value.shape is not None
     }
     present = [value is not None for value in node.inputs]
+    # A registered gradient may name an optional input that the node leaves out.
+    wanted = present + [False] * (len(entry.kernel.schema.inputs) - len(present))
     try:
-        if entry.kernel.gradient_steps(attributes, present, len(node.outputs)):
+        if entry.kernel.gradient_steps(attributes, wanted, len(node.outputs)):
             return None
         source = one_node_graph(entry.framework, entry.name, present, attributes)
         return lower(source, Target("torch", native=False), examples).model.graph
