@@ -135,6 +135,14 @@ def test_while_tests_its_condition_before_each_pass(tmp_path, count):
     assert_gives(load(tmp_path, net(*start, loop, outputs="x")), {"x": X, "n": np.array(count)}, X * 2**count)
 
 
+def test_deeply_nested_loops_are_refused(tmp_path):
+    body = net(op("Relu", "x", "x"))
+    for _ in range(25):
+        body = net(op("While", "go", "", loop_net=body))
+    with pytest.raises(UnsupportedError, match="nested"):
+        load(tmp_path, body)
+
+
 def test_onnx_while_collects_its_steps(tmp_path):
     body = net(op("Scale", "v", "w", scale=2.0), op("Negative", "w", "s"), inputs="i go v", outputs="go w s")
     model = load(tmp_path, net(op("ONNXWhile", "n c x", "y all", body=body, has_trip_count=1, has_cond=1)))

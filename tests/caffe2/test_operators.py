@@ -92,6 +92,7 @@ def test_the_stylizer_adds_one_cycle_of_noise():
         ("Conv", [floats(1, 2, 4, 4), floats(2, 2, 3, 3)], {}, "kernel"),
         ("Conv", [floats(1, 2, 4, 4), floats(2, 2, 3, 3)], {"kernel": 3, "legacy_pad": 3}, "legacy_pad"),
         ("MaxPool", [floats(1, 2, 4, 4)], {"kernel": 2, "dilation": 2}, "dilation"),
+        ("Im2Col", [floats(1, 2, 4, 4)], {"kernel": 100_000}, "too large"),
         ("Cast", [floats(2)], {"to": 4}, "data type 4"),
         ("Split", [floats(2, 4)], {}, "num_outputs"),
         ("Sum", [floats(2, 3), floats(3)], {}, "same shape"),

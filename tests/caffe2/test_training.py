@@ -37,7 +37,8 @@ TRAINING = net(
 
 
 def test_a_step_gives_the_loss_the_gradients_and_the_statistics(tmp_path, device):
-    model = load(tmp_path, TRAINING, weights=WEIGHTS)
+    # A checkpoint of the whole workspace holds the last batch too.
+    model = load(tmp_path, TRAINING, weights=WEIGHTS | {"label": np.int32([1, 1, 1, 1])})
     assert (model.input_names, model.output_names) == (["data", "label"], ["loss"])
     module = model.to_torch(FEEDS, losses=True).train().to(device)
     loss = module(*(torch.tensor(each, device=device) for each in FEEDS.values()))

@@ -42,7 +42,7 @@ def locally_connected(d):
     rank, filters = rank_of(d), 2
     kernel, sizes, stride, pad = d.ints(rank, 1, 2), d.ints(rank, 3, 4), d.int(1, 2), d.int(0, 1)
     order = d.maybe("NCHW", "NHWC") if rank == 2 else "NCHW"
-    group = 1 if order == "NHWC" else d.int(1, 2)
+    group = 1 if order == "NHWC" or rank != 2 else d.int(1, 2)  # Caffe2 corrupts its heap otherwise
     grid = [(size + 2 * pad - width) // stride + 1 for size, width in zip(sizes, kernel, strict=True)]
     x, weight = last(d.smooth(2, 2, *sizes), order), d.smooth(*grid, filters, 2 // group, *kernel)
     placement = {"kernels": kernel, "strides": (stride,) * rank, "pads": (pad,) * 2 * rank}

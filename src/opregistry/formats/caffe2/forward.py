@@ -37,6 +37,8 @@ class Forward:
     net: Net
     # Whether the net had a backward pass.
     trains: bool
+    # What its data loaders wrote. These are inputs, even if a checkpoint holds the last batch.
+    loaded: frozenset[str]
     notes: list[str]
 
 
@@ -54,7 +56,7 @@ def forward_part(net: Net) -> Forward:
             f"This is a training net. Its {len(ops) - len(kept)} gradient and update operators were dropped."
         )
         ops, outputs = kept, list(dict.fromkeys(losses))
-    return Forward(Net(ops, inputs, outputs), trains, notes)
+    return Forward(Net(ops, inputs, outputs), trains, frozenset(loaded), notes)
 
 
 def _is_gradient(op: Op) -> bool:

@@ -134,7 +134,7 @@ class _Blobs:
 
     def _value(self, name: str) -> ir.Value:
         if name not in self._external:
-            key = self._weights.key_of(name)
+            key = None if name in self._forward.loaded else self._weights.key_of(name)
             self._external[name] = (
                 ir.Value(name=name) if key is None else weight(name, self._weights.arrays[key])
             )

@@ -16,6 +16,8 @@ from opregistry.formats.caffe2.weights import Grid
 from opregistry.graph.legacy import legacy_node
 
 _ALIASES = ("Alias", "AliasWithName")
+# A loop's body is converted more than once, so the work grows exponentially with nesting.
+_DEEPEST = 8
 
 
 @dataclass
@@ -35,6 +37,9 @@ class Shared:
 class Workspace:
     def __init__(self, shared: Shared, outer: Workspace | None = None) -> None:
         self.shared, self._outer = shared, outer
+        self._depth: int = outer._depth + 1 if outer else 0
+        if self._depth > _DEEPEST:
+            raise UnsupportedError(f"Nets that are nested more than {_DEEPEST} deep are not supported.")
         self.nodes: list[ir.Node] = []
         # None for a blob that only some paths through an inner net write.
         self.written: dict[str, ir.Value | None] = {}

@@ -89,10 +89,10 @@ def hard_sigmoid(g: Builder, X: Value, *, alpha: float = 0.2, beta: float = 0.5)
 
 @caffe2.op("ThresholdedRelu", onnx="ThresholdedRelu", torch="torch.nn.Threshold")
 def thresholded_relu(g: Builder, X: Value, *, alpha: float = 1.0) -> Value:
-    """An element that passes the threshold gets a gradient only if it is positive."""
+    """As in Caffe2, a negative element that passes the threshold gets a reversed gradient."""
     if alpha >= 0:
         return g.ThresholdedRelu(X, alpha=alpha)
-    return with_slope(g, X, lambda x: g.Where(x > alpha, x, 0), lambda x, y: y > 0)
+    return with_slope(g, X, lambda x: g.Where(x > alpha, x, 0), lambda x, y: g.Sign(y))
 
 
 @caffe2.op("Swish", onnx="Sigmoid, Mul", torch="torch.nn.SiLU")

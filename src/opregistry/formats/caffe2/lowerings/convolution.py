@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -130,6 +130,12 @@ def conv_transpose(
     return in_order(g, y, order)
 
 
+def _check_area(kernel: Sequence[int]) -> None:
+    """Unfolding takes a node for each element of the window."""
+    if math.prod(kernel) > 4096:
+        raise UnsupportedError(f"a kernel of {list(kernel)} is too large to unfold")
+
+
 def _taps(g: Builder, x: Value, attributes: Mapping[str, Any]) -> Value:
     """(N, C, window element, *positions)"""
     kernel, dilations, pads = attributes["kernel_shape"], attributes["dilations"], attributes["pads"]
@@ -166,6 +172,7 @@ def locally_connected(
     positions, filters, depth = math.prod(shape[:rank]), shape[rank], math.prod(shape[rank + 1 :])
     if group < 1 or filters % group:
         raise Error(f"{group} groups do not divide the {filters} filters")
+    _check_area(windows.kernel_of(window, X))
     taps = _taps(g, *_windows_on(g, channels_first(g, X, order), window))
     batch = g.size(X, 0)
     columns = g.transpose(g.reshape(taps, [batch, group, depth, positions]), [3, 1, 2, 0])
@@ -196,6 +203,7 @@ def _unfolding(arguments: Mapping[str, Any]) -> dict[str, Any]:
     pad = arguments.get("pad", 0)
     if min(*kernel, *strides, *dilations) < 1 or pad < 0:
         raise Error("kernel, stride and dilation must be positive, and pad not negative")
+    _check_area(kernel)
     return {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": [pad] * 4}
 
 

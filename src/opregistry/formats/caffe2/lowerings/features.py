@@ -75,7 +75,7 @@ def bucketize(g: Builder, data: Value, *, boundaries: Floats) -> Value:
     if list(boundaries) != sorted(boundaries):
         raise Error("boundaries must rise")
     x = data if data.is_float else g.cast(data, DType.FLOAT)
-    return int32(g, _how_many(g, g.cast(g.const(np.float32(boundaries)), x.dtype) < _each(g, x)))
+    return int32(g, _how_many(g, g.cast(g.const(np.array(boundaries, np.float32)), x.dtype) < _each(g, x)))
 
 
 @caffe2.op("BatchBucketize", onnx="Less, ReduceSum", torch="torch.searchsorted")

@@ -44,7 +44,7 @@ def _to_bytes(g: Builder, x: Value, dtype: DType) -> Value:
     hidden, powers, places = _float_layout(dtype)
     exponent = g.sum(int64(g, g.Abs(x) >= powers[1:]), [-1], keepdims=True)
     significand = int64(g, g.Abs(x) / g.Gather(g.const(powers), exponent) * hidden)
-    word = (g.Max(exponent, 1) - 1) * hidden + significand + int64(g, x < 0) * 2 ** (dtype.bitwidth - 1)
+    word = (g.Max(exponent, 1) - 1) * hidden + significand + int64(g, 1 / x < 0) * 2 ** (dtype.bitwidth - 1)
     return g.cast(word // places % 256, DType.UINT8)
 
 
@@ -82,8 +82,9 @@ class _Format:
         else:
             low = _as_half(g, low)
             scale = _as_half(g, (high - low) / levels)
-            scale = g.Where(g.Equal(scale, 0), 1, scale)
-            inverse = 1 / scale
+            inverse = 1 / g.Where(g.Equal(scale, 0), 1, scale)
+            # The fake formats keep a scale that underflows.
+            scale = g.Where(g.Equal(high - low if self.footer == DType.FLOAT else scale, 0), 1, scale)
         codes = int64(g, g.Clip(g.Round((x - low) * inverse), 0, levels))
         if self.bits < 8:
             *outer, count = g.sizes(codes)

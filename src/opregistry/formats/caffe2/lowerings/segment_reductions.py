@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings.common import extreme, int64, per_row
 from opregistry.graph import Builder, Ints, Size, Value, training
+from opregistry.graph.lowering import Function
 from opregistry.graph.recipes import segments
 
 Kind = Literal["Sum", "Mean", "Max", "LogSumExp", "LogMeanExp"]
@@ -16,7 +17,7 @@ Kind = Literal["Sum", "Mean", "Max", "LogSumExp", "LogMeanExp"]
 _BAG = "torch.nn.functional.embedding_bag"
 
 
-def _op(*names: str, torch: str = "torch.segment_reduce") -> Callable[..., Any]:
+def _op(*names: str, torch: str = "torch.segment_reduce") -> Callable[[Function], Function]:
     return caffe2.op(*names, onnx="Gather, ScatterElements", torch=torch)
 
 

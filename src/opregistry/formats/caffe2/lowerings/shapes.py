@@ -66,7 +66,7 @@ def reshape(g: Builder, data: Value, new_shape: Value | None, *, shape: Ints = (
         # Runtimes cannot infer the -1 beside a batch that turns out to be empty.
         sizes: list[Size] = [size or g.size(data, axis) for axis, size in enumerate(target.const.tolist())]
         if not isinstance(sizes[0], int) and all(isinstance(size, int) for size in data.shape[1:]):
-            row = g.Reshape(g.full([1, *data.shape[1:]], 0, data.dtype), target)
+            row = g.Reshape(g.full([1, *g.sizes(data)[1:]], 0, data.dtype), target)
             return [g.Reshape(data, [0, *g.static_shape(row)[1:]]), old_shape]
     return [g.Reshape(data, target), old_shape]
 
