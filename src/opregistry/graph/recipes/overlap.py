@@ -61,7 +61,8 @@ def overlap(g: Builder, a: Sequence[Value], b: Sequence[Value], measure: Measure
 def each_with_each(g: Builder, boxes: Value, measure: Measure) -> Value:
     """[..., n, columns] gives [..., n, n]."""
     parts = measured(g, boxes, measure)
-    return overlap(g, *([g.unsqueeze(part, [axis]) for part in parts] for axis in (-1, -2)), measure)
+    rows, columns = ([g.unsqueeze(part, [axis]) for part in parts] for axis in (-1, -2))
+    return overlap(g, rows, columns, measure)
 
 
 def _rotated_shared_area(g: Builder, a: Sequence[Value], b: Sequence[Value]) -> Value:

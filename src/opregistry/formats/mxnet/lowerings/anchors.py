@@ -105,7 +105,7 @@ def _base_anchors(stride: int, scales: Floats, ratios: Floats) -> np.ndarray:
         width = math.floor(math.sqrt(math.floor(np.float32(stride * stride) / ratio)) + 0.5)
         height = math.floor(width * ratio + 0.5)
         sizes += [(width * scale - 1, height * scale - 1) for scale in scales]
-    return np.array(boxes.around_origin(sizes)) + (stride - 1) / 2
+    return np.asarray(np.add(boxes.around_origin(sizes), (stride - 1) / 2))
 
 
 @mxnet.op(
