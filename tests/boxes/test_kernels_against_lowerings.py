@@ -11,7 +11,7 @@ import opregistry
 from differential.draw import TABLE, Draw
 from support.boxes import assert_same, called, lowered, scattered
 
-for _table in ("caffe2.boxes", "caffe2.detection", "mxnet.boxes"):
+for _table in ("caffe2.boxes", "caffe2.detection", "mxnet.boxes", "paddle.boxes"):
     importlib.import_module(f"differential.{_table}")
 
 ON_HOST = [name for name in TABLE if opregistry.lookup(name).computes_on_host]

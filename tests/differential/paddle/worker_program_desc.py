@@ -51,9 +51,9 @@ def run(op, inputs, attributes, wanted, slots, results, outputs=(0,), counts=Non
             if array is not None:
                 operands.setdefault(slot, []).append(leaves[-1])
                 feeds[name] = base.create_lod_tensor(array, [own_lod], PLACE) if own_lod else array
-    made = {}
+    made, lists = {}, [each.name for each in proto.outputs if each.duplicable]
     for slot in (each.name for each in proto.outputs):
-        count = counts if counts and slot == results[max(outputs)] else 1
+        count = counts if counts and slot in lists else 1
         made[slot] = [block.create_var(name=f"{slot}{i}", dtype="float32") for i in range(count)]
         if slot in ("MeanOut", "VarianceOut"):  # batch_norm updates these in place
             made[slot] = operands[slot[:-3]]

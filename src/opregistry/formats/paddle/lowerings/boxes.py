@@ -61,7 +61,13 @@ def box_coder(
     return lod.with_lengths(result, lod.lengths_of(prior_box if by_prior else target_box))
 
 
-@op("box_clip", "box_clip", onnx="Gather, Where", torch="torchvision.ops.clip_boxes_to_image")
+@op(
+    "box_clip",
+    "box_clip",
+    onnx="Gather, Where",
+    torch="torchvision.ops.clip_boxes_to_image",
+    reads_lod="input",
+)
 def box_clip(g: Builder, input: Value, im_info: Value) -> Value:
     """It clips to the image before im_info's scale, less one pixel. The LoD tells each row's image."""
     if input.rank < 2 or im_info.rank != 2:

@@ -80,7 +80,7 @@ def multiclass_nms3(
     return _results(g, table, found.limited(g, keep_top_k), per_roi)
 
 
-@op("", "multiclass_nms3, multiclass_nms2", **_MULTICLASS)
+@op("", "multiclass_nms3, multiclass_nms2", reads_lod="bboxes", **_MULTICLASS)
 def fluid_multiclass_nms3(
     g: Builder,
     bboxes: Value,
@@ -112,7 +112,8 @@ def fluid_multiclass_nms3(
     return lod.with_lengths(rows, counts), lod.with_lengths(index, counts), counts
 
 
-@op("multiclass_nms", "multiclass_nms", **_MULTICLASS)
+@op("multiclass_nms", **_MULTICLASS)
+@op("", "multiclass_nms", reads_lod="bboxes", **_MULTICLASS)
 def multiclass_nms(
     g: Builder,
     bboxes: Value,
@@ -247,6 +248,7 @@ def retinanet_detection_output(
     "bipartite_match",
     onnx="Loop, ArgMax",
     torch="torchvision.models.detection._utils.Matcher",
+    reads_lod="dist_mat",
 )
 def bipartite_match(
     g: Builder,

@@ -212,7 +212,9 @@ def collect_fpn_proposals(
 ) -> tuple[Value, Value]:
     """It keeps the best of all images together, and then groups them by image. Of two equal scores the
     later wins."""
-    lengths: list[Value | None] = [*(multi_level_rois_num or ())] or [lod.lengths_of(scores) for scores in multi_level_scores]
+    lengths: list[Value | None] = [*(multi_level_rois_num or ())] or [
+        lod.lengths_of(scores) for scores in multi_level_scores
+    ]
     if not 0 < len(multi_level_rois) == len(multi_level_scores) == len(lengths) or post_nms_topn < 0:
         raise Error(
             "it takes rois, scores and perhaps counts for each level, and a post_nms_topn of 0 or more"
@@ -231,6 +233,7 @@ def collect_fpn_proposals(
     "distribute_fpn_proposals -> MultiFpnRois MultiLevelRoIsNum RestoreIndex",
     onnx="Log, NonZero, Gather",
     torch="torchvision.ops.poolers.LevelMapper",
+    reads_lod="fpn_rois",
 )
 def distribute_fpn_proposals(
     g: Builder,
