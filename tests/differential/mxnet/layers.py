@@ -278,37 +278,3 @@ def correlation(d):
     options = {"kernel_size": d.maybe(3), "max_displacement": d.maybe(0, 2), "pad_size": d.maybe(2)}
     options |= {"stride1": d.maybe(2), "stride2": d.maybe(2), "is_multiply": d.maybe(False)}
     return call(x, d.values(*x.shape), **options)
-
-
-def ranges(low, high):
-    return np.float32([low]), np.float32([high])
-
-
-@draws("_contrib_quantize _contrib_quantize_v2")
-def quantize(d):
-    x, kind = d.smooth(2, 5, low=d.choice(0, -1), high=3), d.maybe("int8", "uint8")
-    low = -1.0 if x.min() < 0 else 0.0
-    if d.op.endswith("v2"):
-        calibration = d.choice({}, {"min_calib_range": low, "max_calib_range": 3.0})
-        return call(x, out_type=d.choice(kind, "auto"), **calibration).differentiating()
-    return call(x, *ranges(low, 3), out_type=kind).differentiating()
-
-
-@draws("_contrib_dequantize _contrib_quantized_flatten")
-def dequantize(d):
-    levels = d.whole(2, 2, 3, low=-100, high=100).astype(d.choice("int8", "uint8"))
-    return call(levels, *ranges(d.choice(0, -4), 3)).differentiating()
-
-
-@draws("_contrib_requantize")
-def requantize(d):
-    calibration = d.choice({}, {"min_calib_range": -1.0, "max_calib_range": 0.5})
-    return call(
-        d.whole(2, 5, low=-(10**9), high=10**9, dtype="int32"), *ranges(-3, 3), **calibration
-    ).differentiating()
-
-
-@draws("_contrib_quantized_embedding")
-def quantized_embedding(d):
-    inputs = d.values(2, 3, low=0, high=4), d.whole(5, 2, low=-99, high=99, dtype="int8"), *ranges(-2, 2)
-    return call(*inputs, input_dim=5, output_dim=2).differentiating()

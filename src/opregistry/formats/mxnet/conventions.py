@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
+
 from opregistry.errors import Error
 from opregistry.graph import Builder, DType, Ints, Size, Value
 
 DTypeName = Literal["float32", "float64", "float16", "bfloat16", "uint8", "int8", "int32", "int64", "bool"]
 Layout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None
-
-_FLOATS = {"float32": DType.FLOAT, "float64": DType.DOUBLE}
 
 # In the order of the numbers that files use for them.
 DTYPE_NAMES: tuple[DTypeName, ...] = (
@@ -27,7 +27,7 @@ DTYPE_NAMES: tuple[DTypeName, ...] = (
 
 
 def dtype_of(name: DTypeName) -> DType:
-    return _FLOATS.get(name) or DType[name.upper()]
+    return DType.BFLOAT16 if name == "bfloat16" else DType.from_numpy(np.dtype(name))
 
 
 def cast_if_named(g: Builder, x: Value, name: DTypeName | None) -> Value:
