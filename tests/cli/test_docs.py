@@ -13,6 +13,13 @@ from opregistry.cli.commands import app
 from support.command_line import command
 
 ROOT = Path(__file__).parents[2]
+CORPUS = ROOT.parent / "shared" / "corpus"
+# Real models and their recordings, for those that the porting guides name.
+STAND_INS = {
+    "squeezenet": "caffe2/models/zoo_squeezenet",
+    "pnet": "mxnet/models/real_mtcnn_det1",
+    "ocr_cls": "paddle/models/ppocr_v2_cls",
+}
 
 
 def blocks(page, *languages):
@@ -32,6 +39,9 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
 @pytest.fixture(autouse=True)
 def examples(folder):
     shutil.copytree(ROOT / "examples", folder / "examples")
+    for name, case in STAND_INS.items() if CORPUS.is_dir() else ():
+        (folder / name).symlink_to(CORPUS / case)
+        (folder / f"{name}.npz").symlink_to(CORPUS / case / "io.npz")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
