@@ -133,7 +133,8 @@ def generate_proposals(d):
 
 @draws("distribute_fpn_proposals", eras=["2.6"])
 def distribute_fpn_proposals(d):
-    counts = d.whole(3, low=0, high=4, dtype="int32") + np.int32([0, 1, 0])
+    # Paddle gives a lone roi to every image, and writes past its outputs as it does so.
+    counts = d.whole(3, low=0, high=4, dtype="int32") + np.int32([0, 2, 0])
     rois = boxes(d, int(counts.sum()), size=d.choice(448, 896), rough=d.flag())
     drawn = call(
         rois, counts, min_level=2, max_level=4, refer_level=4, refer_scale=224, pixel_offset=d.flag()
