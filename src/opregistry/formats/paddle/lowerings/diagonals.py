@@ -54,8 +54,8 @@ def trace(
     dim2: int = -1,
     era: Era,
 ) -> Value:
-    """Paddle 1.8 calls the axes dim1 and dim2."""
-    first, second = (dim1, dim2) if era == "1.8" else (axis1, axis2)
+    """Paddle 1.8 calls the axes dim1 and dim2, and disregards their order."""
+    first, second = sorted((g.axis(x, dim1), g.axis(x, dim2))) if era == "1.8" else (axis1, axis2)
     return g.sum(diagonal(g, x, offset=offset, axis1=first, axis2=second), [-1])
 
 

@@ -8,8 +8,8 @@ from opregistry.errors import Error
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.common import indices
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Count
-from opregistry.graph import Builder, DType, Value
+from opregistry.formats.paddle.operands import Count, Era
+from opregistry.graph import Builder, DType, Value, training
 
 _DISTRIBUTED = (
     *(
@@ -35,15 +35,26 @@ def _without_column(g: Builder, index: Value) -> Value:
     return g.squeeze(index, [1]) if index.rank == 2 else index
 
 
-@op("gather", "gather", onnx="Gather", torch="torch.index_select", ignore=["overwrite"])
-def gather(g: Builder, x: Value, index: Value, *, axis: int = 0) -> Value:
-    """An index of shape [n, 1] is taken as [n]."""
-    return g.Gather(x, _without_column(g, index), axis=g.axis(x, axis))
+@op("gather", "gather", onnx="Gather", torch="torch.index_select")
+def gather(g: Builder, x: Value, index: Value, *, axis: int = 0, overwrite: bool = True, era: Era) -> Value:
+    """An index of shape [n, 1] is taken as [n]. In Paddle 1.8, with overwrite, a row that is read several
+    times gets only the last gradient."""
+    index, axis = _without_column(g, index), g.axis(x, axis)
+    if era != "1.8" or not overwrite or not x.is_float:
+        return g.Gather(x, index, axis=axis)
+    return training.custom_gradient(
+        g,
+        [x, index],
+        lambda x, index: [g.Gather(x, index, axis=axis)],
+        lambda x, index, y, dy: [scatter_rows(g, g.full_like(x, 0), index, dy, add=False, axis=axis), None],
+    )[0]
 
 
 @op("index_select", "index_select dim=axis", onnx="Gather", torch="torch.index_select")
 def index_select(g: Builder, x: Value, index: Value, *, axis: int = 0) -> Value:
-    return gather(g, x, index if index.rank else g.unsqueeze(index, [0]), axis=axis)
+    return g.Gather(
+        x, _without_column(g, index) if index.rank else g.unsqueeze(index, [0]), axis=g.axis(x, axis)
+    )
 
 
 @op("gather_nd", "gather_nd", onnx="GatherND", torch="x[tuple(index.unbind(-1))]")
@@ -101,16 +112,24 @@ def scatter_rows(g: Builder, x: Value, rows: Value, updates: Value, add: bool, a
 
 
 @op("scatter", "scatter Ids=index", onnx="ScatterElements", torch="torch.index_copy, torch.index_add")
-def scatter(g: Builder, x: Value, index: Value, updates: Value, *, overwrite: bool = True) -> Value:
-    """Without overwrite, the rows that are hit are zeroed, and the updates are then summed."""
+def scatter(g: Builder, x: Value, index: Value, updates: Value, *, overwrite: bool = True, era: Era) -> Value:
+    """Without overwrite, the rows that are hit are zeroed, and the updates are then summed. In Paddle 1.8,
+    those rows of x get a gradient all the same."""
     if index.rank == 0:
         index, updates = g.unsqueeze(index, [0]), g.reshape(updates, [1, *g.sizes(x)[1:]])
     rows = _without_column(g, index)
     if updates.shape[0] != rows.shape[0]:
         updates = g.slice(updates, 0, 0, g.size(rows, 0))
-    if not overwrite:
-        x = scatter_rows(g, x, rows, g.full_like(updates, 0), add=False)
-    return scatter_rows(g, x, rows, updates, add=not overwrite)
+
+    def forward(x: Value, rows: Value, updates: Value) -> list[Value]:
+        cleared = x if overwrite else scatter_rows(g, x, rows, g.full_like(updates, 0), add=False)
+        return [scatter_rows(g, cleared, rows, updates, add=not overwrite)]
+
+    if era != "1.8" or not x.is_float:
+        return forward(x, rows, updates)[0]
+    return training.custom_gradient(
+        g, [x, rows, updates], forward, lambda x, rows, updates, y, dy: [dy, None, g.Gather(dy, rows)]
+    )[0]
 
 
 @op("index_add", "index_add", onnx="ScatterElements", torch="torch.index_add")
