@@ -113,8 +113,10 @@ def read(g: Builder, array: TensorArray, index: Size) -> Value:
 
 def sliced(g: Builder, array: TensorArray, start: Size, stop: Size) -> TensorArray:
     if isinstance(array, Listed):
-        if not array.items or (isinstance(start, int) and isinstance(stop, int)):
-            return Listed(array.items[start:stop] if array.items else ())
+        if isinstance(start, int) and isinstance(stop, int):
+            return Listed(array.items[start:stop])
+        if not array.items:
+            return array
         array = packed(g, array, array.items[0])
     data = g.slice(array.data, 0, _offset(g, array.table, start), _offset(g, array.table, stop))
     return Packed(data, g.slice(array.table, 0, start, stop), array.witness)

@@ -48,7 +48,7 @@ def _join_select(before: list[Op], select: Op) -> bool:
         and any(
             (op.type, op.inputs[:1], op.outputs[:1]) == ("cast", conditional.inputs, [mask]) for op in between
         )
-        and written.count(mask) == 1
+        and written.count(str(mask)) == 1
         and not {*choices, *conditional.inputs, select.outputs[0]}.intersection(written)
         and conditional.inputs[0] not in conditional.inner_writes()
         and select.outputs[0] not in conditional.inner_writes()

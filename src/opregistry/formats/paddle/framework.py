@@ -176,8 +176,8 @@ class Spelling:
         return parameters if self._is_pir else [*parameters, _keyword("era", Era, "2.6")]
 
     def _lower(self, g: Builder, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> list[Any]:
-        era = "3" if self._is_pir else attributes.get("era", "2.6")
-        arguments = dict.fromkeys(self.tensors) | self._attribute_values(attributes)
+        era: Era = "3" if self._is_pir else attributes.get("era", "2.6")
+        arguments: dict[str, Any] = dict.fromkeys(self.tensors) | self._attribute_values(attributes)
         if "era" in self._parameters:
             arguments["era"] = era
         order = list(self._renamed)

@@ -54,6 +54,7 @@ def find(path: Path) -> Path | None:
 
 def read(graph_file: Path, request: Request) -> LegacyGraph:
     program = _read_program(graph_file)
+    intent.free_image_sizes(program)
     intent.thaw_batch_norms(program.block)
     if not request.outputs:
         intent.mark_last_squeezes(program.block)
@@ -81,7 +82,7 @@ def read_weights(file: Path) -> dict[str, np.ndarray] | None:
         return read_state_dict(file)
     if file.is_file() and (file.suffix.lower() == ".pdiparams" or file.name in _FLUID_WEIGHTS):
         graph_file = find(file)  # only the graph has the names
-        return graph_file and _combined(_read_program(graph_file), file)
+        return _combined(_read_program(graph_file), file) if graph_file else None
     return None
 
 

@@ -22,7 +22,9 @@ Scope = ChainMap[str, ir.Value]
 
 def to_graph(program: Program, weights: Mapping[str, ir.Value], file: Path, name: str) -> ir.Graph:
     inputs = {
-        name: ir.Value(name=name, type=each.dtype and ir.TensorType(each.dtype), shape=ir.Shape(each.shape))
+        name: ir.Value(
+            name=name, type=ir.TensorType(each.dtype) if each.dtype else None, shape=ir.Shape(each.shape)
+        )
         for name, each in program.inputs.items()
     }
     scope: Scope = ChainMap({**weights, **inputs})

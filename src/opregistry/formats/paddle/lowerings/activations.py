@@ -183,7 +183,7 @@ def round_(g: Builder, x: Value, *, decimals: int = 0, era: Era) -> Value:
 
 @op("softmax", "softmax", onnx="Softmax", torch="torch.softmax", ignore=["data_format"])
 def softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
-    return g.Softmax(x, axis=g.axis(x, axis)) if x.rank else x * 0 + 1
+    return g.Softmax(x, axis=-1 if axis == -1 else g.axis(x, axis)) if x.rank else x * 0 + 1
 
 
 @op("log_softmax", "log_softmax", onnx="LogSoftmax", torch="torch.log_softmax")

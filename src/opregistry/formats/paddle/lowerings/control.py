@@ -24,7 +24,8 @@ def _either(g: Builder, condition: Value, then: Path, otherwise: Path) -> list[A
     condition = control_flow.truth(g, condition)
     if condition.const is not None:
         return list(then() if condition.const else otherwise())
-    others, forms = control_flow.traced(g, otherwise), []
+    others = control_flow.traced(g, otherwise)
+    forms: list[carried.Form] = []
 
     def first() -> list[Value]:
         results = then()

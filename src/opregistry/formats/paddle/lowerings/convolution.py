@@ -53,7 +53,7 @@ def convolution(
     geometry.check(x, filter, filters)
     pads = list(itertools.chain(*padding(g, x, paddings, padding_algorithm, kernel, strides)))
     if any(isinstance(pad, Value) for pad in pads):
-        x, pads = g.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]]), [0] * 2 * rank
+        x, pads = g.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]]), [0 for _ in pads]
     if rank == 2 and 1 < groups == filters and filter.shape[1] == 1 and pads[:2] == pads[2:]:
         y = g.apply(
             "mxnet::Convolution",

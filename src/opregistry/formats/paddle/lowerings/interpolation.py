@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from opregistry.errors import Error
 from opregistry.formats.paddle.common import indices, is_number
@@ -89,11 +89,11 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
 _SLOTS = "data_layout=data_format OutSize=size SizeTensor=size"
 for _method in _METHODS:
     _name = f"{_method}_interp"
-    _equivalents = {"onnx": "Resize", "torch": "torch.nn.functional.interpolate"}
+    _equivalents: dict[str, Any] = {"onnx": "Resize", "torch": "torch.nn.functional.interpolate"}
     op(f"{_name} out_size=size size_tensor=size", f"{_name}_v2 {_SLOTS}", **_equivalents)(
         _interpolation(_method, True)
-    )  # type: ignore[arg-type]
-    op("", f"{_name} {_SLOTS}", **_equivalents)(_interpolation(_method, False))  # type: ignore[arg-type]
+    )
+    op("", f"{_name} {_SLOTS}", **_equivalents)(_interpolation(_method, False))
 
 
 @op("grid_sample", "grid_sampler", onnx="GridSample", torch="torch.nn.functional.grid_sample")
@@ -147,7 +147,7 @@ def affine_grid(g: Builder, theta: Value, *, output_shape: Sizes = (), align_cor
     sizes = list(output_shape[2:])
     if len(sizes) not in (2, 3):
         raise Error("output_shape must have 4 or 5 entries")
-    coordinates = []
+    coordinates: list[Value] = []
     for axis, size in enumerate(sizes):
         steps, count = g.cast(indices(g, size), theta.dtype), g.cast(size, theta.dtype)
         line = 2 * steps / g.Max(count - 1, 1) - 1 if align_corners else (2 * steps + 1) / count - 1

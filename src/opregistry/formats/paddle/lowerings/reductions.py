@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
-
 from opregistry.formats.paddle.common import count_as, flipped, indices, positions, through_numbers
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Era
@@ -240,7 +238,7 @@ def logcumsumexp(
         larger = g.Where(a > b, a, b)
         return larger + g.Softplus(g.Where(a > b, b, a) - larger)
 
-    lowest = float(ml_dtypes.finfo(x.dtype.numpy()).min)
+    lowest = x.dtype.min
     return _scan(g, *along_line(g, x, axis, flatten), add, lowest, exclusive, reverse)
 
 
