@@ -141,14 +141,17 @@ def _declare_where_with_scalar(name: str, tensor_if_true: bool) -> None:
     def lowering(g: Builder, condition: Value, x: Value, *, scalar: float = 0.0) -> Value:
         """lscalar takes the scalar where the condition holds, and rscalar the tensor.
 
-        MXNet sends the tensor the gradient of the other positions.
+        MXNet sends the tensor the gradient of the other positions, unless rscalar has to broadcast it.
         """
-        taken = truth(g, condition) if tensor_if_true else ~truth(g, condition)
+        holds = truth(g, condition)
+        spread = g.Expand(x, g.Shape(holds)) if g.differentiable else x
+        same_shape = g.Equal(g.Size(spread), g.Size(x)) & (spread.rank == x.rank)
+        taken, receives = (holds, g.Xor(holds, same_shape)) if tensor_if_true else (~holds, holds)
         return training.custom_gradient(
             g,
-            [taken, g.Expand(x, g.Shape(taken)) if g.differentiable else x],
-            lambda taken, x: [_select(g, taken, x, g.const(scalar, x.dtype))],
-            lambda taken, x, y, dy: [None, g.Where(taken, 0, dy)],
+            [taken, receives, spread],
+            lambda taken, receives, x: [_select(g, taken, x, g.const(scalar, x.dtype))],
+            lambda taken, receives, x, y, dy: [None, None, g.Where(receives, dy, 0)],
         )[0]
 
 
