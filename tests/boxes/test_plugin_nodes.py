@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
+import onnx.parser
 import pytest
 
-from opregistry.backends.onnxruntime.session import Session
+import opregistry
 from support.boxes import assert_same, called, greedy, iou, lowered, scattered
-from support.built_graphs import built
 
 
 @pytest.mark.parametrize("run", [called, lowered])
@@ -56,12 +56,14 @@ def test_nms_match():
     losers = [index for index in np.argsort(-scores) if index not in kept]
     owner = {loser: kept[np.argmax(iou(boxes[loser], boxes[kept]) >= 0.3)] for loser in losers}
     wanted = [[0, 0, k, loser] for k in kept for loser in losers if owner[loser] == k and scores[k] > 0.5]
-    feeds = {"input0": boxes[None], "input1": scores[None, None]}
-
-    def build(g, *inputs):
-        return g.apply("mmcv::NMSMatch", *inputs, g.const([0.3]), g.const([0.5]))
-
-    [pairs] = Session(built(build, feeds.values(), "onnx"))(feeds)
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 11, "mmdeploy": 1]>
+        match (float[1, N, 4] boxes, float[1, 1, N] scores) => (int64[K, 4] pairs)
+        <float[1] overlap = {0.3}, float[1] least = {0.5}>
+        { pairs = mmdeploy.NMSMatch(boxes, scores, overlap, least) }
+    """)
+    session = opregistry.InferenceSession(model.SerializeToString())
+    [pairs] = session.run(None, {"boxes": boxes[None], "scores": scores[None, None]})
     assert pairs.tolist() == wanted != []
 
 
