@@ -238,7 +238,7 @@ def logcumsumexp(
         larger = g.Where(a > b, a, b)
         return larger + g.Softplus(g.Where(a > b, b, a) - larger)
 
-    lowest = x.dtype.min
+    lowest = float(x.dtype.min)
     return _scan(g, *along_line(g, x, axis, flatten), add, lowest, exclusive, reverse)
 
 

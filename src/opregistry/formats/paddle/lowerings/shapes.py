@@ -62,7 +62,7 @@ def squeeze(g: Builder, x: Value, *, axis: Ints = (), is_last: bool = False) -> 
     """An axis whose size is not 1 is skipped. No axes stand for all."""
     if x.rank == 0:
         return x
-    if not axis and is_last and not g.differentiable and any(isinstance(d, int) and d != 1 for d in x.shape):
+    if not axis and is_last and any(isinstance(d, int) and d != 1 for d in x.shape):
         # Nothing reads the result, so its rank may vary from run to run.
         return g.node("", "Squeeze", [x], [], [(x.dtype, [size for size in x.shape if size != 1])])[0]
     if not axis:
