@@ -20,8 +20,14 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/core/*.cc csrc/kernels/*.c
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS csrc/kernels/*_simd.cc)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/kernels/*.cu)
 
+# Adapters only check and pass on, and there are many: this halves their share of the build.
+file(GLOB_RECURSE adapter_sources CONFIGURE_DEPENDS csrc/ops/*.cc)
+list(FILTER adapter_sources EXCLUDE REGEX "/exported_")  # these hold their own loops
+set_source_files_properties(${adapter_sources} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>")
+
 add_library(opregistry SHARED ${core_sources})
 target_include_directories(opregistry PUBLIC csrc/include PRIVATE csrc)
+target_link_libraries(opregistry PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(opregistry PRIVATE
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/core/exports.map" "LINKER:--no-undefined")
 
@@ -58,6 +64,7 @@ endif()
 
 install(TARGETS opregistry opregistry_ort LIBRARY DESTINATION opregistry)
 install(DIRECTORY csrc/include DESTINATION opregistry)
+include(cmake/plugin_support.cmake)
 
 option(OPREGISTRY_PYTHON "Build the Python module" ON)
 if(OPREGISTRY_PYTHON)

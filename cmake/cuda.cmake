@@ -20,8 +20,18 @@ endif()
 
 if(WITH_CUDA)
   if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # Machine code for Ampere, Ada and Hopper. The driver compiles the PTX for any other GPU.
-    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
+    set(CMAKE_CUDA_ARCHITECTURES OFF)
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                    OUTPUT_VARIABLE found RESULT_VARIABLE failed ERROR_QUIET)
+    string(REPLACE "." "" found "${found}")
+    string(REGEX MATCHALL "[0-9]+" found "${found}")
+    if(found AND NOT failed)
+      list(REMOVE_DUPLICATES found)
+      set(CMAKE_CUDA_ARCHITECTURES ${found})
+    else()
+      # One pass of the front end gives machine code for Ampere, Ada and Hopper, and PTX for later GPUs.
+      add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80$<COMMA>code=sm_80;-gencode=arch=compute_80$<COMMA>code=sm_90;-gencode=arch=compute_80$<COMMA>code=compute_80>")
+    endif()
   endif()
   enable_language(CUDA)
   find_package(CUDAToolkit 12.0 REQUIRED)

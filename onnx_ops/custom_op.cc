@@ -22,6 +22,7 @@ std::vector<Slot> slots_of(const std::vector<Port>& ports, const std::vector<siz
 }
 
 std::vector<Slot> input_slots(const Binding& binding, DType dtype) {
+  if (!binding.op.schema.declared) return {{DType::Undefined, kVariadic}};
   std::vector<Slot> slots = slots_of(binding.op.schema.inputs, binding.inputs, dtype);
   if (binding.inputs.empty()) return slots;
   // Without its optional inputs the node's others move up, so a slot may have to take two types.
@@ -37,6 +38,7 @@ std::vector<Slot> input_slots(const Binding& binding, DType dtype) {
 }
 
 std::vector<Slot> output_slots(const Binding& binding, DType dtype) {
+  if (!binding.op.schema.declared) return {{DType::Undefined, kVariadic}};
   std::vector<Slot> slots;
   for (DType fixed : binding.node.output_types) slots.push_back({fixed, kRequired});
   if (!slots.empty()) return slots;
@@ -75,7 +77,7 @@ Declaration::Declaration(const Binding& binding, Device device, DType dtype)
   output_characteristic = [](Op op, size_t i) -> int { return self(op).outputs[i].characteristic; };
   input_memory_type = [](Op, size_t) { return kDefaultMemory; };
   variadic_input_least = variadic_output_least = [](Op) { return 1; };
-  variadic_input_homogeneous = [](Op) { return 1; };
+  variadic_input_homogeneous = [](Op op) -> int { return self(op).binding.op.schema.declared; };
   variadic_output_homogeneous = [](Op op) -> int {
     return self(op).outputs.back().dtype != DType::Undefined;
   };

@@ -30,10 +30,7 @@ std::optional<Attribute> read_attribute(const KernelInfo* info, const char* name
   return read_list<int64_t>(KernelInfoGetAttributeArray_int64, info, name);
 }
 
-Tensor read_input(KernelContext* context, size_t index) {
-  const Value* value = nullptr;
-  check(KernelContext_GetInput(context, index, &value));
-  if (!value) return {};
+Tensor view_of(const Value* value) {
   TypeAndShape* info = nullptr;
   check(GetTensorTypeAndShape(value, &info));
   const std::unique_ptr<TypeAndShape, decltype(ReleaseTensorTypeAndShapeInfo)> owner(info, {});
@@ -46,6 +43,12 @@ Tensor read_input(KernelContext* context, size_t index) {
   check(GetDimensions(info, shape.data(), rank));
   check(GetTensorMutableData(value, &data));
   return {data, DType(dtype), std::move(shape)};
+}
+
+Tensor read_input(KernelContext* context, size_t index) {
+  const Value* value = nullptr;
+  check(KernelContext_GetInput(context, index, &value));
+  return value ? view_of(value) : Tensor();
 }
 
 CUstream_st* stream_of(KernelContext* context, Device device) {
@@ -73,9 +76,11 @@ class SessionHost final : public Host {
     }
     // The node leaves this output out, but the kernel still needs somewhere to write.
     if (!value) return allocate_scratch(std::max<size_t>(element_count(shape) * size_of(dtype), 1));
-    void* data = nullptr;
-    check(GetTensorMutableData(value, &data));
-    return data;
+    // The graph may have given an output of no fixed type another than the kernel writes.
+    const Tensor output = view_of(value);
+    OPREGISTRY_CHECK(output.dtype() == dtype, "output ", index, " is ", dtype,
+                     " but the graph says ", output.dtype());
+    return const_cast<void*>(output.raw());
   }
 
   void* allocate_scratch(size_t bytes) override {
@@ -119,6 +124,14 @@ NodeKernel::NodeKernel(const Binding& binding, Device device, const KernelInfo* 
       if (auto value = read_attribute(info, name.c_str())) attributes_.set(name, std::move(*value));
     }
   }
+  if (!op.schema.declared) {
+    KernelInfo* copy = nullptr;
+    check(CopyKernelInfo(info, &copy));
+    info_.reset(copy, ReleaseKernelInfo);
+    for (const std::string& name : op.legacy.attributes) {
+      if (auto value = read_attribute(info, name.c_str())) attributes_.set(name, std::move(*value));
+    }
+  }
   for (const auto& [in_node, in_operator] : binding.node.renamed) {
     if (auto value = read_attribute(info, in_node.c_str())) attributes_.set(in_operator, *value);
   }
@@ -134,6 +147,10 @@ void NodeKernel::compute(KernelContext* context) const {
   Call call{host, device_};
   call.attributes = attributes_;
   call.output_count = host.output_count;
+  if (info_)
+    call.more_attributes = [&](const std::string& name) {
+      return read_attribute(info_.get(), name.c_str());
+    };
   size_t input_count = 0;
   check(KernelContext_GetInputCount(context, &input_count));
   const std::vector<size_t> places = binding_.input_places(input_count);

@@ -1,6 +1,8 @@
 // One node of a session: its attributes, and the call that runs it.
 #pragma once
 
+#include <memory>
+
 #include "binding.h"
 #include "ort_abi.h"
 
@@ -17,6 +19,8 @@ class NodeKernel {
   const Binding& binding_;
   Device device_;
   Attributes attributes_;
+  // Kept for an open operator, which may ask for any attribute while it runs.
+  std::shared_ptr<KernelInfo> info_;
 };
 
 }  // namespace opregistry::ort

@@ -15,7 +15,7 @@ constexpr char kRegisteredKey[] = "opregistry.registered";
 // Sessions keep pointers into this, so it is never freed.
 class Domains {
  public:
-  Domains() : operator_count(all_operators().size()) {
+  Domains() : version(registry_version()) {
     for (const Operator* op : all_operators()) {
       if (is_only_for_exported_files(*op)) continue;
       const std::string domain = "opregistry." + op->framework;
@@ -35,18 +35,18 @@ class Domains {
     check(AddSessionConfigEntry(options, kRegisteredKey, "1"));
   }
 
-  const size_t operator_count;
+  const size_t version;
 
  private:
   void declare(const ExportedNode& node) {
     const Binding& binding = bindings_.emplace_back(node);
-    if (!binding.op.schema.declared) return;
     const auto entry = domains_.try_emplace(node.domain, nullptr).first;
     if (!entry->second) check(CreateCustomOpDomain(entry->first.c_str(), &entry->second));
     for (Device device : {Device::CPU, Device::CUDA}) {
       for (DType dtype : binding.op.dtypes(device)) {
         const Declaration& declaration = declarations_.emplace_back(binding, device, dtype);
         check(CustomOpDomain_Add(entry->second, &declaration));
+        if (!binding.op.schema.declared) break;  // its one declaration takes every dtype
       }
     }
   }
@@ -71,7 +71,7 @@ extern "C" OPREGISTRY_API Status* RegisterCustomOps(SessionOptions* options, con
   return as_status([&] {
     static const Domains* domains = nullptr;
     // A plugin may have brought operators since the last call.
-    if (!domains || domains->operator_count != all_operators().size()) domains = new Domains;
+    if (!domains || domains->version != registry_version()) domains = new Domains;
     domains->add_to(options);
   });
 }

@@ -102,6 +102,8 @@ constexpr Function<94, void(MemoryInfo*)> ReleaseMemoryInfo;
 constexpr Function<99, void(TypeAndShape*)> ReleaseTensorTypeAndShapeInfo;
 constexpr Function<130, Status*(SessionOptions*, const char*, const char*)> AddSessionConfigEntry;
 constexpr Function<132, void(Allocator*)> ReleaseAllocator;
+constexpr Function<217, Status*(const KernelInfo*, KernelInfo**)> CopyKernelInfo;
+constexpr Function<218, void(KernelInfo*)> ReleaseKernelInfo;
 constexpr Function<162, Status*(const KernelInfo*, const char*, float*, size_t*)> KernelInfoGetAttributeArray_float;
 constexpr Function<163, Status*(const KernelInfo*, const char*, int64_t*, size_t*)> KernelInfoGetAttributeArray_int64;
 constexpr Function<193, Status*(const KernelContext*, void**)> KernelContext_GetGPUComputeStream;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/device.h"
+#include "core/open_operator.h"
 #include "core/staging.h"
 #include "opregistry/registry.h"
 
@@ -25,18 +26,6 @@ auto naming_errors(const Operator& op, Action action) {
     throw Unsupported(text(op.qualified_name(), ": ", error.what()));
   } catch (const Error& error) {
     throw Error(text(op.qualified_name(), ": ", error.what()));
-  }
-}
-
-// Without a shape function a kernel may resize an output after writing it, while a host gives each
-// output only once. So such a kernel writes to scratch.
-void deliver_staged_outputs(Call& call) {
-  for (size_t i = 0; i < call.outputs.size(); ++i) {
-    const Tensor& staged = call.outputs[i];
-    if (!staged.has_data()) continue;
-    void* output = call.host.allocate_output(i, staged.dtype(), staged.shape());
-    const size_t bytes = staged.count() * size_of(staged.dtype());
-    if (bytes) copy_bytes(call, output, staged.raw(), bytes);
   }
 }
 
@@ -86,7 +75,7 @@ TensorTypes Operator::output_types(DType dtype, Shapes inputs, const Attributes&
 
 TensorTypes Operator::infer(const TensorTypes& inputs, Attributes attributes) const {
   return naming_errors(*this, [&] {
-    OPREGISTRY_CHECK(schema.shape_function, "it has no shape function");
+    if (!schema.shape_function) return infer_open(*this, inputs, attributes);
     std::vector<DType> dtypes;
     Shapes shapes;
     for (const auto& input : inputs) {
@@ -101,12 +90,6 @@ TensorTypes Operator::infer(const TensorTypes& inputs, Attributes attributes) co
 }
 
 void Operator::prepare_outputs(Call& call) const {
-  if (!schema.shape_function) {
-    const size_t usual = schema.declared ? schema.outputs.size() : legacy_output_count;
-    call.outputs.assign(call.output_count ? call.output_count : usual,
-                        Tensor::temporary(call.host));
-    return;
-  }
   Shapes shapes(call.inputs.size());
   for (size_t i = 0; i < shapes.size(); ++i) {
     const Tensor& input = call.inputs[i];
@@ -135,12 +118,12 @@ void Operator::run(Call& call) const {
     call.dtype = check_dtypes(dtypes, call.attributes);
     const Kernel& kernel = kernel_for(call.device, call.dtype);
     call.inputs.resize(std::max(call.inputs.size(), schema.inputs.size()));
-    prepare_outputs(call);
 
     const DeviceGuard guard(call);
+    if (!schema.shape_function) return run_open(*this, kernel, call);
+    prepare_outputs(call);
     kernel(call);
     check_launches(call);
-    if (!schema.shape_function) deliver_staged_outputs(call);
   });
 }
 

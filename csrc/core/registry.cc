@@ -2,24 +2,48 @@
 
 #include <algorithm>
 
+#include "core/plugin.h"
+
 namespace opregistry {
 namespace {
 
 // Never destroyed: a host may call an operator from a static destructor of its own.
-std::map<std::pair<std::string, std::string>, Operator>& table() {
-  static auto* operators = new std::map<std::pair<std::string, std::string>, Operator>;
+OperatorTable& table() {
+  static auto* operators = new OperatorTable;
   return *operators;
+}
+
+size_t version = 0;
+
+void refuse(const std::string& reason) {
+  Plugin* plugin = loading_plugin();
+  if (!plugin) throw Error(reason);
+  if (plugin->failure.empty()) plugin->failure = reason;
 }
 
 }  // namespace
 
+size_t registry_version() { return version; }
+
+void register_plugin(Plugin& plugin, bool replace) {
+  for (const auto& [key, op] : plugin.waiting) {
+    const Operator* other = find_operator(op.framework, op.name);
+    OPREGISTRY_CHECK(replace || !other, "There is already an operator ", op.qualified_name(), ".");
+  }
+  // A session may still hold the operator that is replaced, so it is never freed.
+  for (const auto& [key, op] : plugin.waiting) new auto(table().extract(key));
+  version += plugin.waiting.size();
+  table().merge(plugin.waiting);
+}
+
 Operator& register_operator(const std::string& framework, const std::string& name) {
-  return table().try_emplace({framework, name}, framework, name).first->second;
+  OperatorTable& operators = loading_plugin() ? loading_plugin()->waiting : table();
+  return operators.try_emplace({framework, name}, framework, name).first->second;
 }
 
 Schema& declare_schema(const std::string& framework, const std::string& name) {
   Schema& schema = register_operator(framework, name).schema;
-  OPREGISTRY_CHECK(!schema.declared, framework, "::", name, " already has a schema");
+  if (schema.declared) refuse(text(framework, "::", name, " already has a schema"));
   schema.declared = true;
   return schema;
 }
@@ -42,8 +66,8 @@ std::vector<const Operator*> all_operators() {
 }
 
 void Operator::add_kernel(Device device, DType dtype, Kernel kernel) {
-  OPREGISTRY_CHECK(kernels_.try_emplace({device, dtype}, std::move(kernel)).second,
-                   qualified_name(), " already has that ", name_of(device), " kernel");
+  if (kernels_.try_emplace({device, dtype}, std::move(kernel)).second) return;
+  refuse(text(qualified_name(), " already has that ", name_of(device), " kernel"));
 }
 
 std::vector<DType> Operator::dtypes(Device device) const {

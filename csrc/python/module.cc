@@ -1,6 +1,7 @@
 // opregistry._core: the registry as Python sees it. _core.pyi has the signatures.
 #include <pybind11/stl.h>
 
+#include "core/plugin.h"
 #include "kernels/common/launcher.h"
 #include "opregistry/exported.h"
 #include "python/run.h"
@@ -77,6 +78,28 @@ py::dict bind_attributes(const Operator& op, const py::dict& attributes) {
   }
 }
 
+// `infer` takes and gives lists of (dtype, shape). The operator keeps it for good.
+void declare(
+    Operator& op, std::optional<std::vector<std::string>> attributes, const py::object& infer,
+    std::optional<std::pair<std::string, std::array<std::vector<std::string>, 2>>> gradient) {
+  if (attributes) op.legacy.attributes = *attributes, op.legacy.lists_all_attributes = true;
+  if (gradient)
+    op.gradient = single_step(gradient->first, gradient->second[0], gradient->second[1]);
+  if (infer.is_none()) return;
+  op.legacy.infer = [function = infer.inc_ref()](const FixedTypes& inputs,
+                                                 const Attributes& given) {
+    const py::gil_scoped_acquire gil;
+    py::list types;
+    for (const FixedType& input : inputs)
+      types.append(py::make_tuple(static_cast<int>(input.dtype), input.shape));
+    FixedTypes outputs;
+    for (const auto& [dtype, shape] :
+         function(types, to_python(given)).cast<std::vector<std::pair<int, Shape>>>())
+      outputs.push_back({DType(dtype), shape});
+    return outputs;
+  };
+}
+
 void bind_operator(py::module_& module) {
   py::class_<Operator, std::unique_ptr<Operator, py::nodelete>>(module, "Operator")
       .def_readonly("framework", &Operator::framework)
@@ -86,6 +109,15 @@ void bind_operator(py::module_& module) {
            [](const Operator& op, const std::string& device) {
              return names_of(op.dtypes(device == "cpu" ? Device::CPU : Device::CUDA));
            })
+      .def_property_readonly("is_open", [](const Operator& op) { return !op.schema.declared; })
+      .def_property_readonly("legacy_names",
+                             [](const Operator& op) {
+                               return py::make_tuple(op.legacy.inputs, op.legacy.outputs,
+                                                     op.legacy.attributes);
+                             })
+      .def_property_readonly("lists_all_attributes",
+                             [](const Operator& op) { return op.legacy.lists_all_attributes; })
+      .def("declare", declare)
       .def("bind", bind_attributes)
       .def("infer", infer)
       .def("gradient_steps", gradient_steps)
@@ -115,6 +147,11 @@ PYBIND11_MODULE(_core, module) {
   bind_operator(module);
   module.def("find_operator", find_visible_operator, py::return_value_policy::reference);
   module.def("all_operators", visible_operators, py::return_value_policy::reference);
+  module.def(
+      "open_plugin", [](const std::string& path) { return open_plugin(path).operators; },
+      py::return_value_policy::reference);
+  module.def("register_plugin",
+             [](const std::string& path) { register_plugin(open_plugin(path), true); });
   module.def("cpu_isa", [] { return name_of(kernels::cpu_isa()); });
   module.attr("WITH_CUDA") = static_cast<bool>(OPREGISTRY_WITH_CUDA);
 }

@@ -12,6 +12,7 @@ from opregistry.operators import Operator, list_operators, lookup
 if TYPE_CHECKING:
     from opregistry.formats.onnx.mappings import NodeMapping
     from opregistry.model import Model, load, load_weights
+    from opregistry.plugins import load_plugin
     from opregistry.session import InferenceSession
 
 __version__ = "0.1.0"
@@ -27,6 +28,7 @@ __all__ = [
     "UnsupportedError",
     "list_operators",
     "load",
+    "load_plugin",
     "load_weights",
     "lookup",
     "ort_library_path",
@@ -38,6 +40,7 @@ _DEFERRED = {
     "Model": "opregistry.model",
     "NodeMapping": "opregistry.formats.onnx.mappings",
     "load": "opregistry.model",
+    "load_plugin": "opregistry.plugins",
     "load_weights": "opregistry.model",
 }
 

@@ -12,6 +12,8 @@ from opregistry.catalog import lists
 from opregistry.core import FLOAT_DTYPES
 from opregistry.errors import UnsupportedError
 
+_PLAIN_OPERANDS = (list, tuple, int, float)
+
 
 class Operator:
     """Call it with inputs in the legacy order, and attributes as keywords.
@@ -33,6 +35,7 @@ class Operator:
         self.onnx: str = entry.onnx
         self.torch: str = entry.torch
         self.supported: bool = entry.supported
+        self._spreads_lists = entry.framework.startswith("paddle")
 
     @property
     def qualified_name(self) -> str:
@@ -69,10 +72,11 @@ class Operator:
     def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
         if not self.supported:
             raise UnsupportedError(f"{self.qualified_name} is {self.support}.")
-        if any(isinstance(value, list | tuple | int | float) for value in inputs):
-            inputs, attributes = _tensors_only(self._entry, inputs, attributes)
         torch = sys.modules.get("torch")
-        on_tensors = torch is not None and any(isinstance(value, torch.Tensor) for value in inputs)
+        on_tensors = torch is not None and bool(inputs) and type(inputs[0]) is torch.Tensor
+        if self._spreads_lists and any(isinstance(value, _PLAIN_OPERANDS) for value in inputs):
+            inputs, attributes = _tensors_only(self._entry, inputs, attributes)
+        on_tensors = on_tensors or (torch is not None and any(isinstance(x, torch.Tensor) for x in inputs))
         outputs = (_tensor_call() if on_tensors else _array_call())(self._entry, inputs, attributes)
         if len(outputs) > 1:
             outputs = _without_absent_tail(outputs)
@@ -99,8 +103,6 @@ def _tensors_only(
     entry: catalog.Entry, inputs: tuple[Any, ...], attributes: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Spreads Paddle's lists of tensors, and makes attributes of numbers given for constant operands."""
-    if not entry.framework.startswith("paddle"):
-        return inputs, attributes
     operands = list(inputs)
     for index, (slot, value) in enumerate(zip(entry.inputs, inputs, strict=False)):
         items = list(value) if isinstance(value, list | tuple) else [value]

@@ -33,7 +33,7 @@ const T& get(const std::any& value) {
 }
 
 struct NodeEntry {
-  NodeEntry(ObjectPtr node = nullptr, uint32_t index = 0, uint32_t version = 0)
+  NodeEntry(ObjectPtr node = nullptr, size_t index = 0, size_t version = 0)
       : node(std::move(node)), index(index), version(version) {}
 
   ObjectPtr node;
@@ -47,6 +47,7 @@ struct Node {
 
   const Op* op() const { return attrs.op; }
   bool is_variable() const { return !attrs.op; }
+  OPREGISTRY_API uint32_t num_outputs() const;
   static ObjectPtr Create() { return std::make_shared<Node>(); }
 };
 

@@ -13,6 +13,8 @@
 
 namespace opregistry {
 
+using AttributeSource = std::function<std::optional<Attribute>(const std::string& name)>;
+
 // One invocation. The frontend fills the first group of members, and Operator::run the rest.
 struct Call {
   Host& host;
@@ -22,6 +24,7 @@ struct Call {
   std::vector<Tensor> inputs = {};
   Attributes attributes = {};
   size_t output_count = 0;  // for variadic outputs; 0 takes the operator's usual number
+  AttributeSource more_attributes = {};  // from a frontend that cannot list them
 
   DType dtype = DType::Undefined;
   std::vector<Tensor> outputs = {};  // already sized where the shape function could tell
@@ -35,6 +38,28 @@ struct TensorType {
 };
 using TensorTypes = std::vector<std::optional<TensorType>>;
 
+// An absent input has no dtype, and an output's size that depends on the data is -1.
+struct FixedType {
+  DType dtype = DType::Undefined;
+  Shape shape;
+};
+using FixedTypes = std::vector<FixedType>;
+
+// What the legacy macros said. It is all that is known of an open operator: one with no schema.
+struct LegacyFacts {
+  std::vector<std::string> inputs, outputs, attributes;
+  bool lists_all_attributes = false;
+  size_t least_inputs = 0, most_inputs = SIZE_MAX, output_count = 1;
+  std::function<size_t(const Attributes&)> count_outputs;
+  std::function<FixedTypes(const FixedTypes&, const Attributes&)> infer;
+};
+
+// Attributes through which a frontend tells an open operator what it knows of the outputs.
+constexpr char kOutputCount[] = "_outputs", kOutputTypes[] = "_output_types";
+inline bool is_reserved(const std::string& name) {
+  return name == kOutputCount || name == kOutputTypes;
+}
+
 class OPREGISTRY_API Operator {
  public:
   Operator(std::string framework, std::string name)
@@ -43,7 +68,7 @@ class OPREGISTRY_API Operator {
   const std::string framework, name;
   Schema schema;
   GradientMaker gradient;
-  size_t legacy_output_count = 1;  // what the legacy macro says, for want of a schema
+  LegacyFacts legacy;
 
   // DType::Undefined registers a kernel that picks its own type.
   void add_kernel(Device device, DType dtype, Kernel kernel);
@@ -53,6 +78,13 @@ class OPREGISTRY_API Operator {
   // Runs every check of a call, and gives its output types.
   TensorTypes infer(const TensorTypes& inputs, Attributes attributes) const;
   void run(Call& call) const;
+
+  // For an open operator.
+  size_t output_count(const Attributes& attributes) const;
+  std::optional<FixedTypes> legacy_types(const FixedTypes& inputs,
+                                         const Attributes& attributes) const;
+  // Allocates the outputs, if their types are known.
+  bool size_outputs(Call& call) const;
 
  private:
   DType check_dtypes(const std::vector<DType>& inputs, const Attributes& attributes) const;
@@ -71,6 +103,9 @@ OPREGISTRY_API Schema& declare_schema(const std::string& framework, const std::s
 // By name or alias. Null if there is none.
 OPREGISTRY_API const Operator* find_operator(const std::string& framework, const std::string& name);
 OPREGISTRY_API std::vector<const Operator*> all_operators();
+
+// Changes whenever a plugin adds or replaces operators.
+OPREGISTRY_API size_t registry_version();
 
 // Registers `function(const Cpu& or const Cuda&, Call&)`.
 template <class Where>

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opregistry.catalog import Entry
+from opregistry.catalog import Entry, additions
 from opregistry.graph.legacy import one_node_graph
 from opregistry.graph.variants import FrozenAttributes
 from opregistry.runner import ArrayRunner
@@ -25,3 +25,6 @@ def _runner(
     framework: str, name: str, present: tuple[bool, ...], attributes: FrozenAttributes
 ) -> ArrayRunner:
     return ArrayRunner(one_node_graph(framework, name, present, attributes), native=None)
+
+
+additions.ON_CHANGE.append(_runner.cache_clear)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opregistry.backends.torch import dispatch, library, signatures
+from opregistry.backends.torch import dispatch, library, plugin_op, signatures
 from opregistry.backends.torch.eager import kernel_named
 from opregistry.calls import given_outputs
 from opregistry.catalog import Entry
@@ -46,6 +46,8 @@ def _fresh(entry: Entry, inputs: Sequence[Any], attributes: dict[str, Any]) -> l
 
 def _through_torch_ops(entry: Entry, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Any]:
     """Dynamo cannot read the core, but keeps a torch.ops call whole."""
+    if entry.is_open:
+        return plugin_op.call(entry.qualified_name, inputs, attributes)
     op = getattr(getattr(torch.ops, signatures.namespace(entry.framework)), entry.name)
     if entry.inputs[-1].endswith("*"):
         inputs = [*inputs[: len(entry.inputs) - 1], list(inputs[len(entry.inputs) - 1 :])]

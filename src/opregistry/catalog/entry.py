@@ -35,6 +35,8 @@ class Entry:
     kernel: _core.Operator | None = None
     lowering_module: str = ""
     why_left_out: str = ""
+    # Its kernel is a plugin's, with no schema.
+    is_open: bool = False
 
     @property
     def qualified_name(self) -> str:

@@ -22,18 +22,50 @@ DATA = Path(__file__).with_name("data")
 
 Record = dict[str, Any]
 
+# What plugins brought, by framework and name: the record of a lowering, or None for a kernel alone.
+# It hides whatever else had that name.
+_ADDED: dict[tuple[str, str], Record | None] = {}
+_ADDED_KERNELS: set[tuple[str, str]] = set()
+
+
+def add(framework: str, name: str, lowering: Record | None) -> None:
+    if lowering is None:
+        _ADDED_KERNELS.add((framework, name))
+    _ADDED[framework, name] = lowering or _ADDED.get((framework, name))
+    forget()
+
+
+def added(framework: str, name: str) -> tuple[bool, bool]:
+    """Whether plugins brought a kernel, and a lowering."""
+    return (framework, name) in _ADDED_KERNELS, _ADDED.get((framework, name)) is not None
+
+
+def added_names() -> set[str]:
+    return {f"{framework}::{name}" for framework, name in _ADDED}
+
+
+def forget() -> None:
+    for cached in (frameworks, spellings, entry):
+        cached.cache_clear()
+
 
 @cache
 def frameworks() -> tuple[str, ...]:
     with_files = {path.name.removesuffix(".json").removesuffix(".lowerings") for path in DATA.glob("*.json")}
-    return tuple(sorted(with_files | {op.framework for op in _core.all_operators()}))
+    return tuple(
+        sorted(
+            with_files
+            | {framework for framework, _ in _ADDED}
+            | {op.framework for op in _core.all_operators()}
+        )
+    )
 
 
 @cache
 def spellings(framework: str) -> dict[str, str]:
     """Every name and alias of a framework, mapped to the operator's main name."""
     aliases = {name: record.get("aliases", []) for name, record in _legacy(framework).items()}
-    for name in _lowerings(framework):
+    for name in (*_lowerings(framework), *(name for each, name in _ADDED if each == framework)):
         aliases.setdefault(name, [])
     for op in _core.all_operators():
         if op.framework == framework:
@@ -46,8 +78,11 @@ def spellings(framework: str) -> dict[str, str]:
 def entry(framework: str, name: str) -> Entry:
     """`name` is a main name."""
     legacy, lowering = _legacy(framework).get(name, {}), _lowerings(framework).get(name, {})
-    record = legacy | lowering
     kernel = _core.find_operator(framework, name)
+    if (framework, name) in _ADDED:
+        lowering = _ADDED[framework, name] or {}
+        kernel = kernel if (framework, name) in _ADDED_KERNELS else None
+    record = legacy | lowering
     described = Entry(
         framework,
         name,
@@ -72,6 +107,17 @@ def legacy_record(framework: str, name: str) -> Record:
 
 def _with_kernel(described: Entry, kernel: _core.Operator) -> Entry:
     schema = kernel.schema
+    if kernel.is_open:
+        inputs, outputs, attributes = kernel.legacy_names
+        return dataclasses.replace(
+            described,
+            kernel=kernel,
+            is_open=True,
+            inputs=tuple(inputs) or described.inputs,
+            outputs=tuple(outputs) or described.outputs,
+            attributes={name: Attribute(name) for name in attributes} | dict(described.attributes),
+            quirk=" ".join(schema.quirk.split()) or described.quirk,
+        )
     return dataclasses.replace(
         described,
         kernel=kernel,

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from opregistry.cli import terminal
 from opregistry.cli.commands import app
+from opregistry.cli.plugins import load_named_plugins
 
 # These take several values in a row, which the parser knows only as a repeated option.
 _LIST_OPTIONS = ("-i", "--input", "--outputs", "--shape")
@@ -19,7 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with terminal.unwinding_on_sigterm():
-            app(_with_repeated_options(sys.argv[1:] if arguments is None else arguments), "opregistry")
+            rest = load_named_plugins(sys.argv[1:] if arguments is None else arguments)
+            app(_with_repeated_options(rest), "opregistry")
     except Exception as error:
         if os.environ.get("OPREGISTRY_TRACEBACK"):
             raise

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from opregistry import __version__
 from opregistry.cli import options
-from opregistry.cli.terminal import say
+from opregistry.cli.terminal import say, working
 
 app = typer.Typer(
     add_completion=False,
@@ -31,7 +31,11 @@ def _opregistry(
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Run, look up and port Caffe2, MXNet, Paddle and old ONNX models, with no legacy framework installed."""
+    """Run, look up and port Caffe2, MXNet, Paddle and old ONNX models, with no legacy framework installed.
+
+    Every command takes --plugin FILE, a .so or .py file of your own operators, and --replace, which lets them
+    take the place of built-in ones.
+    """
 
 
 @app.command()
@@ -170,3 +174,20 @@ def recorder(framework: Annotated[options.Recorded, Argument(help="The old frame
     from opregistry.recording import script
 
     typer.echo(script(framework), nl=False)
+
+
+@app.command()
+def build(
+    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="An operator's .cc and .cu files.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="PLUGIN.so")],
+    include_dirs: Annotated[
+        list[Path] | None, Option("-I", metavar="FOLDER", help="Look for headers here.")
+    ] = None,
+    defines: Annotated[list[str] | None, Option("-D", metavar="NAME[=VALUE]", help="Define a macro.")] = None,
+) -> None:
+    """Compile your own Caffe2, MXNet or Paddle operators, unmodified, into a plugin."""
+    from opregistry import plugins
+
+    with working(f"Building {output}"):
+        plugins.build(sources, output, include_dirs or [], defines or [])
+    say(f"Wrote {output}. Load it with --plugin {output}.")

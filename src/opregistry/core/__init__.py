@@ -25,6 +25,9 @@ FLOAT_DTYPES = ("float32", "float64", "float16", "bfloat16")
 # Core operators appear in ONNX files under this prefix and their framework's name.
 DOMAIN_PREFIX = "opregistry."
 
+# Attributes that tell an operator with no schema how many outputs to give, or their dtypes, ranks and sizes.
+OUTPUT_COUNT, OUTPUT_TYPES = "_outputs", "_output_types"
+
 
 def ort_library_path() -> str:
     """The library to give to onnxruntime's `SessionOptions.register_custom_ops_library`."""

@@ -12,6 +12,7 @@ from opregistry.core import DOMAIN_PREFIX
 from opregistry.errors import NoKernelError, UnsupportedError
 from opregistry.graph.builder import Builder
 from opregistry.graph.lowering import lowering_of
+from opregistry.graph.open_node import open_node
 from opregistry.graph.tape import Target, attribute
 from opregistry.graph.value import Dim, DType, Value
 
@@ -24,7 +25,7 @@ def check(entry: Entry, attributes: Mapping[str, Any], target: Target) -> None:
         raise UnsupportedError("not supported" + (f" ({entry.why_left_out})" if entry.why_left_out else ""))
     elif target.native is False and target.runtime == "onnx":
         raise UnsupportedError("it has no form in standard ONNX; use native=True, or --native")
-    else:
+    elif not entry.kernel.is_open:
         entry.kernel.bind(dict(attributes))
 
 
@@ -43,7 +44,8 @@ def apply(g: Builder, entry: Entry, inputs: Sequence[Any], attributes: Mapping[s
             if native:
                 return core_node(g, entry.kernel, inputs, relevant)
             # The kernel's checks of shapes and attributes serve its lowering too.
-            _infer(g, entry.kernel, inputs, relevant)
+            if not entry.kernel.is_open:
+                _infer(g, entry.kernel, inputs, relevant)
         except NoKernelError:
             pass
     results = lowering.function(g, *inputs, **keywords)
@@ -62,6 +64,8 @@ def apply_by_name(
 def core_node(
     g: Builder, kernel: _core.Operator, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
 ) -> list[Value | None]:
+    if kernel.is_open:
+        return list(open_node(g, kernel, inputs, attributes))
     types = _infer(g, kernel, inputs, attributes)
     given = list(inputs)
     while given and given[-1] is None:

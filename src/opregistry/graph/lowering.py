@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from opregistry.catalog import Entry
+from opregistry.catalog import Entry, additions
 from opregistry.graph.signature import REQUIRED, Signature, choices, type_name
 from opregistry.graph.tape import Runtime
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LOWERINGS: dict[tuple[str, str], Lowering] = {}
+_FROM_PLUGINS: dict[tuple[str, str], Lowering] = {}
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Framework:
     def op(
         self,
         *names: str,
-        onnx: str,
-        torch: str,
+        onnx: str = "",
+        torch: str = "",
         outputs: Sequence[str] = (),
         ignore: Collection[str] = (),
         kernel_wins_in: Collection[Runtime] = ("onnx", "torch"),
@@ -49,11 +50,12 @@ class Framework:
 
         def declare(function: Function) -> Function:
             for name in names:
-                if (self.name, name) in LOWERINGS:
+                lowering = Lowering(self, function, onnx, torch, outputs, ignore, kernel_wins_in)
+                if not function.__module__.startswith("opregistry."):
+                    additions.add_lowering(self.name, name, lowering.record())
+                    _FROM_PLUGINS[self.name, name] = lowering
+                elif LOWERINGS.setdefault((self.name, name), lowering) is not lowering:
                     raise ValueError(f"{self.name}::{name} already has a lowering")
-                LOWERINGS[self.name, name] = Lowering(
-                    self, function, onnx, torch, outputs, ignore, kernel_wins_in
-                )
             return function
 
         return declare
@@ -110,6 +112,9 @@ class Lowering:
 
 
 def lowering_of(entry: Entry) -> Lowering | None:
-    if entry.lowering_module:
+    key = entry.framework, entry.name
+    if not entry.lowering_module:
+        return None
+    if key not in _FROM_PLUGINS:
         importlib.import_module(entry.lowering_module)
-    return LOWERINGS.get((entry.framework, entry.name))
+    return _FROM_PLUGINS.get(key) or LOWERINGS.get(key)

@@ -1,7 +1,7 @@
 // Caffe2's checks. A failure is an opregistry::Error.
 #pragma once
 
-#include "opregistry/error.h"
+#include "opregistry/checks.h"
 
 #define CAFFE_THROW(...) throw ::opregistry::Error(::opregistry::text(__VA_ARGS__))
 #define CAFFE_NOT_IMPLEMENTED CAFFE_THROW("not implemented on this device")
@@ -16,6 +16,21 @@
     OPREGISTRY_CHECK(enforce_left op enforce_right, "check failed: " #a " " #op " " #b " (", \
                      enforce_left, " against ", enforce_right, "). ", ##__VA_ARGS__);        \
   } while (false)
+
+#define CAFFE_ENFORCE_WITH_CALLER CAFFE_ENFORCE
+#define TORCH_CHECK CAFFE_ENFORCE
+#define TORCH_CHECK_EQ CHECK_EQ
+#define TORCH_CHECK_NE CHECK_NE
+#define TORCH_CHECK_LT CHECK_LT
+#define TORCH_CHECK_LE CHECK_LE
+#define TORCH_CHECK_GT CHECK_GT
+#define TORCH_CHECK_GE CHECK_GE
+#define TORCH_DCHECK_EQ CHECK_EQ
+#define TORCH_DCHECK_NE CHECK_NE
+#define TORCH_DCHECK_LT CHECK_LT
+#define TORCH_DCHECK_LE CHECK_LE
+#define TORCH_DCHECK_GT CHECK_GT
+#define TORCH_DCHECK_GE CHECK_GE
 
 #define CAFFE_ENFORCE_EQ(...) OPREGISTRY_CAFFE_COMPARE(==, __VA_ARGS__)
 #define CAFFE_ENFORCE_NE(...) OPREGISTRY_CAFFE_COMPARE(!=, __VA_ARGS__)

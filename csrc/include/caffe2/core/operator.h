@@ -17,10 +17,10 @@ class Workspace {
   opregistry::Call& call;
 };
 
-class OperatorBase {
+class OperatorBase : public ArgumentHelper {
  public:
   OperatorBase(const OperatorDef& def, Workspace* ws)
-      : def_(def),
+      : ArgumentHelper(def),
         inputs_(ws->call.inputs.begin(), ws->call.inputs.end()),
         outputs_(ws->call.outputs.begin(), ws->call.outputs.end()) {
     while (!inputs_.empty() && !inputs_.back().present()) inputs_.pop_back();
@@ -29,42 +29,33 @@ class OperatorBase {
 
   virtual bool RunOnDevice() = 0;
 
-  bool HasArgument(const string& name) const { return def_.arguments().find(name); }
-
-  template <class T>
-  T GetSingleArgument(const string& name, const T& default_value) const {
-    return def_.arguments().get<T>(name, default_value);
-  }
-
-  template <class T>
-  vector<T> GetRepeatedArgument(const string& name, const vector<T>& default_value = {}) const {
-    return def_.arguments().get<vector<T>>(name, default_value);
-  }
-
   int InputSize() const { return static_cast<int>(inputs_.size()); }
   int OutputSize() const { return static_cast<int>(outputs_.size()); }
-  const OperatorDef& debug_def() const { return def_; }
 
-  const Tensor& Input(int index) const {
+  // The second argument was the tensor's device.
+  template <class T = TensorBase, class... Ignored>
+  const T& Input(int index, Ignored...) const {
     CAFFE_ENFORCE_LT(index, InputSize(), "An input is missing.");
-    return inputs_[index];
+    return static_cast<const T&>(inputs_[index]);
   }
 
-  Tensor* Output(int index) {
+  template <class T = TensorBase>
+  T* Output(int index) {
     CAFFE_ENFORCE_LT(index, OutputSize());
-    return &outputs_[index];
+    return static_cast<T*>(&outputs_[index]);
   }
 
-  Tensor* Output(int index, at::IntArrayRef sizes, at::TensorOptions options) {
-    Tensor* output = Output(index);
+  TensorBase* Output(int index, at::IntArrayRef sizes, at::TensorOptions options) {
+    TensorBase* output = Output(index);
     output->resize(sizes);
-    output->allocate(options.dtype);
+    output->allocate(options.type);
     return output;
   }
 
+  bool IsInputOutputAlias(int, int) const { return false; }
+
  private:
-  const OperatorDef& def_;
-  vector<Tensor> inputs_, outputs_;
+  vector<TensorBase> inputs_, outputs_;
 };
 
 template <class Context>
@@ -72,6 +63,14 @@ class Operator : public OperatorBase {
  public:
   Operator(const OperatorDef& def, Workspace* ws)
       : OperatorBase(def, ws), context_(ws->call.host) {}
+
+  const TensorOn<Context>& Input(int index) const {
+    return OperatorBase::Input<TensorOn<Context>>(index);
+  }
+  TensorOn<Context>* Output(int index) { return OperatorBase::Output<TensorOn<Context>>(index); }
+  TensorBase* Output(int index, at::IntArrayRef sizes, at::TensorOptions options) {
+    return OperatorBase::Output(index, sizes, options);
+  }
 
  protected:
   Context context_;
@@ -86,7 +85,7 @@ struct DispatchHelper;
 template <class... Types>
 struct DispatchHelper<TensorTypes<Types...>> {
   template <class Op>
-  static bool call(Op* op, const Tensor& tensor) {
+  static bool call(Op* op, const TensorBase& tensor) {
     bool result = false;
     const bool matched =
         ((tensor.IsType<Types>() && (result = op->template DoRunWithType<Types>(), true)) || ...);
@@ -101,7 +100,8 @@ template <class Op>
 void register_class(const char* name, DeviceType device) {
   const auto kernel = [name](opregistry::Call& call) {
     const OperatorDef def(name, vector<string>(call.inputs.size()),
-                          vector<string>(call.outputs.size()), call.attributes);
+                          vector<string>(call.outputs.size()), call.attributes,
+                          call.more_attributes);
     Workspace workspace(call);
     Op concrete(def, &workspace);
     OperatorBase& op = concrete;
@@ -130,9 +130,19 @@ void register_class(const char* name, DeviceType device) {
 
 #define USE_OPERATOR_CONTEXT_FUNCTIONS USE_OPERATOR_FUNCTIONS(Context)
 
+#define USE_DISPATCH_HELPER \
+  template <class>          \
+  friend struct ::caffe2::DispatchHelper
+
 #define USE_SIMPLE_CTOR_DTOR(name) \
   name(const ::caffe2::OperatorDef& def, ::caffe2::Workspace* ws) : Operator<Context>(def, ws) {}
 
+#define OP_SINGLE_ARG(type, name, variable, fallback) \
+  variable(OperatorBase::GetSingleArgument<type>(name, (fallback)))
+#define INPUT_TAGS(...) enum InputTags { __VA_ARGS__ }
+#define OUTPUT_TAGS(...) enum OutputTags { __VA_ARGS__ }
+
+#define REGISTER_CPU_GRADIENT_OPERATOR REGISTER_CPU_OPERATOR
 #define REGISTER_CPU_OPERATOR(name, ...) \
   OPREGISTRY_AT_LOAD(::caffe2::detail::register_class<__VA_ARGS__>(#name, ::caffe2::CPU))
 #define REGISTER_CUDA_OPERATOR(name, ...) \

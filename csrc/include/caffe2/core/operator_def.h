@@ -2,20 +2,34 @@
 #pragma once
 
 #include "caffe2/core/types.h"
-#include "opregistry/attributes.h"
+#include "opregistry/registry.h"
 
 namespace caffe2 {
+
+using Argument = opregistry::Attributes::Entry;
+
+template <class T>
+Argument MakeArgument(const string& name, const T& value) {
+  if constexpr (std::is_integral_v<T>) return {name, static_cast<int64_t>(value)};
+  else if constexpr (std::is_floating_point_v<T>) return {name, static_cast<double>(value)};
+  else if constexpr (std::is_convertible_v<T, string>) return {name, string(value)};
+  else if constexpr (std::is_integral_v<typename T::value_type>)
+    return {name, opregistry::Ints(value.begin(), value.end())};
+  else return {name, opregistry::Floats(value.begin(), value.end())};
+}
 
 class OperatorDef {
  public:
   OperatorDef(string type, vector<string> inputs, vector<string> outputs,
-              opregistry::Attributes arguments)
+              opregistry::Attributes arguments, opregistry::AttributeSource more = {})
       : type_(std::move(type)),
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)),
-        arguments_(std::move(arguments)) {}
+        arguments_(std::move(arguments)),
+        more_(std::move(more)) {}
 
   const string& type() const { return type_; }
+  const string& name() const { return type_; }
   const vector<string>& input() const { return inputs_; }
   const vector<string>& output() const { return outputs_; }
   const string& input(int index) const { return inputs_.at(index); }
@@ -24,10 +38,51 @@ class OperatorDef {
   int output_size() const { return static_cast<int>(outputs_.size()); }
   const opregistry::Attributes& arguments() const { return arguments_; }
 
+  // The arguments, with this one among them if the node has it.
+  const opregistry::Attributes& arguments_with(const string& name) const {
+    if (more_ && !arguments_.find(name)) {
+      if (auto value = more_(name)) arguments_.set(name, std::move(*value));
+    }
+    return arguments_;
+  }
+
  private:
   string type_;
   vector<string> inputs_, outputs_;
-  opregistry::Attributes arguments_;
+  mutable opregistry::Attributes arguments_;
+  opregistry::AttributeSource more_;
+};
+
+inline OperatorDef CreateOperatorDef(const string& type, const string& /*name*/,
+                                     const vector<string>& inputs, const vector<string>& outputs,
+                                     const vector<Argument>& arguments = {}) {
+  opregistry::Attributes attributes;
+  for (const auto& [name, value] : arguments) attributes.set(name, value);
+  return {type, inputs, outputs, attributes};
+}
+
+class ArgumentHelper {
+ public:
+  explicit ArgumentHelper(const OperatorDef& def) : def_(def) {}
+
+  bool HasArgument(const string& name) const { return def_.arguments_with(name).find(name); }
+
+  template <class T>
+  T GetSingleArgument(const string& name, const T& default_value) const {
+    return def_.arguments_with(name).get<T>(name, default_value);
+  }
+
+  template <class T>
+  vector<T> GetRepeatedArgument(const string& name, const vector<T>& default_value = {}) const {
+    return GetSingleArgument(name, default_value);
+  }
+
+  const OperatorDef& debug_def() const { return def_; }
+  const OperatorDef& def() const { return def_; }
+  const string& type() const { return def_.type(); }
+
+ private:
+  const OperatorDef& def_;
 };
 
 }  // namespace caffe2

@@ -26,10 +26,11 @@ class GradientMakerBase {
   string GI(int index) const { return opregistry::input_gradient(index); }
   string GO(int index) const { return g_output_.at(index).dense_; }
 
-  static vector<OperatorDef> SingleGradientDef(const string& type, const string& /*name*/,
+  static vector<OperatorDef> SingleGradientDef(const string& type, const string& name,
                                                const vector<string>& inputs,
-                                               const vector<string>& outputs) {
-    return {OperatorDef(type, inputs, outputs, {})};
+                                               const vector<string>& outputs,
+                                               const vector<Argument>& arguments = {}) {
+    return {CreateOperatorDef(type, name, inputs, outputs, arguments)};
   }
 
   const OperatorDef& def_;
@@ -54,7 +55,9 @@ vector<opregistry::GradientStep> gradient_steps(const char* type,
   vector<opregistry::GradientStep> steps;
   for (const OperatorDef& def : maker.GetGradientDefs()) {
     opregistry::Attributes arguments;
-    if (maker.CopyArguments()) arguments = request.attributes;
+    for (const auto& [name, value] : request.attributes.entries()) {
+      if (maker.CopyArguments() && !opregistry::is_reserved(name)) arguments.set(name, value);
+    }
     for (const auto& [name, value] : def.arguments().entries()) arguments.set(name, value);
     steps.push_back({def.type(), def.input(), def.output(), std::move(arguments)});
   }
@@ -71,4 +74,5 @@ vector<opregistry::GradientStep> gradient_steps(const char* type,
 
 // An operator without a maker has no gradient, so these have nothing to register.
 #define NO_GRADIENT(name) static_assert(true)
+#define GRADIENT_NOT_IMPLEMENTED_YET(name) static_assert(true)
 #define SHOULD_NOT_DO_GRADIENT(name) static_assert(true)

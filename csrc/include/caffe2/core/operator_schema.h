@@ -1,30 +1,126 @@
-// OPERATOR_SCHEMA. It names inputs and arguments but gives them no types, so the registry takes
-// only the number of outputs and the description from it; OPREGISTRY_SCHEMA says the rest.
+// OPERATOR_SCHEMA. It names inputs and arguments but gives them no types. A built-in operator says
+// the rest with OPREGISTRY_SCHEMA.
 #pragma once
 
-#include "caffe2/core/types.h"
-#include "opregistry/registry.h"
+#include <climits>
+#include <set>
+
+#include "caffe2/core/operator_def.h"
 
 namespace caffe2 {
 
+class TensorShape {
+ public:
+  const vector<int64_t>& dims() const { return dims_; }
+  int64_t dims(int axis) const { return dims_.at(axis); }
+  int dims_size() const { return static_cast<int>(dims_.size()); }
+  void add_dims(int64_t size) { dims_.push_back(size); }
+  void set_dims(int axis, int64_t size) { dims_.at(axis) = size; }
+  void clear_dims() { dims_.clear(); }
+  TensorProto::DataType data_type() const { return type_; }
+  void set_data_type(TensorProto::DataType type) { type_ = type; }
+
+ private:
+  vector<int64_t> dims_;
+  TensorProto::DataType type_ = TensorProto::FLOAT;
+};
+
+template <class Size>
+TensorShape CreateTensorShape(const vector<Size>& sizes, TensorProto::DataType type) {
+  TensorShape shape;
+  for (Size size : sizes) shape.add_dims(size);
+  return shape.set_data_type(type), shape;
+}
+
+inline vector<int64_t> GetDimsVector(const TensorShape& shape) { return shape.dims(); }
+
 class OpSchema {
  public:
+  using TensorInferenceFunctionType =
+      std::function<vector<TensorShape>(const OperatorDef&, const vector<TensorShape>&)>;
+
   explicit OpSchema(const char* name) : op_(&opregistry::register_operator("caffe2", name)) {}
 
-  OpSchema& NumInputs(int) { return *this; }
-  OpSchema& NumInputs(int, int) { return *this; }
-  OpSchema& NumOutputs(int count) { return op_->legacy_output_count = count, *this; }
+  OpSchema& NumInputs(int count) { return NumInputs(count, count); }
+  OpSchema& NumInputs(int least, int most) {
+    return op_->legacy.least_inputs = least, op_->legacy.most_inputs = most, *this;
+  }
+  OpSchema& NumInputs(const std::set<int>& counts) {
+    return NumInputs(*counts.begin(), *counts.rbegin());
+  }
+  OpSchema& NumOutputs(int count) { return op_->legacy.output_count = count, *this; }
   OpSchema& NumOutputs(int least, int /*most*/) { return NumOutputs(least); }
-  OpSchema& Arg(const char*, const char*, bool /*required*/ = false) { return *this; }
-  OpSchema& Input(int, const char*, const char*) { return *this; }
-  OpSchema& Output(int, const char*, const char*) { return *this; }
+  OpSchema& NumOutputs(const std::set<int>& counts) { return NumOutputs(*counts.begin()); }
+  OpSchema& Arg(const char* name, const char*, bool /*required*/ = false) {
+    return op_->legacy.attributes.push_back(name), *this;
+  }
+  OpSchema& Input(int index, const char* name, const char*) {
+    return name_port(op_->legacy.inputs, index, name);
+  }
+  OpSchema& Output(int index, const char* name, const char*) {
+    return name_port(op_->legacy.outputs, index, name);
+  }
 
   OpSchema& SetDoc(const string& doc) {
     if (op_->schema.doc.empty()) op_->schema.doc = doc;
     return *this;
   }
 
+  OpSchema& TensorInferenceFunction(TensorInferenceFunctionType function) {
+    op_->legacy.infer = [function, op = op_](const opregistry::FixedTypes& inputs,
+                                             const opregistry::Attributes& attributes) {
+      vector<TensorShape> shapes;
+      for (const auto& input : inputs)
+        shapes.push_back(CreateTensorShape(input.shape, TensorProto::DataType(input.dtype)));
+      const OperatorDef def(op->name, vector<string>(inputs.size()),
+                            vector<string>(op->output_count(attributes)), attributes);
+      opregistry::FixedTypes outputs;
+      for (const TensorShape& shape : function(def, shapes))
+        outputs.push_back({opregistry::DType(shape.data_type()), shape.dims()});
+      return outputs;
+    };
+    return *this;
+  }
+
+  OpSchema& IdenticalTypeAndShape() {
+    return TensorInferenceFunction(
+        [](const OperatorDef&, const vector<TensorShape>& inputs) { return inputs; });
+  }
+
+  OpSchema& IdenticalTypeAndShapeOfInput(int index) {
+    return TensorInferenceFunction([=](const OperatorDef&, const vector<TensorShape>& inputs) {
+      return vector<TensorShape>{inputs.at(index)};
+    });
+  }
+
+  OpSchema& IdenticalTypeAndShapeOfInputDim(int index, int axis) {
+    return TensorInferenceFunction([=](const OperatorDef&, const vector<TensorShape>& inputs) {
+      return vector<TensorShape>{
+          CreateTensorShape<int64_t>({inputs.at(index).dims(axis)}, inputs[index].data_type())};
+    });
+  }
+
+  OpSchema& ScalarType(TensorProto::DataType type) {
+    return TensorInferenceFunction([=](const OperatorDef& def, const vector<TensorShape>&) {
+      return vector<TensorShape>(def.output_size(), CreateTensorShape<int64_t>({}, type));
+    });
+  }
+
+  OpSchema& FillUsing(const std::function<void(OpSchema&)>& fill) { return fill(*this), *this; }
+
+  // These change no result here.
+  OpSchema& AllowInplace(const std::set<std::pair<int, int>>&) { return *this; }
+  OpSchema& AllowInplace(const std::function<bool(int, int)>&) { return *this; }
+  OpSchema& AllowOneToOneInplace() { return *this; }
+  OpSchema& InheritOnnxSchema(const string& = "") { return *this; }
+  OpSchema& Private() { return *this; }
+
  private:
+  OpSchema& name_port(vector<string>& names, size_t index, const char* name) {
+    names.resize(std::max(names.size(), index + 1));
+    return names[index] = name, *this;
+  }
+
   opregistry::Operator* op_;
 };
 
@@ -33,3 +129,4 @@ class OpSchema {
 #define OPERATOR_SCHEMA(name)                                                    \
   [[maybe_unused]] static ::caffe2::OpSchema OPREGISTRY_UNIQUE(caffe2_schema_) = \
       ::caffe2::OpSchema(#name)
+#define GRADIENT_OPERATOR_SCHEMA OPERATOR_SCHEMA

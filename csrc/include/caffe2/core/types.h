@@ -1,6 +1,8 @@
 // The element types, tensor options and storage orders of Caffe2 and ATen.
 #pragma once
 
+#include <cmath>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,11 +17,13 @@ using DeviceType = opregistry::Device;
 using IntArrayRef = const opregistry::Shape&;
 
 struct TensorOptions {
-  opregistry::DType dtype;
+  opregistry::DType type;
+  std::optional<DeviceType> place = {};
 
-  // Every tensor of a call lives on the call's device.
-  TensorOptions device(DeviceType) const { return *this; }
+  TensorOptions device(DeviceType device) const { return {type, device}; }
 };
+
+inline TensorOptions dtype(opregistry::DType type) { return {type}; }
 
 template <class T>
 TensorOptions dtype() {
@@ -33,6 +37,19 @@ namespace caffe2 {
 using at::DeviceType;
 using std::string;
 using std::vector;
+using float16 = at::Half;
+using TIndex = int64_t;
+using TypeMeta = opregistry::DType;
+
+// With ONNX's numbers, where Caffe2 had its own.
+struct TensorProto {
+  enum DataType { FLOAT = 1, UINT8, INT8, UINT16, INT16, INT32, INT64, BOOL = 9, FLOAT16, DOUBLE };
+};
+constexpr auto TensorProto_DataType_FLOAT = TensorProto::FLOAT,
+               TensorProto_DataType_DOUBLE = TensorProto::DOUBLE,
+               TensorProto_DataType_INT32 = TensorProto::INT32,
+               TensorProto_DataType_INT64 = TensorProto::INT64,
+               TensorProto_DataType_BOOL = TensorProto::BOOL;
 
 constexpr DeviceType CPU = DeviceType::CPU;
 constexpr DeviceType CUDA = DeviceType::CUDA;
@@ -45,3 +62,10 @@ inline StorageOrder StringToStorageOrder(const string& name) {
 }
 
 }  // namespace caffe2
+
+#define CAFFE2_API
+#define TORCH_API
+#define C10_UNUSED [[maybe_unused]]
+#define C10_DECLARE_EXPORT_CAFFE2_OP_TO_C10(...)
+#define C10_EXPORT_CAFFE2_OP_TO_C10_CPU(...)
+#define C10_EXPORT_CAFFE2_OP_TO_C10_CUDA(...)

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
+from opregistry.backends.onnxruntime import empty_top_k
 from opregistry.backends.onnxruntime.export import external, split_off_weights, stub
 from opregistry.backends.onnxruntime.widen import HALF_TYPES, widen
 from opregistry.core import ort_library_path
@@ -41,6 +42,8 @@ class Session:
         proto, weights = split_off_weights(lowered.model)
         if half_types:
             widen(proto.graph)
+        if empty_top_k.IS_NEEDED and not lowered.untouched:
+            empty_top_k.guard_top_k(proto.graph)
         options = onnxruntime.SessionOptions()
         # Handed over beside the message, the weights are copied less, and may pass its limit of 2 GB.
         self._weights = {}

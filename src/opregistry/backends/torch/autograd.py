@@ -11,6 +11,7 @@ from torch import Tensor
 
 from opregistry import catalog
 from opregistry.backends.torch.eager import Inputs, Kernel, kernel_named
+from opregistry.core import DTYPE_CODES, OUTPUT_COUNT, OUTPUT_TYPES
 from opregistry.errors import UnsupportedError
 
 Call = Callable[[Kernel, Inputs, dict[str, Any]], list[Tensor | None]]
@@ -55,6 +56,8 @@ def save(ctx: Any, kernel: Kernel, attributes: dict[str, Any], inputs: Inputs, o
     kept = {name: tensor for name, tensor in named.items() if name in plan.reads}
     ctx.save_for_backward(*kept.values())
     ctx.kernel, ctx.attributes, ctx.wanted, ctx.plan, ctx.kept = kernel, attributes, wanted, plan, list(kept)
+    if kernel.is_open:
+        ctx.input_types = {f"gin:{i}": _encoded_type(x) for i, x in enumerate(inputs) if x is not None}
     if not plan.steps:
         ctx.set_materialize_grads(False)
     elif len(outputs) > 1:
@@ -72,11 +75,24 @@ def gradients(ctx: Any, upstream: Inputs, call: Call) -> list[Tensor | None]:
         return _through_lowering(ctx, list(named.values()), upstream)
     named |= {f"gout:{index}": gradient for index, gradient in enumerate(upstream)}
     for kernel, inputs, outputs, attributes in ctx.plan.steps:
+        if kernel.is_open:
+            attributes = attributes | _facts_of(outputs, getattr(ctx, "input_types", {}))
         named.update(
             zip(outputs, call(kernel, [named.get(name) for name in inputs], attributes), strict=False)
         )
         named.pop("", None)
     return [named.get(f"gin:{index}") if wanted else None for index, wanted in enumerate(ctx.wanted)]
+
+
+def _encoded_type(tensor: Tensor) -> list[int]:
+    return [DTYPE_CODES[str(tensor.dtype).removeprefix("torch.")], tensor.dim(), *map(int, tensor.shape)]
+
+
+def _facts_of(outputs: list[str], types: dict[str, list[int]]) -> dict[str, Any]:
+    """A gradient operator seldom has a shape function, but each gradient is like its input."""
+    if all(name in types for name in outputs):
+        return {OUTPUT_TYPES: [number for name in outputs for number in types[name]]}
+    return {OUTPUT_COUNT: len(outputs)}
 
 
 def _through_lowering(ctx: Any, inputs: Sequence[Tensor | None], upstream: Inputs) -> list[Tensor | None]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from opregistry.backends.torch.generator.program import generate
 from opregistry.backends.torch.module import instantiate
 from opregistry.backends.torch.on_arrays import FAILURES, cause_of
-from opregistry.catalog import Entry
+from opregistry.catalog import Entry, additions
 from opregistry.core import DTYPE_CODES
 from opregistry.errors import Error, UnsupportedError
 from opregistry.graph.legacy import one_node_graph
@@ -82,6 +82,9 @@ def _variants(
 ) -> Variants[Compiled]:
     graph = one_node_graph(framework, name, present, attributes)
     return Variants(graph, Target("torch", native), partial(_compile, device))
+
+
+additions.ON_CHANGE.append(_variants.cache_clear)
 
 
 def _compile(device: torch.device, lowered: Lowered) -> Compiled:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opregistry import catalog
-from opregistry.backends.torch import autograd, traced
+from opregistry.backends.torch import autograd, plugin_op, traced
 from opregistry.backends.torch.eager import Inputs, Kernel
 from opregistry.calls import given_outputs
 from opregistry.errors import Error, NoKernelError
@@ -48,10 +48,15 @@ def prepare(kernel: Kernel) -> None:
 
 def _on_kernel(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any]) -> list[Tensor | None]:
     if _is_watched(inputs):
+        if kernel.is_open:
+            return plugin_op.call(kernel.qualified_name, inputs, attributes)
         return traced.call(kernel, inputs, attributes, _on_kernel)
     if _needs_gradient(inputs):
         return list(_Function.apply(kernel, attributes, *inputs))  # type: ignore[no-untyped-call]
     return kernel.run(inputs, attributes)
+
+
+plugin_op.register(_on_kernel)
 
 
 class _Function(torch.autograd.Function):
@@ -79,7 +84,7 @@ def _is_watched(inputs: Inputs) -> bool:
 
 
 def _needs_gradient(inputs: Inputs) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
 
 
 def _autocast(kernel: Kernel, inputs: Inputs) -> Inputs:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from opregistry import _core
+from opregistry.catalog import additions
 from opregistry.core import DTYPE_CODES
 from opregistry.errors import Error, NoKernelError
 
 DTYPES: dict[int, torch.dtype] = {code: getattr(torch, name) for name, code in DTYPE_CODES.items()}
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+_CPU = torch.device("cpu")
 
 Inputs = Sequence[Tensor | None]
 Type = tuple[torch.dtype, list[Any]]
@@ -26,7 +30,7 @@ class Kernel:
         self.core = core
         self.framework, self.name = core.framework, core.name
         self.qualified_name = f"{core.framework}::{core.name}"
-        self.schema = core.schema
+        self.schema, self.is_open = core.schema, core.is_open
         self.inputs, self.outputs = self.schema.inputs, self.schema.outputs
         self.attribute_names = [spec.name for spec in self.schema.attributes]
         self.takes_requests = "req" in self.attribute_names
@@ -56,10 +60,11 @@ class Kernel:
             if channels_last:
                 layout = self.memory_format(index, len(shape), channels_last)
                 return torch.empty(shape, dtype=DTYPES[dtype], device=device, memory_format=layout)
-            return torch.empty(shape, dtype=DTYPES[dtype], device=device)
+            # Torch parses sizes that are spread out faster than a tuple.
+            return torch.empty(*(shape or [()]), dtype=DTYPES[dtype], device=device)
 
         given = tuple(index for index, tensor in enumerate(out) if tensor is not None) if out else ()
-        if device.type == "cpu":
+        if device == _CPU:
             gpu, stream = -1, 0
         elif device.type == "cuda":
             gpu, stream = device.index, torch._C._cuda_getCurrentRawStream(device.index)
@@ -75,6 +80,8 @@ class Kernel:
     ) -> list[Type | None]:
         """Checks a call and gives its output types. `unknown` makes a size that depends on the data."""
         types = [None if tensor is None else (self._code(tensor), tuple(tensor.shape)) for tensor in inputs]
+        if self.is_open:
+            types = [each and (each[0], tuple(map(int, each[1]))) for each in types]
         return [each and (DTYPES[each[0]], each[1]) for each in self.core.infer(types, attributes, unknown)]
 
     def is_channels_last(self, inputs: Inputs) -> bool:
@@ -101,7 +108,7 @@ class Kernel:
                 found = tensor.device
             elif tensor.device != found:
                 raise Error(f"{self.qualified_name}: its inputs are on both {found} and {tensor.device}")
-        return found or torch.device("cpu")
+        return found or _CPU
 
     def _code(self, tensor: Tensor) -> int:
         code = _CODES.get(tensor.dtype)
@@ -120,11 +127,17 @@ def _multiply(dtype: int, add: bool, *operands: tuple[Tensor, Any, Any, int]) ->
 
 
 _KERNELS: dict[tuple[str, str], Kernel] = {}
+additions.ON_CHANGE.append(_KERNELS.clear)
 
 
 def kernel_named(framework: str, name: str) -> Kernel:
     if (kernel := _KERNELS.get((framework, name))) is None:
         if (core := _core.find_operator(framework, name)) is None:
             raise Error(f"The core has no operator {framework}::{name}.")
-        kernel = _KERNELS[framework, name] = Kernel(core)
+        kernel = _KERNELS[framework, name] = _kernel_of(core)
     return kernel
+
+
+@cache
+def _kernel_of(core: _core.Operator) -> Kernel:
+    return Kernel(core)

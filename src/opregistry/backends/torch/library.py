@@ -10,14 +10,23 @@ import torch
 from opregistry import _core
 from opregistry.backends.torch import dispatch, signatures
 from opregistry.backends.torch.eager import Kernel, kernel_named
+from opregistry.catalog import additions
+from opregistry.operators import lookup
 
 
 def register_all() -> None:
     """Safe to repeat, as after loading a plugin."""
     for core in _core.all_operators():
-        if core.schema.outputs:
-            for name in (core.name, *core.schema.aliases):
+        for name in (core.name, *core.schema.aliases):
+            if core.is_open:
+                # With no types for its attributes it cannot be a real one, but is called alike.
+                space = getattr(torch.ops, signatures.namespace(core.framework))
+                setattr(space, name, lookup(f"{core.framework}::{core.name}"))
+            else:
                 _define(kernel_named(core.framework, core.name), name)
+
+
+additions.ON_CHANGE.append(register_all)
 
 
 @cache

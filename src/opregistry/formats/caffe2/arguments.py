@@ -32,6 +32,8 @@ def attributes_of(op: Op, input_grids: Sequence[Grid | None]) -> tuple[dict[str,
     entry, attributes = catalog.find("caffe2", op.type), dict(op.arguments)
     if entry is None or not entry.supported:
         return attributes, []
+    if entry.is_open:
+        return attributes, []  # a plugin's source may read any
     if "input_scales" in entry.attributes:
         attributes["input_scales"] = [grid[0] if grid else 0.0 for grid in input_grids]
         attributes["input_zero_points"] = [grid[1] if grid else 0 for grid in input_grids]

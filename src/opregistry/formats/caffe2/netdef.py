@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from opregistry import catalog
 from opregistry.errors import FileError
 from opregistry.files import read_bytes, read_text
 from opregistry.formats.protos import Schema
@@ -123,6 +124,15 @@ def text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode("utf-8", "backslashreplace")
 
 
+def _type_of(message: Any, arguments: dict[str, Any]) -> str:
+    """A plugin may stand in for a Python operator, under its name or its token up to the first colon."""
+    if message.type == "Python":
+        for label in (text(message.name), arguments.get("token")):
+            if isinstance(label, str) and catalog.find("caffe2", name := f"Python.{label.partition(':')[0]}"):
+                return name
+    return text(message.type)
+
+
 def _op(message: Any, file: Path) -> Op:
     if not message.type:
         raise FileError(f"{file} is damaged, or is not a NetDef: it has an operator with no type.")
@@ -130,7 +140,7 @@ def _op(message: Any, file: Path) -> Op:
     if isinstance(step_net := arguments.get("step_net"), str):
         arguments["step_net"] = net_of(SCHEMA.parse_text("NetDef", step_net, file), file)
     return Op(
-        text(message.type),
+        _type_of(message, arguments),
         list(map(text, message.input)),
         list(map(text, message.output)),
         arguments,

@@ -127,8 +127,11 @@ def _node(fields: dict[str, Any], symbol: Symbol) -> Node:
         raise ValueError(f"node {len(symbol.nodes)} lacks a name or an operator")
     entry = catalog.find("mxnet", op)
     # An operator that declares no attributes ignored any, such as the dtype that GluonCV gives zeros_like.
-    if entry and entry.supported and not entry.attributes and not op.startswith("_np"):
+    if entry and entry.supported and not (entry.attributes or entry.is_open or op.startswith("_np")):
         attributes = {}
+    if op == "Custom" and (stand_in := catalog.find("mxnet", f"Custom.{attributes.get('op_type')}")):
+        entry = stand_in
+        attributes = {key: value for key, value in attributes.items() if key not in ("op_type", "num_args")}
     inputs = [] if op == "null" else [_reference(each, symbol) for each in fields["inputs"]]
     return Node(entry.name if entry else op, name or op, attributes, inputs)
 

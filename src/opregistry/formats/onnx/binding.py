@@ -126,6 +126,8 @@ def _runtime_has(node: FileNode) -> bool:
 
 def _unread_arguments(node: FileNode, entry: Entry) -> list[str]:
     """Caffe2 ignored an argument that the operator did not read, such as a misspelt one."""
+    if entry.is_open:
+        return []
     specs = entry.kernel.schema.attributes if entry.kernel else ()
     read = {*entry.attributes, *(alias for spec in specs for alias in spec.aliases)}
     return sorted(node.attributes.keys() - read)

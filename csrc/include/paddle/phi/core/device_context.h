@@ -12,6 +12,9 @@ class BasicDeviceContext : public Where {
   // A tensor that the kernel declared itself takes its memory from the call's scratch.
   template <class T>
   T* Alloc(DenseTensor* tensor) const {
+    OPREGISTRY_CHECK(
+        tensor->is_sized,
+        "its kernel expects sized outputs. Give their types with opregistry.plugins.declare");
     if (!tensor->present()) {
       const DDim dims = tensor->dims();
       *tensor = DenseTensor(opregistry::Tensor::temporary(*this->host_));

@@ -1,5 +1,5 @@
 // PD_REGISTER_KERNEL. The kernel's parameter types tell inputs, attributes and outputs apart; the
-// attributes' names come from OPREGISTRY_SCHEMA, in the same order.
+// attributes' names come from OPREGISTRY_SCHEMA or a plugin's declaration, in the same order.
 #pragma once
 
 #include <tuple>
@@ -14,8 +14,11 @@ namespace phi::detail {
 // Hands out a call's arguments in the order that a kernel's parameters ask for them.
 class ArgumentReader {
  public:
-  explicit ArgumentReader(opregistry::Call& call)
-      : call_(call), outputs_(call.outputs.begin(), call.outputs.end()) {}
+  ArgumentReader(const opregistry::Operator& op, opregistry::Call& call) : op_(op), call_(call) {
+    const bool sized = op.schema.shape_function || op.size_outputs(call);
+    for (const opregistry::Tensor& output : call.outputs)
+      outputs_.emplace_back(output).is_sized = sized;
+  }
 
   template <class T>
   T next() {
@@ -30,9 +33,7 @@ class ArgumentReader {
       const opregistry::Tensor input = next_input();
       return input.present() ? T(DenseTensor(input)) : T();
     } else {
-      const auto& attributes = call_.attributes.entries();
-      OPREGISTRY_CHECK(attribute_ < attributes.size(), "attribute ", attribute_, " is missing");
-      return call_.attributes.get<T>(attributes[attribute_++].first);
+      return call_.attributes.get<T>(attribute_name(attribute_++));
     }
   }
 
@@ -44,6 +45,15 @@ class ArgumentReader {
     return index < call_.inputs.size() ? call_.inputs[index] : opregistry::Tensor();
   }
 
+  const std::string& attribute_name(size_t index) const {
+    if (op_.schema.declared) return op_.schema.attributes.at(index).name;
+    OPREGISTRY_CHECK(
+        index < op_.legacy.attributes.size(),
+        "its source does not name its attributes. Give them with opregistry.plugins.declare");
+    return op_.legacy.attributes[index];
+  }
+
+  const opregistry::Operator& op_;
   opregistry::Call& call_;
   std::vector<DenseTensor> outputs_;
   size_t input_ = 0, attribute_ = 0, output_ = 0;
@@ -53,9 +63,9 @@ template <class Context, class... Parameters>
 void add_kernel(const char* name, opregistry::DType dtype,
                 void (*function)(const Context&, Parameters...)) {
   opregistry::Operator& op = opregistry::register_operator("paddle", name);
-  op.legacy_output_count = (size_t{std::is_same_v<Parameters, DenseTensor*>} + ... + 0);
-  op.add_kernel(Context::kDevice, dtype, [function](opregistry::Call& call) {
-    ArgumentReader reader(call);
+  op.legacy.output_count = (size_t{std::is_same_v<Parameters, DenseTensor*>} + ... + 0);
+  op.add_kernel(Context::kDevice, dtype, [function, &op](opregistry::Call& call) {
+    ArgumentReader reader(op, call);
     // Braces, because only they fix the order of evaluation.
     std::tuple<std::decay_t<Parameters>...> arguments{reader.next<std::decay_t<Parameters>>()...};
     std::apply([&](auto&... each) { function(Context(call.host), each...); }, arguments);

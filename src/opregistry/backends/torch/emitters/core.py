@@ -38,6 +38,8 @@ def core_operator(s: Scope, /, *inputs: Operand | None, **attributes: Any) -> li
     expression = call(
         _member(_member("torch.ops", framework.replace(".", "_")), kernel.name), *arguments, **keywords
     )
+    if kernel.is_open:
+        return [expression] if len(s.node.outputs) == 1 else s.unpack(expression, len(s.node.outputs))
     outputs = kernel.schema.outputs
     if len(outputs) == 1 and not outputs[0].variadic:
         return [expression]

@@ -1,0 +1,71 @@
+// One loop for both devices, for the helpers that the legacy headers offer.
+#pragma once
+
+#include "opregistry/host.h"
+
+#ifdef __CUDACC__
+#include <cuda_runtime.h>
+#define OPREGISTRY_BOTH __host__ __device__
+#else
+#define OPREGISTRY_BOTH
+#endif
+
+namespace opregistry {
+
+template <class Body, class... Args>
+void for_each_index(const Cpu&, int64_t count, Body body, Args... args) {
+  for (int64_t i = 0; i < count; ++i) body(i, args...);
+}
+
+template <class T, class Term>
+void sum_over_indices(const Cpu&, int64_t count, T* out, Term term) {
+  std::conditional_t<std::is_integral_v<T>, T, double> total = 0;
+  for (int64_t i = 0; i < count; ++i) total += term(i);
+  *out = T(total);
+}
+
+#ifdef __CUDACC__
+
+inline void check_cuda(cudaError_t status) {
+  OPREGISTRY_CHECK(status == cudaSuccess, "CUDA failed: ", cudaGetErrorString(status));
+}
+
+namespace detail {
+
+constexpr int kLoopThreads = 512;
+
+template <class Body, class... Args>
+__global__ void loop_kernel(int64_t count, Body body, Args... args) {
+  const int64_t step = int64_t{gridDim.x} * blockDim.x;
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += step)
+    body(i, args...);
+}
+
+template <class T, class Term>
+__global__ void sum_kernel(int64_t count, T* out, Term term) {
+  __shared__ std::conditional_t<std::is_integral_v<T>, T, double> totals[kLoopThreads];
+  auto& total = totals[threadIdx.x] = 0;
+  for (int64_t i = threadIdx.x; i < count; i += kLoopThreads) total += term(i);
+  __syncthreads();
+  if (threadIdx.x > 0) return;
+  for (int i = 1; i < kLoopThreads; ++i) total += totals[i];
+  *out = T(total);
+}
+
+}  // namespace detail
+
+template <class Body, class... Args>
+void for_each_index(const Cuda& cuda, int64_t count, Body body, Args... args) {
+  const auto blocks =
+      static_cast<unsigned>(std::min<int64_t>(count / detail::kLoopThreads + 1, 1 << 16));
+  detail::loop_kernel<<<blocks, detail::kLoopThreads, 0, cuda.stream()>>>(count, body, args...);
+}
+
+template <class T, class Term>
+void sum_over_indices(const Cuda& cuda, int64_t count, T* out, Term term) {
+  detail::sum_kernel<<<1, detail::kLoopThreads, 0, cuda.stream()>>>(count, out, term);
+}
+
+#endif
+
+}  // namespace opregistry
