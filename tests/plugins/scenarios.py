@@ -89,7 +89,7 @@ def paddle_model(folder, op, exponent):
         node(op, "x", "y", role, {"name": "exponent", "type": 1, "f": exponent}),
         node("fetch", "y", "fetch", column),
     ]
-    matrix = {"type": 7, "lod_tensor": {"tensor": {"data_type": 5, "dims": [-1, 3]}}}
+    matrix = {"type": 7, "dense": {"tensor": {"data_type": 5, "dims": [-1, 3]}}}
     variables = [{"name": "x", "type": matrix}]
     program = SCHEMA.new("ProgramDesc", blocks=[{"idx": 0, "parent_idx": -1, "ops": ops, "vars": variables}])
     (folder / "m.pdmodel").write_bytes(program.SerializeToString())

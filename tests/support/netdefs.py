@@ -34,7 +34,9 @@ def op(kind, inputs, outputs, /, *, engine="", is_gradient_op=False, **arguments
 
 
 def net(*ops, inputs="", outputs=""):
-    return SCHEMA.new("NetDef", name="net", op=ops, external_input=inputs.split(), external_output=outputs.split())
+    return SCHEMA.new(
+        "NetDef", name="net", op=ops, external_input=inputs.split(), external_output=outputs.split()
+    )
 
 
 def fills(**arrays):
@@ -58,13 +60,21 @@ def load(folder, predict, init=(), **options):
 
 def minidb(path, *blobs):
     """Each blob is the fields of a BlobProto."""
-    records = [(each["name"].encode() + b"#%0", SCHEMA.new("BlobProto", **each).SerializeToString()) for each in blobs]
-    path.write_bytes(b"".join(struct.pack("<ii", len(key), len(value)) + key + value for key, value in records))
+    records = [
+        (each["name"].encode() + b"#%0", SCHEMA.new("BlobProto", **each).SerializeToString())
+        for each in blobs
+    ]
+    path.write_bytes(
+        b"".join(struct.pack("<ii", len(key), len(value)) + key + value for key, value in records)
+    )
     return path
 
 
 def tensor_blob(name, array):
-    return {"name": name, "tensor": {"dims": array.shape, "data_type": 1, "float_data": array.ravel().tolist()}}
+    return {
+        "name": name,
+        "tensor": {"dims": array.shape, "data_type": 1, "float_data": array.ravel().tolist()},
+    }
 
 
 def floats(*shape, seed=0):

@@ -16,9 +16,8 @@ os.environ["MXNET_GLUON_REPO"] = "offline"
 warnings.simplefilter("ignore")
 
 import gluoncv
-import numpy as np
-
 import mxnet as mx
+import numpy as np
 
 # Added to every variance, so that no nearly constant channel magnifies rounding.
 VARIANCE_FLOOR = 0.25

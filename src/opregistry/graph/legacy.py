@@ -44,7 +44,7 @@ class Writer(Protocol):
 
 @dataclass(frozen=True)
 class Body:
-    """An attribute that is a graph, as a lowering gets it. `body(*inputs)` lowers it, and gives its outputs."""
+    """An attribute that is a graph, as a lowering gets it. `body(*inputs)` lowers it and gives outputs."""
 
     graph: ir.Graph
     lower: Callable[[ir.Graph, Sequence[Any]], list[Any]]

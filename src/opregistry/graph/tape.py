@@ -247,7 +247,7 @@ _FIXED_TYPES = {"tensor(int64)": DType.INT64, "tensor(int32)": DType.INT32, "ten
 
 
 def standard_attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:
-    kind = ir.AttributeType(schema.attributes[name].type.value)
+    kind = ir.AttributeType(int(cast(Any, schema.attributes[name].type)))
     if kind == ir.AttributeType.TYPE_PROTO:
         return ir.serde.deserialize_attribute(onnx.helper.make_attribute(name, value))
     if kind == ir.AttributeType.TENSOR:

@@ -1,6 +1,7 @@
 """Runs one operator in the real Paddle, past its Python wrappers."""
 
 import paddle
+
 from differential import protocol
 
 if __name__ == "__main__":

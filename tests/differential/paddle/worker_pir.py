@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 import numpy as np
-
 import paddle
+
 from differential import protocol
 
 # A saved program never runs the kernels that give views.

@@ -1,8 +1,8 @@
 """Runs a ProgramDesc of one operator in Paddle 1.8 or 2.6."""
 
 import numpy as np
-
 import paddle
+
 from differential import protocol
 
 if paddle.__version__.startswith("1"):

@@ -3,11 +3,10 @@
 import sys
 
 import numpy as np
+from paddle import fluid
 from paddle.fluid import layers
 from paddle.fluid.contrib.slim import quantization
 from saving import folder_for, record, without_call_stacks
-
-from paddle import fluid
 
 EXECUTOR = fluid.Executor(fluid.CPUPlace())
 RANDOM = np.random.RandomState(0)

@@ -1,13 +1,12 @@
 """A Faster R-CNN and quantised classifiers, for Paddle 2 and 3: ORACLE/bin/python networks.py OUT"""
 
 import numpy as np
+import paddle
+from paddle import nn
 from paddle.quantization import QAT, QuantConfig
 from paddle.quantization.quanters import FakeQuanterWithAbsMaxObserver
 from paddle.vision import ops
 from saving import MAJOR, folder_for, record_saved, save_layer
-
-import paddle
-from paddle import nn
 
 CLASSES, WIDTH, STRIDES = 3, 8, (4, 8, 16)
 

@@ -1,9 +1,8 @@
 """Small models with control flow, for Paddle 2 and 3: ORACLE/bin/python programs.py tests/paddle/programs"""
 
 import numpy as np
-from saving import MAJOR, save_layer
-
 import paddle
+from saving import MAJOR, save_layer
 
 
 class Branches(paddle.nn.Layer):

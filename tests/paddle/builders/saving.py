@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-
 import paddle
 
 MAJOR = int(paddle.__version__[0])

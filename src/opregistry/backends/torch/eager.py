@@ -119,7 +119,7 @@ class Kernel:
 
 def _multiply(dtype: int, add: bool, *operands: tuple[Tensor, Any, Any, int]) -> None:
     """Lends torch's BLAS to a kernel."""
-    a, b, out = (buffer.view(DTYPES[dtype]).as_strided(*layout) for buffer, *layout in operands)
+    a, b, out = (each[0].view(DTYPES[dtype]).as_strided(*each[1:]) for each in operands)
     if add:
         out.baddbmm_(a, b)
     else:

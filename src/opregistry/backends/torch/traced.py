@@ -68,7 +68,7 @@ def register(kernel: Kernel, step: autograd.Call) -> Any:
     def backward(ctx: Any, upstream: list[Tensor | None]) -> Any:
         gradients = autograd.gradients(ctx, _in_places(upstream, ctx.produced), step)
         # Torch takes an empty list of numbers for one of tensors, and wants its like back.
-        rest = [[] if each == [] else None for each in ctx.needs_input_grad[len(kernel.inputs) :]]
+        rest: list[Any] = [[] if each == [] else None for each in ctx.needs_input_grad[len(kernel.inputs) :]]
         return (*signatures.grouped(kernel, gradients), *rest)[: len(ctx.needs_input_grad)]
 
     def one_by_one(info: Any, axes: Any, *arguments: Any) -> tuple[list[Tensor], list[int]]:

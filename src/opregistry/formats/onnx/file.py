@@ -119,7 +119,8 @@ def _decode_names(message: Message) -> None:
         fields = message.ListFields()
     for descriptor, value in fields:
         if descriptor.type == descriptor.TYPE_MESSAGE:
-            for inner in [value] if isinstance(value, Message) else value:
+            children: Any = [value] if isinstance(value, Message) else value
+            for inner in children:
                 _decode_names(inner)
         elif descriptor.type == descriptor.TYPE_STRING and isinstance(value, bytes):
             setattr(message, descriptor.name, value.decode(errors="backslashreplace"))
