@@ -25,7 +25,7 @@ def seconds(function: Callable[[], object], device: str) -> float:
         function()
         graph.capture_end()
         graph.replay()
-        events = [torch.cuda.Event(enable_timing=True) for _ in range(10)]
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(8)]
         for event in events:
             graph.replay()
             event.record()

@@ -73,7 +73,7 @@ class Operator:
         if not self.supported:
             raise UnsupportedError(f"{self.qualified_name} is {self.support}.")
         torch = sys.modules.get("torch")
-        on_tensors = torch is not None and bool(inputs) and type(inputs[0]) is torch.Tensor
+        on_tensors = torch is not None and len(inputs) > 0 and type(inputs[0]) is torch.Tensor
         if self._spreads_lists and any(isinstance(value, _PLAIN_OPERANDS) for value in inputs):
             inputs, attributes = _tensors_only(self._entry, inputs, attributes)
         on_tensors = on_tensors or (torch is not None and any(isinstance(x, torch.Tensor) for x in inputs))

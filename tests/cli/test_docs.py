@@ -47,6 +47,8 @@ def examples(folder):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_of_a_page(page):
     for arguments in commands_in(page):
+        if "--plugin" in arguments:  # it is taken out before the parser sees it
+            del arguments[arguments.index("--plugin") :]
         name, *rest = _with_repeated_options(arguments)
         files = [word for word in rest[:2] if not word.startswith("-")]
         takes_model = name in ("inspect", "run", "port", "verify")

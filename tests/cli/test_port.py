@@ -69,7 +69,7 @@ def test_the_suggested_outputs_cut_before_data_dependent_nodes(folder):
 
 
 def test_every_blocker_is_told_and_nothing_is_written(folder):
-    write_mxnet(folder / "blocked", [("Mine", "a", ["data"], {}), ("Flatten", "b", ["a"], {"hue": 1})], {})
+    write_mxnet(folder / "blocked", [("Mine", "a", ["data"], {}), ("clip", "b", ["a"], {"hue": 1})], {})
     error = command("port", "blocked", "-o", "blocked.onnx", status=1).err
     assert "mxnet::Mine" in error
     assert "attribute hue" in error

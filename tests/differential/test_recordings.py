@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import opregistry
 from differential import recordings
 from differential.routes import ROUTES, on_arrays, on_tensors
 
@@ -17,6 +18,8 @@ def recorded(name):
 def test_sample(call, answer, device):
     if device == "cpu":
         on_arrays(call, answer)
+    elif "lowering" not in (op := opregistry.lookup(call.op)).support and device not in op.devices:
+        pytest.skip("it has only a CPU kernel")
     on_tensors(call, answer, device)
 
 

@@ -84,6 +84,8 @@ def output_types(
         return dtype, sizes if tensor.HasField("shape") else None
 
     inferred = [read(results[name].tensor_type) for name in node.output]
+    if node.op_type == "GroupNormalization" and inputs[0] is not None:  # older onnx infers nothing for it
+        return [(inputs[0].dtype, None if inputs[0].dims is None else list(inputs[0].dims))]
     return [(dtype, _refine(node, inputs, sizes)) for dtype, sizes in inferred]
 
 

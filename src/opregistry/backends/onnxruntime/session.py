@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from opregistry.backends.onnxruntime import empty_top_k
+from opregistry.backends.onnxruntime import empty_tensors
 from opregistry.backends.onnxruntime.export import external, split_off_weights, stub
 from opregistry.backends.onnxruntime.widen import HALF_TYPES, widen
 from opregistry.core import ort_library_path
@@ -42,8 +42,9 @@ class Session:
         proto, weights = split_off_weights(lowered.model)
         if half_types:
             widen(proto.graph)
-        if empty_top_k.IS_NEEDED and not lowered.untouched:
-            empty_top_k.guard_top_k(proto.graph)
+        guarded = empty_tensors.IS_NEEDED and not lowered.untouched
+        if guarded:
+            empty_tensors.guard_top_k(proto.graph)
         options = onnxruntime.SessionOptions()
         # Handed over beside the message, the weights are copied less, and may pass its limit of 2 GB.
         self._weights = {}
@@ -64,7 +65,10 @@ class Session:
             options.register_custom_ops_library(ort_library_path())
         try:
             self._session = onnxruntime.InferenceSession(
-                proto.SerializeToString(), options, ["CPUExecutionProvider"]
+                proto.SerializeToString(),
+                options,
+                ["CPUExecutionProvider"],
+                disabled_optimizers=empty_tensors.UNSAFE_OPTIMIZERS if guarded else None,
             )
         except Exception as error:  # its exceptions share no narrower base
             raise translated(error) from None

@@ -34,6 +34,7 @@ class Kernel:
         self.inputs, self.outputs = self.schema.inputs, self.schema.outputs
         self.attribute_names = [spec.name for spec in self.schema.attributes]
         self.takes_requests = "req" in self.attribute_names
+        self._runs_on_cuda = bool(core.dtypes("cuda"))
         self._image_inputs = [index for index, port in enumerate(self.inputs) if port.image]
         self._image_outputs = [index for index, port in enumerate(self.outputs) if port.image]
 
@@ -66,7 +67,7 @@ class Kernel:
         given = tuple(index for index, tensor in enumerate(out) if tensor is not None) if out else ()
         if device == _CPU:
             gpu, stream = -1, 0
-        elif device.type == "cuda":
+        elif device.type == "cuda" and self._runs_on_cuda:
             gpu, stream = device.index, torch._C._cuda_getCurrentRawStream(device.index)
         else:
             raise NoKernelError(f"{self.qualified_name} has no kernel for {device.type}")

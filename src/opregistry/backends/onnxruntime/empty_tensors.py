@@ -1,4 +1,4 @@
-"""Keeps empty tensors from TopK, on which onnxruntime before 1.32 divides by zero and ends the process."""
+"""Before 1.32, onnxruntime divides by zero on some empty tensors, which ends the process."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ import onnxruntime
 from onnx.helper import make_node
 
 IS_NEEDED = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
+
+# Its fused product does so for a matrix with no rows.
+UNSAFE_OPTIMIZERS = ["MatmulTransposeFusion"]
 
 
 def guard_top_k(graph: onnx.GraphProto) -> None:
