@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 
 import torch
@@ -15,7 +16,7 @@ def seconds(function: Callable[[], object], device: str) -> float:
     if device == "cpu":
         function()
         return statistics.median(wall_clock(function) for _ in range(5))
-    stream = torch.cuda.Stream()
+    stream = _side_stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         function()
@@ -30,7 +31,16 @@ def seconds(function: Callable[[], object], device: str) -> float:
             graph.replay()
             event.record()
     stream.synchronize()
+    # Each graph has a pool of its own, which would otherwise stay.
+    del graph
+    if torch.cuda.memory_reserved() > 20 << 30:
+        torch.cuda.empty_cache()
     return statistics.median(a.elapsed_time(b) for a, b in pairwise(events)) / 1e3
+
+
+@cache
+def _side_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
 
 
 def wall_clock(function: Callable[[], object], repeats: int = 1) -> float:
