@@ -1,5 +1,9 @@
 """Every error that a user can cause."""
 
+# What Python and NumPy raise on values of the wrong type, length or range. Readers and lowerings check
+# for the likely ones. The rest are caught where the file or the node is known, and stay as the cause.
+MISFITS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
 
 class Error(Exception):
     """The base of them all."""

@@ -6,16 +6,18 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from opregistry.errors import FileError
+from opregistry.errors import MISFITS, Error, FileError
+from opregistry.limits import LimitError
 
 StrPath = str | os.PathLike[str]
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = -1) -> bytes:
     try:
-        contents = path.read_bytes()
+        with path.open("rb") as stream:
+            contents = stream.read(most)
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror}.") from None
     if kind := _impostor(contents[:512]):
@@ -41,11 +43,55 @@ def read_text(path: Path) -> str:
 def _impostor(head: bytes) -> str:
     if not head:
         return "empty"
-    if head.startswith(b"version https://git-lfs"):
+    text = head.decode("utf-16" if head[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = text.lstrip().lower()
+    if text.startswith("version https://git-lfs"):
         return "a Git LFS pointer, not the file itself; run `git lfs pull`"
-    if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype html", b"<html")):
+    if text.startswith(("<!doctype html", "<html", "<?xml ")):
         return "a web page, not the file itself; download the raw file"
     return ""
+
+
+def refuse_impostor(path: Path) -> None:
+    """For a file that is not read whole."""
+    read_bytes(path, 512)
+
+
+def in_any_case(path: Path) -> Path:
+    """The file itself, or else the only one whose name differs from it in case alone."""
+    if path.exists() or not path.parent.is_dir():
+        return path
+    found = [each for each in path.parent.iterdir() if each.name.lower() == path.name.lower()]
+    return found[0] if len(found) == 1 else path
+
+
+def inside(folder: Path, name: str, graph_file: Path | None) -> Path | None:
+    """The file that a model names. None if the name, or a link on the way, leads out of the folder."""
+    # Windows' rules take both kinds of slash, and know drives.
+    spelled = PureWindowsPath(name)
+    if spelled.anchor or ".." in spelled.parts or "\0" in name:
+        return None
+    file = folder.joinpath(*spelled.parts)
+    # A download cache links the model and its data alike into a folder of blobs.
+    homes = [folder.resolve(), *([graph_file.resolve().parent] if graph_file else [])]
+    return file if any(Path(os.path.realpath(file)).is_relative_to(home) for home in homes) else None
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Makes whatever goes wrong while this file is taken apart a FileError that names it."""
+    try:
+        yield
+    except LimitError as error:
+        raise FileError(f"{path} is refused: {error}.") from None
+    except OSError as error:
+        raise FileError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
+    except MemoryError as error:
+        raise FileError(f"There is not enough memory to read {path}.") from error
+    except Error:
+        raise
+    except MISFITS as error:
+        raise FileError(f"{path} is damaged, or has a form that is not known: {error!r:.200}.") from error
 
 
 def refuse_overwrite(output: Path, inputs: Iterable[Path]) -> None:

@@ -139,7 +139,7 @@ def test_deeply_nested_loops_are_refused(tmp_path):
     body = net(op("Relu", "x", "x"))
     for _ in range(25):
         body = net(op("While", "go", "", loop_net=body))
-    with pytest.raises(UnsupportedError, match="nested"):
+    with pytest.raises(opregistry.FileError, match="nest too deeply"):
         load(tmp_path, body)
 
 

@@ -119,7 +119,7 @@ def test_a_name_does_not_reach_outside_the_folder(copy):
     folder = copy("sentiment_1")
     (folder / "fc_0.w_0").rename(folder.parent / "0.w_0")
     (folder / "__model__").write_bytes((folder / "__model__").read_bytes().replace(b"fc_0.w_0", b"../0.w_0"))
-    with pytest.raises(opregistry.Error, match="lack 1"):
+    with pytest.raises(opregistry.Error, match="outside"):
         opregistry.load(folder)
 
 

@@ -69,6 +69,6 @@ def sparse(shape, values, *indices):
 
 
 def params(entries):
-    names = b"".join(struct.pack("<Q", len(name)) + name.encode() for name in entries)
+    names = b"".join(struct.pack("<Q", len(name.encode())) + name.encode() for name in entries)
     count = struct.pack("<Q", len(entries))
     return struct.pack("<QQ", 0x112, 0) + count + b"".join(entries.values()) + count + names

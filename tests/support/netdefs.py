@@ -48,7 +48,9 @@ def fills(**arrays):
 
 def write(path, message):
     is_text = path.suffix.endswith("txt")
-    path.write_bytes(text_format.MessageToBytes(message) if is_text else message.SerializeToString())
+    path.write_bytes(
+        text_format.MessageToString(message).encode() if is_text else message.SerializeToString()
+    )
     return path
 
 

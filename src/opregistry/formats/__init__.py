@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 import numpy as np
 
 from opregistry.errors import FileError
-from opregistry.files import read_bytes
+from opregistry.files import reading, refuse_impostor
 
 if TYPE_CHECKING:
     from opregistry.formats.onnx.mappings import Mappings
@@ -50,28 +50,65 @@ def _readers() -> list[Reader]:
 
 
 def read(path: Path, request: Request) -> LegacyGraph:
+    if isinstance(request.weights, Path):
+        _refuse_special(request.weights)
+    _refuse_special(path)
+    with reading(path):
+        reader, file = _find(path)
+    with reading(file):
+        legacy = reader.read(file, request)
+        if request.outputs:
+            legacy.cut(request.outputs)
+    return legacy
+
+
+def _refuse_special(path: Path) -> None:
+    """Opening a pipe can block, and a device may have no end."""
+    if "\0" in str(path):
+        raise FileError(f"{str(path)!r} cannot be the name of a file.")
+    with reading(path):
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise FileError(f"{path} is not a regular file.")
+
+
+def _find(path: Path) -> tuple[Reader, Path]:
     found = [(reader, file) for reader in _readers() if (file := reader.find(path))]
     if len(found) > 1:
         raise FileError(f"{path} may mean {' or '.join(str(file) for _, file in found)}. Name one file.")
     if not found:
         if path.is_dir():
-            raise FileError(f"There is no model in the folder {path}.")
-        read_bytes(path)
+            raise FileError(f"There is no model in the folder {path}.{_first_impostor(path)}")
+        refuse_impostor(path)
         raise FileError(f"{path} is not a model in a format that opregistry reads.")
-    [(reader, file)] = found
-    legacy = reader.read(file, request)
-    if request.outputs:
-        legacy.cut(request.outputs)
-    return legacy
+    return found[0]
+
+
+def _first_impostor(folder: Path) -> str:
+    """A model with an unusual name is known only by its contents, which a failed download lacks."""
+    try:
+        for file in sorted(folder.iterdir()):
+            if (
+                file.is_file()
+                and file.suffix.lower() in ("", ".pb", ".pbtxt", ".json")
+                and file.name[0] != "."
+            ):
+                refuse_impostor(file)
+    except FileError as error:
+        return f" {error}"
+    return ""
 
 
 def weights_in(file: Path) -> dict[str, np.ndarray] | None:
     """None if it is not a weights file."""
-    return next((arrays for reader in _readers() if (arrays := reader.read_weights(file)) is not None), None)
+    _refuse_special(file)
+    with reading(file):
+        return next(
+            (arrays for reader in _readers() if (arrays := reader.read_weights(file)) is not None), None
+        )
 
 
 def read_weights(file: Path) -> dict[str, np.ndarray]:
     if (arrays := weights_in(file)) is not None:
         return arrays
-    read_bytes(file)
+    refuse_impostor(file)
     raise FileError(f"{file} is not a weights file in a format that opregistry reads.")

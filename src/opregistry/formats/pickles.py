@@ -12,11 +12,13 @@ import pickletools
 import re
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import FileError
 from opregistry.files import read_bytes
 
@@ -98,11 +100,41 @@ class _Unpickler(pickle.Unpickler):
         return lambda *arguments: maker(*arguments)
 
 
+@dataclass
+class _Extent:
+    """Of an object with all that it holds, where what is shared counts each time."""
+
+    objects: int = 1
+    depth: int = 0
+
+
 def _check_sizes(contents: bytes) -> None:
-    """The C unpickler allocates whatever a length or a memo index asks for, before it reads any of it."""
+    """A dry run. The C unpickler allocates whatever a length or a memo index asks for, and hashes any key."""
+    stacks: list[list[_Extent]] = [[]]
+    memo: dict[Any, _Extent] = {}
     for opcode, argument, _ in pickletools.genops(contents):
-        if (opcode.name.endswith("PUT") or opcode.name == "FRAME") and (argument or 0) > len(contents):
+        name, before = opcode.name, opcode.stack_before
+        if (name.endswith("PUT") or name == "FRAME") and (argument or 0) > len(contents):
             raise ValueError("a size exceeds the file's")
+        if name == "MARK":
+            stacks.append([])
+        elif name.endswith("PUT") or name == "MEMOIZE":
+            memo[len(memo) if argument is None else argument] = stacks[-1][-1]
+        elif name.endswith("GET") or name == "DUP":
+            stacks[-1].append(stacks[-1][-1] if name == "DUP" else memo[argument])
+        else:
+            is_marked = pickletools.markobject in before
+            parts = stacks.pop() if is_marked else []
+            parts += [
+                stacks[-1].pop()
+                for _ in range(before.index(pickletools.markobject) if is_marked else len(before))
+            ]
+            whole = parts.pop() if name.startswith(("APPEND", "SETITEM", "ADDITEMS", "BUILD")) else _Extent()
+            whole.objects += sum(part.objects for part in parts)
+            whole.depth = max([whole.depth, *(part.depth + 1 for part in parts)])
+            limits.check_count(whole.objects, limits.MOST_PICKLED_OBJECTS, "objects")
+            limits.check_nesting(whole.depth, limits.MOST_PICKLE_NESTING, "objects")
+            stacks[-1] += [whole] * len(opcode.stack_after)
 
 
 def _resolved(item: Any, done: dict[int, Any]) -> Any:
@@ -125,6 +157,8 @@ def read_pickle(file: Path) -> Any:
     try:
         _check_sizes(contents)
         return _resolved(_Unpickler(io.BytesIO(contents), encoding="latin1").load(), {})
+    except limits.LimitError as error:
+        raise FileError(f"{file} is refused: {error}.") from None
     except _Refused as refused:
         raise FileError(
             f"{file} holds {refused}. Only NumPy arrays and plain containers are read from a pickle."

@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from opregistry import limits
 from opregistry.errors import UnsupportedError
 from opregistry.graph.builder import Builder
 from opregistry.graph.value import Dim, DType, Size, Value
@@ -54,7 +55,12 @@ def loop(
     carried = [value.dims for value in initial]
 
     def step(index: Value, going: Value, *values: Value) -> list[Value]:
-        results = list(body(index, *values))
+        g.loop_depth += 1
+        try:
+            limits.check_nesting(g.loop_depth, limits.MOST_NESTED_LOOPS, "loops")
+            results = list(body(index, *values))
+        finally:
+            g.loop_depth -= 1
         return [going if condition is None else truth(g, results.pop(0)), *results]
 
     varying: set[Dim] = set()

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.graph.symbols import Symbols
 from opregistry.graph.value import Dim, DType, Value
@@ -128,6 +129,7 @@ def _vector(value: Value | None) -> list[Dim | None] | None:
     if value is None or value.items is not None:
         return None if value is None else list(value.items or ())
     length = value.dims[0] if value.dims else None
+    limits.check_count(limits.elements([length]), limits.MOST_AXES, "axes")
     return [None] * length if isinstance(length, int) else None
 
 

@@ -114,20 +114,25 @@ class LegacyGraph:
 
 def needed_nodes(graph: ir.Graph) -> list[ir.Node]:
     """Those that the outputs depend on, in order. A graph that lists no outputs needs all."""
-    if not graph.outputs:
-        return list(graph)
+    return list(reversed(_needs(graph))) if graph.outputs else list(graph)
+
+
+def _needs(graph: ir.Graph) -> dict[ir.Node, list[ir.Value]]:
+    """What each needed node reads, last node first. One pass gives both, or nesting would cost 2^depth."""
     needed = {value.producer() for value in graph.outputs}
+    found = {}
     for node in reversed(graph):
-        if node in needed:
-            needed.update(value.producer() for value in values_read(node))
-    return [node for node in graph if node in needed]
+        if node in needed or not graph.outputs:
+            found[node] = values_read(node)
+            needed.update(value.producer() for value in found[node])
+    return found
 
 
 def values_read(node: ir.Node) -> list[ir.Value]:
     """Its inputs, and whatever its subgraphs read."""
     read = [value for value in node.inputs if value is not None]
     for graph in subgraphs(node):
-        read += [*graph.outputs, *(value for inner in needed_nodes(graph) for value in values_read(inner))]
+        read += [*graph.outputs, *(value for values in reversed(_needs(graph).values()) for value in values)]
     return read
 
 

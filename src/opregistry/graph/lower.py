@@ -8,16 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from opregistry import catalog
 from opregistry.catalog import lists
 from opregistry.core import DOMAIN_PREFIX
-from opregistry.errors import Error, UnsupportedError
-from opregistry.graph import apply
+from opregistry.errors import MISFITS, Error, UnsupportedError
+from opregistry.graph import apply, bounds
 from opregistry.graph.builder import Builder
 from opregistry.graph.legacy import (
+    DECLARED_TYPE,
     WRITER,
     Body,
     LegacyGraph,
@@ -31,6 +33,7 @@ from opregistry.graph.symbols import Axis, SizeNeeded
 from opregistry.graph.tape import OPSET, Target
 from opregistry.graph.training import FROZEN, WEIGHT
 from opregistry.graph.value import DType, Value
+from opregistry.limits import LimitError
 
 # The oldest that admits the opset, so that the most runtimes load the file.
 IR_VERSION = 8
@@ -67,7 +70,12 @@ def lower(
     nodes = [node for node in needed_nodes(source.graph) if target.losses or node not in source.label_nodes]
     if source.original and target.runtime == "onnx" and not fixed and _as_declared(source, examples):
         with suppress(ir.serde.SerdeError):  # onnx-ir has no maps
-            model = ir.from_proto(source.original())
+            model = ir.from_proto(proto := source.original())
+            bounds.check_untouched(model.graph)
+            # onnxruntime takes an output whose shape the file leaves out.
+            for value, declared in zip(model.graph.outputs, proto.graph.output, strict=True):
+                if value.shape is None:
+                    value.meta[DECLARED_TYPE] = onnx.TypeProto.FromString(declared.type.SerializeToString())
             return Lowered(model, _declared_sizes(source), [True] * len(model.graph.outputs), untouched=True)
     refuse_blockers(nodes, target)
     pinned = dict(fixed or {})
@@ -123,8 +131,8 @@ def blockers(nodes: Iterable[ir.Node], target: Target) -> list[str]:
                 writer.check(node, target)
             else:
                 apply.check(_entry(node), _attributes(node, lambda graph, inputs: []), target)
-        except Error as error:
-            found[_with_operator(node, error)].append(node.name or "")
+        except (Error, *MISFITS) as error:
+            found[_with_operator(node, _as_error(error))].append(node.name or "")
     return [
         f"{reason} (node {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})"
         for reason, names in found.items()
@@ -179,10 +187,37 @@ def lower_nodes(g: Builder, nodes: Iterable[ir.Node], values: dict[ir.Value, Any
             for index, output in enumerate(node.outputs):
                 if values[output] is None and (output.uses() or output.is_graph_output()):
                     raise UnsupportedError(f"its output {index} is used, but is not supported")
-        except Error as error:
-            where = f" (node {node.name!r})" if node.outputs else ""
-            raise type(error)(_with_operator(node, error) + where) from None
+        except (Error, MemoryError, *MISFITS) as caught:
+            error = _as_error(caught)
+            where = (
+                f" (node {node.name!r}{_weights_of(node) if type(error) is Error else ''})"
+                if node.outputs
+                else ""
+            )
+            # What retells a failure in the model's terms looks for a plain Error.
+            kind = Error if isinstance(error, LimitError) else type(error)
+            raise kind(_with_operator(node, error) + where) from (
+                caught.__cause__ if error is caught else caught
+            )
     return results
+
+
+def _as_error(error: BaseException) -> Error:
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, MemoryError):
+        return LimitError("it asks for more memory than there is")
+    return Error(f"it cannot take these inputs and attributes: {error!r:.200}")
+
+
+def _weights_of(node: ir.Node) -> str:
+    """Weights of another model show only as a node whose operands do not fit."""
+    stored = [
+        f"{value.name!r} {list(value.const_value.shape.numpy())}"
+        for value in node.inputs
+        if value is not None and value.const_value is not None
+    ]
+    return f", with the weights {', '.join(stored[:5])}" if stored else ""
 
 
 def _with_operator(node: ir.Node, error: Error) -> str:

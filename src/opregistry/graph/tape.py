@@ -13,8 +13,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from opregistry import limits
 from opregistry.errors import Error
-from opregistry.graph import inference
+from opregistry.graph import bounds, inference
 from opregistry.graph.symbols import Symbols
 from opregistry.graph.value import Dim, DType, Value, dtype_name
 
@@ -53,6 +54,10 @@ class Tape:
         self.prefix = "node"
         # How many outputs that node has in its graph. None in a direct call.
         self.output_count: int | None = None
+        # Those of subgraphs that were traced and dropped count too.
+        self._nodes_made = 0
+        # How many loops enclose what is being written.
+        self.loop_depth = 0
         self._taken = set(reserved_names)
         self._next_suffix: Counter[str] = Counter()
         self._small_constants: dict[tuple[Any, ...], Value] = {}
@@ -78,6 +83,7 @@ class Tape:
         self, opset: int, op_type: str, outputs: int, inputs: Sequence[Any], attributes: dict[str, Any]
     ) -> list[Value]:
         """Another opset than the builder's is for the nodes of a newer ONNX file, which keeps its own."""
+        limits.check_parts(outputs, "outputs")
         schema = onnx.defs.get_schema(op_type, opset)
         values = self._operands(schema, inputs)
         attributes = {name: value for name, value in attributes.items() if value is not None}
@@ -106,6 +112,8 @@ class Tape:
         types: Sequence[tuple[DType, Sequence[Dim | None] | None]],
     ) -> list[Value]:
         """Any node, with the output types that the caller declares. A size of None is a new one."""
+        self._nodes_made += 1
+        limits.check_nodes(self._nodes_made)
         name = self.unique(f"{self.prefix}/{op_type}")
         sources = {
             dim
@@ -115,6 +123,7 @@ class Tape:
         }
         outputs = []
         for index, (dtype, sizes) in enumerate(types):
+            bounds.check_output(op_type, inputs, attributes, sizes)
             # A size that comes out unchanged, like the batch, is taken to have no part in the others.
             changed = [dim for dim in sources.difference(sizes or ()) if isinstance(dim, str)] or sources
             dims = (

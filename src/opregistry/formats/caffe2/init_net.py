@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from opregistry import limits
 from opregistry.errors import Error, FileError
 from opregistry.formats.caffe2.arguments import attributes_of, grid_of
 from opregistry.formats.caffe2.dtypes import dtype_of
@@ -18,21 +19,24 @@ from opregistry.graph.legacy import LegacyGraph, legacy_node, weight
 from opregistry.graph.lower import lower
 from opregistry.graph.tape import Target
 
-# A few bytes can ask for a constant of any size.
-_MOST_ELEMENTS = 1 << 28
+# How many elements may be computed from each one that is stored.
+_GROWTH = 64
 _RANDOM = ("XavierFill", "MSRAFill", "GaussianFill", "UniformFill", "UniformIntFill", "UniqueUniformFill")
 
 
 def run_init_net(net: Net, file: Path, weights: Weights | None = None) -> Weights:
     """What it cannot compute is an error only if the model turns out to need it."""
     weights = weights or Weights()
+    # A few bytes can ask for a constant of any size, so all that is computed shares one allowance.
+    room = limits.MOST_FILLED_ELEMENTS + _GROWTH * sum(array.size for array in weights.arrays.values())
     for op in net.ops:
         try:
-            results, reason = _results(op, weights), f"is an output of {op.type} that is not supported"
+            results, reason = _results(op, weights, room), f"is an output of {op.type} that is not supported"
         except Error as error:
             if op.type in GIVEN:
                 raise FileError(f"{file} is damaged: the {op.type} of {op.outputs}: {error}.") from None
             results, reason = [], str(error)
+        room += sum(array.size for array in results) * (_GROWTH if op.type in GIVEN else -1)
         grid = grid_of(op, [weights.grids.get(name) for name in op.inputs])
         for index, name in enumerate(op.outputs):
             for table in (weights.arrays, weights.grids, weights.unavailable):
@@ -63,7 +67,7 @@ def _shape(op: Op) -> tuple[int, ...]:
     return shape
 
 
-def _results(op: Op, weights: Weights) -> list[np.ndarray]:
+def _results(op: Op, weights: Weights, room: int) -> list[np.ndarray]:
     arguments = op.arguments
     if op.type in _RANDOM:
         raise Error(f"is drawn at random by {op.type}")
@@ -73,7 +77,7 @@ def _results(op: Op, weights: Weights) -> list[np.ndarray]:
     if op.type == "GivenTensorStringFill" and isinstance(values := arguments.get("values"), tuple) and values:
         # The mobile exporter's form of a uint8 tensor.
         return [np.frombuffer(values[0], np.uint8)] if len(values) == 1 else []
-    if math.prod(_shape(op) if op.type.endswith("Fill") else ()) > _MOST_ELEMENTS:
+    if math.prod(_shape(op) if op.type.endswith("Fill") else ()) > room:
         raise Error(f"is too large a constant, of shape {list(_shape(op))}")
     if op.type == "ConstantFill" and not op.inputs:
         value = arguments.get("value")
@@ -86,12 +90,12 @@ def _results(op: Op, weights: Weights) -> list[np.ndarray]:
         scale, zero = weights.grids[op.inputs[0]]
         return [(weights.arrays[op.inputs[0]].astype(np.float32) - zero) * np.float32(scale)]
     try:
-        return _evaluated(op, weights)
+        return _evaluated(op, weights, room)
     except Error as error:
         raise Error(f"cannot be computed: {error}") from None
 
 
-def _evaluated(op: Op, weights: Weights) -> list[np.ndarray]:
+def _evaluated(op: Op, weights: Weights, room: int) -> list[np.ndarray]:
     """Through the operator's lowering, in ONNX's NumPy evaluator."""
     from onnx.reference import ReferenceEvaluator
 
@@ -100,9 +104,8 @@ def _evaluated(op: Op, weights: Weights) -> list[np.ndarray]:
     node = legacy_node("caffe2", op.type, op.name or op.type, operands, attributes, op.outputs)
     graph = ir.Graph([], node.outputs, nodes=[node], initializers=operands)
     model = lower(LegacyGraph(graph), Target("onnx", native=False), {}).model
-    most = max(_MOST_ELEMENTS, 64 * sum(weights.arrays[name].size for name in op.inputs))
     shapes = [output.shape or () for each in model.graph for output in each.outputs]
-    if any(math.prod(size for size in shape if isinstance(size, int)) > most for shape in shapes):
+    if any(limits.elements(shape) > room for shape in shapes):
         raise Error("its result is too large")
     try:
         with np.errstate(all="ignore"):

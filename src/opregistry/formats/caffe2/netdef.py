@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opregistry import catalog
+from opregistry import catalog, limits
 from opregistry.errors import FileError
 from opregistry.files import read_bytes, read_text
 from opregistry.formats.protos import Schema
@@ -116,6 +116,7 @@ def read_net(file: Path) -> Net:
 
 
 def net_of(message: Any, file: Path) -> Net:
+    limits.check_nodes(len(message.op))
     ops = [_op(each, file) for each in message.op]
     return Net(ops, list(map(text, message.external_input)), list(map(text, message.external_output)))
 

@@ -40,7 +40,11 @@ def find_net(path: Path) -> Path | None:
 def weights_beside(net: Path) -> Path | None:
     """The init net of the same family of names, or else the only weights of the folder's only net."""
     nets, inits = _nets_in(net.parent)
-    stores = [each for each in _files(net.parent) if is_pickle(each) or _is_database(each)]
+    stores = [
+        each
+        for each in _files(net.parent)
+        if is_pickle(each) or _is_database(each) or each.suffix.lower() == ".minidb"
+    ]
     for candidates in (inits, stores):
         if named := _binary_first([each for each in candidates if _family(each) == _family(net)]):
             return _single(named, net.parent, "sets of weights")

@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from opregistry import limits
 from opregistry.errors import FileError, UnsupportedError
 from opregistry.formats.caffe2.arguments import attributes_of, grid_of
 from opregistry.formats.caffe2.netdef import Net, Op
@@ -16,8 +17,6 @@ from opregistry.formats.caffe2.weights import Grid
 from opregistry.graph.legacy import legacy_node
 
 _ALIASES = ("Alias", "AliasWithName")
-# A loop's body is converted more than once, so the work grows exponentially with nesting.
-_DEEPEST = 8
 
 
 @dataclass
@@ -38,8 +37,7 @@ class Workspace:
     def __init__(self, shared: Shared, outer: Workspace | None = None) -> None:
         self.shared, self._outer = shared, outer
         self._depth: int = outer._depth + 1 if outer else 0
-        if self._depth > _DEEPEST:
-            raise UnsupportedError(f"Nets that are nested more than {_DEEPEST} deep are not supported.")
+        limits.check_nesting(self._depth, limits.MOST_NESTED_LOOPS, "nets")
         self.nodes: list[ir.Node] = []
         # None for a blob that only some paths through an inner net write.
         self.written: dict[str, ir.Value | None] = {}

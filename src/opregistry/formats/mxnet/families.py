@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from opregistry.formats.mxnet.symbol import MOST_OUTPUTS, Node
+from opregistry import limits
+from opregistry.formats.mxnet.symbol import Node
 
 _EQUAL_SHAPES = frozenset({"add_n", "_maximum", "_minimum", "_power", "_grad_add"})
 _SHAPE_KEEPING = frozenset(
@@ -42,7 +43,7 @@ def is_label_slot(op: str, slot: int) -> bool:
 def output_names(node: Node, used: int) -> list[str]:
     """As MXNet names them. `used` is how many the graph reads."""
     declared = node.value("num_outputs")
-    count = max(used, declared if isinstance(declared, int) and declared <= MOST_OUTPUTS else 1)
+    count = max(used, declared if isinstance(declared, int) and declared <= limits.MOST_PARTS else 1)
     suffixes = _OUTPUT_NAMES.get(node.op, ())
     if len(suffixes) < count:
         numbered = count > 1 or node.op == "SliceChannel" or node.value("ret_typ") == "both"

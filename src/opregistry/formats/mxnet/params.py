@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from ml_dtypes import bfloat16
 
+from opregistry import limits
 from opregistry.errors import FileError
 from opregistry.files import read_bytes
 
@@ -18,8 +19,6 @@ MAGIC = struct.pack("<Q", 0x112)
 _V1, _V2, _NUMPY_MODE = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4", "<u8", bfloat16)
 _UNDEFINED, _DENSE, _ROW_SPARSE, _CSR = range(-1, 3)
-_MOST_DENSIFIED_BYTES = 1 << 31
-_MOST_AXES = 32
 
 
 class _Cursor:
@@ -40,7 +39,7 @@ class _Cursor:
 
     def shape(self, code: str, rank: int | None = None) -> tuple[int, ...]:
         rank = self.number("I") if rank is None else rank
-        if not 0 <= rank <= _MOST_AXES:
+        if not 0 <= rank <= limits.MOST_AXES:
             raise self.damaged(f"an array has {rank} axes")
         sizes = tuple(self.number(code) for _ in range(rank))
         if min(sizes, default=0) < 0:
@@ -104,7 +103,7 @@ def _array(cursor: _Cursor) -> np.ndarray:
 def _densified(
     cursor: _Cursor, shape: tuple[int, ...], values: np.ndarray, indices: list[np.ndarray]
 ) -> np.ndarray:
-    if math.prod(shape) * values.itemsize > _MOST_DENSIFIED_BYTES:
+    if math.prod(shape) > limits.MOST_FILLED_ELEMENTS:
         raise FileError(f"{cursor.path} has a sparse array of the shape {shape}, too large to make dense.")
     try:
         dense = np.zeros(shape, values.dtype)

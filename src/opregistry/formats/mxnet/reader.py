@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from opregistry.errors import FileError
+from opregistry.files import in_any_case
 from opregistry.formats import Request
 from opregistry.formats.mxnet.params import MAGIC, bare_names, read_params
 from opregistry.formats.mxnet.symbol import read_symbol
@@ -28,7 +29,9 @@ def find(path: Path) -> Path | None:
         weights = [file for file in _files_in(path) if _is_params(file) and _head(file, len(MAGIC)) == MAGIC]
         return _only_symbol(path) or (weights[0] if weights else None)
     if not path.exists():
-        completed = [path.with_name(path.name + ending) for ending in (_SUFFIX, ".params") if path.name]
+        completed = [
+            in_any_case(path.with_name(path.name + ending)) for ending in (_SUFFIX, ".params") if path.name
+        ]
         return next((file for file in completed if file.is_file()), None)
     return path if _is_symbol(path) or _is_params(path) else None
 
@@ -94,7 +97,7 @@ def _only_symbol(folder: Path) -> Path | None:
 
 def _symbol_beside(params: Path) -> Path:
     for prefix in (re.sub(r"-\d+$", "", params.stem), params.stem):
-        if (named := params.with_name(prefix + _SUFFIX)).is_file():
+        if (named := in_any_case(params.with_name(prefix + _SUFFIX))).is_file():
             return named
     if only := _only_symbol(params.parent):
         return only

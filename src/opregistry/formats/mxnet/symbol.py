@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opregistry import catalog
+from opregistry import catalog, limits
 from opregistry.errors import FileError
 from opregistry.files import read_text
 from opregistry.formats.mxnet.framework import parse
@@ -15,9 +15,6 @@ from opregistry.formats.mxnet.framework import parse
 # A node's index, and one of its outputs.
 Reference = tuple[int, int]
 
-MOST_OUTPUTS = 1 << 16
-
-_MOST_NESTING = 16
 # Before 0.9 these statistics were not inputs in the graph.
 _UNLISTED_INPUTS = dict.fromkeys(
     ("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm"), ("moving_mean", "moving_var")
@@ -96,8 +93,8 @@ def read_symbol(path: Path) -> Symbol:
 
 
 def _symbol(document: dict[str, Any], version: int, numpy_mode: bool, depth: int) -> Symbol:
-    if depth > _MOST_NESTING:
-        raise ValueError("its subgraphs nest too deeply")
+    limits.check_nesting(depth)
+    limits.check_nodes(len(document["nodes"]))
     symbol = Symbol([], [], version, numpy_mode)
     for fields in document["nodes"]:
         node = _node(fields, symbol)
@@ -140,7 +137,7 @@ def _reference(numbers: list[int], symbol: Symbol) -> Reference:
     node, output = numbers[:2]
     if not (isinstance(node, int) and isinstance(output, int) and 0 <= node < len(symbol.nodes)):
         raise ValueError(f"{numbers} does not refer to an earlier node")
-    if not 0 <= output < (1 if symbol.nodes[node].is_variable else MOST_OUTPUTS):
+    if not 0 <= output < (1 if symbol.nodes[node].is_variable else limits.MOST_PARTS):
         raise ValueError(f"the node {symbol.nodes[node].name!r} has no output {output}")
     return node, output
 

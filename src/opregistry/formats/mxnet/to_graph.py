@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from opregistry import limits
 from opregistry.formats.mxnet.families import is_label_slot, output_names
 from opregistry.formats.mxnet.open_sizes import settle_open_sizes
 from opregistry.formats.mxnet.symbol import Node, Reference, Symbol
@@ -81,6 +82,7 @@ def _nodes(symbol: Symbol, variable: Callable[[int, Node], ir.Value]) -> tuple[l
         made = legacy_node("mxnet", node.op, node.name, operands, attributes, output_names(node, used[index]))
         nodes.append(made)
         values |= {(index, output): value for output, value in enumerate(made.outputs)}
+        limits.check_count(len(values), limits.MOST_NODES, "tensors")
     return nodes, [values[head] for head in symbol.heads]
 
 

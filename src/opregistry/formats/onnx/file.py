@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from opregistry.errors import FileError
-from opregistry.files import read_bytes
+from opregistry.files import inside, read_bytes, refuse_impostor
 
 
 @dataclass
@@ -45,18 +45,8 @@ class OnnxFile:
     def locate(self, tensor: onnx.TensorProto) -> Path:
         """The file that holds an external tensor, which must lie inside the model's folder."""
         location = _external_entries(tensor).get("location", "")
-        # Windows' rules take both kinds of slash, and know drives.
-        spelled = PureWindowsPath(location)
-        refusal = FileError(f"{self} keeps {tensor.name!r} in {location!r}, which is outside its folder.")
-        if spelled.anchor or ".." in spelled.parts or "\0" in location:
-            raise refusal
-        if self.folder is None:
-            return Path(*spelled.parts)
-        file = self.folder.joinpath(*spelled.parts)
-        # A download cache links the model and its data alike into a folder of blobs.
-        homes = [self.folder.resolve(), *([self.path.resolve().parent] if self.path else [])]
-        if not any(file.resolve().is_relative_to(home) for home in homes):
-            raise refusal
+        if (file := inside(self.folder or Path(), location, self.path)) is None:
+            raise FileError(f"{self} keeps {tensor.name!r} in {location!r}, which is outside its folder.")
         return file
 
     def self_contained(self) -> onnx.ModelProto:
@@ -74,14 +64,16 @@ class OnnxFile:
             raise FileError(f"{self} keeps {tensor.name!r} in {file}. Give the model's path, not its bytes.")
         if not file.is_file():
             raise FileError(f"{self} keeps {tensor.name!r} in {file}, which is missing.")
+        if file not in self.data_files:
+            if math.prod(tensor.dims):
+                refuse_impostor(file)
+            self.data_files.append(file)
         entries = _external_entries(tensor)
         item_size = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
         offset = int(entries.get("offset", 0))
         length = int(entries.get("length", 0)) or math.prod(tensor.dims) * item_size
         if min(offset, length) < 0 or offset + length > file.stat().st_size:
             raise FileError(f"{file} is too short to hold the tensor {tensor.name!r}.")
-        if file not in self.data_files:
-            self.data_files.append(file)
         try:
             with file.open("rb") as stream:
                 stream.seek(offset)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
 
+from opregistry import limits
 from opregistry.errors import FileError
+from opregistry.files import reading
 from opregistry.formats.onnx import aten_nodes, early_files
 from opregistry.formats.onnx.binding import Binder
 from opregistry.formats.onnx.caffe2_exporter import is_from_caffe2
@@ -40,6 +43,30 @@ class Plan:
 
 
 def make_plan(file: OnnxFile, mappings: Mappings | None = None) -> Plan:
+    with reading(str(file)):
+        limits.check_nodes(_expanded_nodes(file.proto))
+        return _plan(file, mappings)
+
+
+def _expanded_nodes(model: onnx.ModelProto) -> int:
+    """How many nodes there will be once each call of a function is replaced by its body."""
+    bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
+    counts: dict[tuple[str, str, str], int] = {}
+
+    def count(nodes: Sequence[onnx.NodeProto], depth: int) -> int:
+        limits.check_nesting(depth, things="subgraphs or functions")
+        total = 0
+        for node in nodes:
+            if (key := (node.domain, node.op_type, node.overload)) in bodies and key not in counts:
+                counts[key] = count(bodies[key], depth + 1)
+            total += counts.get(key, 1)
+            total += sum(count(each.g.node, depth + 1) for each in node.attribute if each.HasField("g"))
+        return total
+
+    return count(model.graph.node, 0)
+
+
+def _plan(file: OnnxFile, mappings: Mappings | None) -> Plan:
     model, report = _without_functions(file), Report()
     opsets = {domain_of(each): max(each.version, 1) for each in model.opset_import}
     graph = read_graph(model.graph, opsets, report)

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from opregistry import catalog
+from opregistry import catalog, limits
 from opregistry.catalog.lists import flat
 from opregistry.errors import FileError
 from opregistry.files import read_text
@@ -69,6 +69,7 @@ class _Parser:
         self._inputs: dict[str, Declared] = {}
         self._weights: dict[str, Declared] = {}
         self._outputs: list[tuple[int, str]] = []
+        self._depth = 0
 
     def program(self, document: Any) -> Program:
         version = int(document["base_code"]["version"])
@@ -90,6 +91,9 @@ class _Parser:
         return program
 
     def _block(self, desc: Any) -> Block:
+        limits.check_nesting(self._depth)
+        limits.check_nodes(len(desc["ops"] or ()))
+        self._depth += 1
         block = Block(
             arguments=flat(self._define(each["#"], "argument", each) for each in desc.get("args") or ())
         )
@@ -97,6 +101,7 @@ class _Parser:
             dialect, _, name = op["#"].rpartition(".")
             self._add(block, _DIALECTS.get(dialect, dialect and dialect + ".") + name, op)
         block.own = {*block.arguments, *(name for op in block.ops for name in flat(op.outputs) if name)}
+        self._depth -= 1
         return block
 
     def _add(self, block: Block, kind: str, op: Any) -> None:

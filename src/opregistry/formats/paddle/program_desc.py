@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from opregistry import catalog
+from opregistry import catalog, limits
 from opregistry.errors import FileError
 from opregistry.files import read_bytes
 from opregistry.formats.paddle.conditionals import merge_conditionals
@@ -14,7 +14,6 @@ from opregistry.formats.paddle.program import Block, Declared, Op, Operand, Prog
 from opregistry.formats.paddle.schema import ATTRIBUTE_FIELDS, DENSE_TENSOR, SCHEMA, TENSOR_ARRAY
 
 FLUID = "paddle.fluid"
-_DEEPEST_BLOCK = 32
 
 # Operators that need their input's LoD, and the slots that they read it from.
 _LOD_READERS = ("sequence_", "lstm", "gru", "row_conv", "crf_decoding", "ctc_align", "lod_reset", "box_clip")
@@ -25,6 +24,7 @@ def read_program_desc(file: Path) -> Program:
     desc = SCHEMA.parse("ProgramDesc", read_bytes(file), file)
     if not desc.blocks or not desc.blocks[0].ops:
         raise FileError(f"{file} holds no Paddle program.")
+    limits.check_nodes(sum(len(block.ops) for block in desc.blocks))
     return _Parser(desc, file).program()
 
 
@@ -90,8 +90,9 @@ class _Parser:
         return Declared(dtype_of(tensor.data_type), tuple(None if dim < 0 else dim for dim in tensor.dims))
 
     def _block(self, index: int, depth: int) -> Block:
-        if not 0 <= index < len(self._desc.blocks) or index in self._entered or depth > _DEEPEST_BLOCK:
+        if not 0 <= index < len(self._desc.blocks) or index in self._entered:
             raise FileError(f"{self._file} is damaged: its block {index} is missing, or is used twice.")
+        limits.check_nesting(depth)
         self._entered.add(index)
         desc = self._desc.blocks[index]
         ops = [

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opregistry.errors import FileError
+from opregistry.files import in_any_case, inside, refuse_impostor
 from opregistry.formats import Request
 from opregistry.formats.paddle import intent
 from opregistry.formats.paddle.pir import read_pir
@@ -62,7 +63,7 @@ def read(graph_file: Path, request: Request) -> LegacyGraph:
     read_names.update(program.block.results, request.outputs or ())
     needed = [name for name in program.weights if name in read_names and name not in program.inputs]
     source = _weights_beside(graph_file) if request.weights is None else request.weights
-    arrays, files = _stored(program, needed, source)
+    arrays, files = _stored(program, needed, source, graph_file)
     missing = [name for name in needed if name not in arrays]
     if missing and not request.weights_optional:
         raise FileError(_about_missing(graph_file, source, missing, found_any=bool(arrays)))
@@ -81,6 +82,7 @@ def read_weights(file: Path) -> dict[str, np.ndarray] | None:
     if file.suffix.lower() in _STATE_DICTS:
         return read_state_dict(file)
     if file.is_file() and (file.suffix.lower() == ".pdiparams" or file.name in _FLUID_WEIGHTS):
+        refuse_impostor(file)
         graph_file = find(file)  # only the graph has the names
         return _combined(_read_program(graph_file), file) if graph_file else None
     return None
@@ -103,14 +105,15 @@ def _is_graph(file: Path) -> bool:
     if file.suffix.lower() == ".json":
         keys = rb'"base_code"\s*:|"program"\s*:\s*\{\s*"regions"'
         return (
-            re.search(keys, head.replace(b"\0", b"")) is not None or file.with_suffix(".pdiparams").is_file()
+            re.search(keys, head.replace(b"\0", b"")) is not None
+            or in_any_case(file.with_suffix(".pdiparams")).is_file()
         )
     # The first block's index, 0, and its parent's, -1.
     return re.match(rb"\n[\x80-\xff]{0,5}[\x00-\x7f]\x08\x00\x10\xff{9}\x01", head) is not None
 
 
 def _graph_of_prefix(prefix: Path) -> Path | None:
-    candidates = [prefix.with_name(prefix.name + suffix) for suffix in (".json", ".pdmodel")]
+    candidates = [in_any_case(prefix.with_name(prefix.name + suffix)) for suffix in (".json", ".pdmodel")]
     return next((file for file in candidates if _is_graph(file)), None)
 
 
@@ -128,16 +131,15 @@ def _weights_beside(graph_file: Path) -> Path:
     """The combined file, or else the folder, which may hold a file for each weight."""
     folder = graph_file.parent
     names = [graph_file.stem + ".pdiparams", graph_file.name.replace("model", "params"), *_FLUID_WEIGHTS]
-    candidates = [folder / name for name in names if name != graph_file.name]
-    if len(others := list(folder.glob("*.pdiparams"))) == 1 and not _graph_of_prefix(
-        others[0].with_suffix("")
-    ):
+    candidates = [in_any_case(folder / name) for name in names if name != graph_file.name]
+    others = [file for file in folder.iterdir() if file.suffix.lower() == ".pdiparams"]
+    if len(others) == 1 and not _graph_of_prefix(others[0].with_suffix("")):
         candidates += others
     return next((file for file in candidates if file.is_file()), folder)
 
 
 def _stored(
-    program: Program, needed: list[str], source: Path | Mapping[str, np.ndarray]
+    program: Program, needed: list[str], source: Path | Mapping[str, np.ndarray], graph_file: Path
 ) -> tuple[Mapping[str, np.ndarray], list[Path]]:
     if not isinstance(source, Path) or not needed:
         return ({} if isinstance(source, Path) else source), []
@@ -145,7 +147,7 @@ def _stored(
         return read_state_dict(source, graph_names=True), [source]
     if not source.is_dir():
         return _combined(program, source), [source]
-    files = {name: source / name for name in needed if _lies_in(source, name)}
+    files = {name: file for name in needed if (file := _file_of(name, source, graph_file))}
     arrays = {}
     for name, file in files.items():
         if len(records := read_records(file)) != 1:
@@ -154,12 +156,13 @@ def _stored(
     return arrays, list(files.values())
 
 
-def _lies_in(folder: Path, name: str) -> bool:
-    relative = Path(name)
+def _file_of(name: str, folder: Path, graph_file: Path) -> Path | None:
+    if (file := inside(folder, name, graph_file)) is None:
+        raise FileError(f"{graph_file} has the weight {name!r}, whose file would lie outside {folder}.")
     try:
-        return not relative.anchor and ".." not in relative.parts and (folder / relative).is_file()
+        return file if file.is_file() else None
     except OSError:
-        return False
+        return None
 
 
 def _combined(program: Program, file: Path) -> dict[str, np.ndarray]:
@@ -180,7 +183,10 @@ def _weight(name: str, declared: Declared, stored: np.ndarray | None, graph_file
         size in (None, actual) for size, actual in zip(declared.shape, array.shape, strict=True)
     )
     # Quantisation tools leave scales declared as [1] or [], and RNNs their scratch space.
-    if not fits and array.size > 1 and declared.shape not in ((), (1,)):
+    is_scratch = array.size <= 1 and not (
+        array.size and array.dtype.kind == "f" and None not in declared.shape
+    )
+    if not fits and not is_scratch and set(declared.shape) - {1}:
         expected = describe(declared.dtype or DType.FLOAT, declared.shape)
         raise FileError(
             f"{graph_file} declares the weight {name!r} as {expected}, but it is {list(array.shape)}."
@@ -193,5 +199,5 @@ def _about_missing(
 ) -> str:
     if isinstance(source, Path) and source.is_dir() and not found_any:
         expected = "__params__" if graph_file.name in _FLUID_GRAPHS else graph_file.stem + ".pdiparams"
-        return f"There is no {expected} in {source}, nor a file for each weight. Name the weights."
+        return f"There is no {expected} in {source}, nor a file for {missing[0]!r}. Name the weights."
     return f"The weights lack {len(missing)} of those that {graph_file} needs, such as {missing[0]!r}."

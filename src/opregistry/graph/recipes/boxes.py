@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from opregistry import limits
 from opregistry.graph.builder import Builder
 from opregistry.graph.recipes.ranking import positions
 from opregistry.graph.training import stop_gradient
@@ -123,6 +124,6 @@ def pyramid_levels(
 
 def route(g: Builder, levels: Value, count: int) -> tuple[list[Value], Value]:
     """The rows of each level, and the int32 place of each row among those laid end to end."""
-    rows = [g.squeeze(g.NonZero(g.Equal(levels, level)), [0]) for level in range(count)]
+    rows = [g.squeeze(g.NonZero(g.Equal(levels, level)), [0]) for level in limits.steps(count)]
     places = g.ScatterElements(levels, g.concat(rows, 0), positions(g, g.size(levels, 0)))
     return rows, g.cast(places, DType.INT32)

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.graph import Builder, Size, Value
 from opregistry.graph.recipes import bilinear
 
@@ -39,6 +40,7 @@ def deformable_conv(
 
     def along(axis: Literal[0, -1], size: Size) -> bilinear.Taps:
         stride, pad, dilation = (strides or [1])[axis], (pads or [0])[axis], (dilations or [1])[axis]
+        limits.check_parts(taps, "steps")
         in_window = np.indices(kernel)[axis].reshape(taps, 1, 1) * dilation - pad
         windows = g.Range(g.const(0), out_sizes[axis] * stride, stride)
         start = (g.unsqueeze(windows, [1]) if axis == 0 else windows) + in_window

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.graph import Builder, DType, Ints, Size, Value, training
 from opregistry.graph.builder import END
@@ -135,7 +135,7 @@ def adaptive_pool(g: Builder, x: Value, sizes: Ints, kind: Literal["max", "avera
 
 def _adaptive_along(g: Builder, x: Value, axis: int, count: int, kind: str) -> Value:
     size = g.size(x, axis)
-    steps = g.const(np.arange(count).reshape(-1, 1))
+    steps = g.const(np.array(limits.steps(count), np.int64).reshape(-1, 1))
     starts, stops = steps * size // count, ((steps + 1) * size + (count - 1)) // count
     # Every window is read as wide as the widest can be, with its last element repeated.
     positions = starts + g.Range(0, size // count + 2, 1)
@@ -206,7 +206,7 @@ def padded(g: Builder, x: Value, begins: Sequence[Size], ends: Sequence[Size], f
 def _max_pool_for_all_ties(g: Builder, x: Value, windows: Windows) -> Value:
     ends = _full_ends(g, x, windows)
     axes, zeros = list(range(2, x.rank)), [0] * len(ends)
-    offsets = list(itertools.product(*map(range, windows.kernel)))
+    offsets = limits.taps(windows.kernel)
 
     def backward(image: Value, y: Value, dy: Value) -> list[Value]:
         batch, channels, *sizes = g.sizes(image)

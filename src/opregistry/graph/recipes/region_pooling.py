@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.graph import Builder, DType, Size, Value
 from opregistry.graph.control_flow import loop
@@ -57,6 +58,7 @@ def _search_maxima(g: Builder, x: Value, regions: Regions) -> tuple[Value, Value
 
 def cell_channels(channels: int, bins: Sequence[int], cells: Sequence[int]) -> np.ndarray:
     """The input channel of each output of a position-sensitive pool, as [channel, row, column]."""
+    limits.check_filled(3, channels, *bins)
     channel, row, column = np.indices((channels, *bins))
     return np.asarray(
         (channel * cells[0] + row * cells[0] // bins[0]) * cells[1] + column * cells[1] // bins[1]
@@ -138,6 +140,7 @@ def deformable_average(
                 fractions = np.arange(bins).astype(at.dtype.numpy()) / bins
                 moves = g.Gather(moves, np.floor(fractions * part_count).astype(np.int64), axis=each)
             at = at + g.unsqueeze(moves, [4, 5]) * float(np.float32(shift_scale)) * extent
+        limits.check_parts(samples, "samples in a bin")
         at = at + bin_size / samples * np.arange(samples).reshape(-1, *[1] * (1 - axis))
         inside = (at >= -0.5) & (at <= g.cast(size, at.dtype) - 0.5)
         return bilinear.clamped(g, at, size, inside, flat_on_pixels=True), inside

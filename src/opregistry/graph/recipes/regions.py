@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.graph import Builder, DType, Size, Value
 from opregistry.graph.control_flow import loop
 from opregistry.graph.recipes import bilinear
@@ -25,6 +26,9 @@ class Regions:
     boxes: Value
     bins: Sequence[int]
     scale: float
+
+    def __post_init__(self) -> None:
+        limits.check_parts(max(self.bins, default=0), "bins along an axis")
 
     @staticmethod
     def on(g: Builder, x: Value, images: Value, boxes: Value, bins: Sequence[int], scale: float) -> Regions:
@@ -97,6 +101,7 @@ def align_by_samples(
     sampler = _Sampler(g, x, regions, sampling_ratio, aligned, radians_per_unit)
     dtype = regions.boxes.dtype
     if sampling_ratio > 0:
+        limits.check_parts(sampling_ratio**2, "samples in a bin")
         samples = sampler.take(g.const(np.arange(sampling_ratio**2).reshape(-1, 1, 1, 1), dtype))
         if takes_maxima and g.differentiable:
             pooled = g.squeeze(g.GatherElements(samples, g.ArgMax(samples, axis=0), axis=0), [0])

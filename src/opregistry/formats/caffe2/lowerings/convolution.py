@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings import windows
@@ -142,7 +142,7 @@ def _taps(g: Builder, x: Value, attributes: Mapping[str, Any]) -> Value:
     rank = len(kernel)
     padded = g.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]]) if any(pads) else x
     taps = []
-    for offset in itertools.product(*map(range, kernel)):
+    for offset in limits.taps(kernel):
         starts = [at * step for at, step in zip(offset, dilations, strict=True)]
         stops = [
             (at + 1 - width) * step or END for at, width, step in zip(offset, kernel, dilations, strict=True)

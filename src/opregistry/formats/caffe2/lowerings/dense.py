@@ -22,7 +22,11 @@ def _matrix(g: Builder, x: Value, axis: int) -> Value:
 
 def _dense(g: Builder, x: Value, weight: Value, bias: Value, axis: int, transposed: bool) -> Value:
     axis = g.axis(x, axis)
-    y = g.Gemm(g.flatten(x, axis), weight, vector(g, bias), transB=None if transposed else 1)
+    bias = vector(g, bias)
+    sizes = bias.shape[0], weight.shape[1 if transposed else 0]
+    if all(isinstance(size, int) for size in sizes) and sizes[0] != sizes[1]:
+        raise Error(f"the bias is {bias}, which does not fit the weight, {weight}")
+    y = g.Gemm(g.flatten(x, axis), weight, bias, transB=None if transposed else 1)
     return y if axis == 1 else g.reshape(y, [*g.sizes(x)[:axis], g.size(y, 1)])
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.caffe2.dtypes import dtype_of
 from opregistry.formats.caffe2.framework import caffe2
@@ -45,6 +46,7 @@ def _placed(g: Builder, a: Value, b: Value, placement: Mapping[str, Any]) -> Val
         if not isinstance(g.count(b), int):
             return scalar(g, b)
         raise Error(f"{b} cannot be broadcast onto {a}")
+    limits.check_count(axis, limits.MOST_AXES, "axes")
     extra = a.rank - axis - b.rank
     return g.unsqueeze(g.squeeze(b, range(b.rank + extra, b.rank)), range(b.rank, b.rank + extra))
 

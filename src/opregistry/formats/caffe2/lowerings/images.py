@@ -7,6 +7,7 @@ from typing import Literal, Unpack
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings.common import (
@@ -231,4 +232,4 @@ def rmac_regions(g: Builder, X: Value, *, scales: int = 3, overlap: float = 0.4)
 
 def _corners(size: int, side: int, count: int) -> list[int]:
     step = np.float32((size - side) / max(count - 1, 1))
-    return [min(int(step * np.float32(i)), size - side) for i in range(count)]
+    return [min(int(step * np.float32(i)), size - side) for i in limits.steps(count)]

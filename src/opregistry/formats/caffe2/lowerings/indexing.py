@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings.common import (
@@ -239,4 +240,6 @@ def key_split(g: Builder, keys: Value, *, categorical_limit: int) -> list[Value]
     if not 0 < categorical_limit <= (g.output_count or 1 << 16):
         raise Error(f"categorical_limit {categorical_limit} does not match the outputs")
     flat = vector(g, keys)
-    return [int32(g, segments.true_positions(g, g.Equal(flat, key))) for key in range(categorical_limit)]
+    return [
+        int32(g, segments.true_positions(g, g.Equal(flat, key))) for key in limits.steps(categorical_limit)
+    ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings.common import (
@@ -292,7 +293,9 @@ def _partitioned(g: Builder, inputs: tuple[Value, ...], count: int, pack_first_i
     flat = [g.reshape(each, [g.count(keys), *g.sizes(each)[keys.rank :]]) for each in inputs]
     if pack_first_input:
         flat[0] = (flat[0] - flat[0] % count) // count
-    rows = [segments.true_positions(g, g.Equal(_shards(g, keys, count), shard)) for shard in range(count)]
+    rows = [
+        segments.true_positions(g, g.Equal(_shards(g, keys, count), shard)) for shard in limits.steps(count)
+    ]
     return [[taken, *(g.Gather(each, taken) for each in flat)] for taken in rows]
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Value, training
 
@@ -96,6 +97,7 @@ def softmax_focal_loss_gradient(
     if grouped.dtype != scores.dtype:
         focusing = g.Where(g.Equal(p, 1), 0, focusing)
     slope = g.Where(cells.labels < 0, 0, (focusing - (1 - p) ** gamma) * cells.weight)
+    limits.check_filled(num_classes)
     is_label = g.cast(g.Equal(cells.labels, np.arange(num_classes).reshape(-1, 1)), p.dtype)
     gradient = slope * (g.reshape(g.widened(d_loss), []) * scale) * (is_label - grouped)
     return g.cast(g.reshape(gradient, g.Shape(scores)), scores.dtype)

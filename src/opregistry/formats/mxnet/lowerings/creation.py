@@ -5,19 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from opregistry import limits
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.mxnet.conventions import DTYPE_NAMES, DTypeName, dtype_of
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Ints, Size, Value
 from opregistry.graph.recipes.linalg import is_diagonal
 
-# MXNet's own limit on a tensor's elements.
-_MOST_ELEMENTS = 2**31 - 1
-
 
 def _checked(*shape: int) -> Ints:
-    if min(shape, default=0) < 0 or math.prod(shape) > _MOST_ELEMENTS:
+    if min(shape, default=0) < 0:
         raise Error(f"no tensor can have the shape {shape}")
+    limits.check_elements(math.prod(shape))
     return shape
 
 

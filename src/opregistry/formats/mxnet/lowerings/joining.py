@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import along_or_raveled, raveled, require_some
 from opregistry.formats.mxnet.framework import mxnet
@@ -190,6 +191,6 @@ def khatri_rao(g: Builder, *args: Value, num_args: int | None = None) -> Value:
 def polyval(g: Builder, p: Value, x: Value) -> Value:
     """The highest power's coefficient comes first."""
     total = g.full_like(x, 0)
-    for index in range(g.static_size(raveled(g, p), 0)):
+    for index in limits.steps(g.static_size(raveled(g, p), 0)):
         total = total * x + g.Gather(p, index)
     return total

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.mxnet.conventions import (
     Layout,
@@ -48,6 +49,8 @@ def fully_connected(
     bias = _bias(bias, no_bias)
     if bias is not None and bias.rank == 2:
         bias = g.squeeze(bias, [1])
+    if bias is not None:
+        _check_size(bias, 0, num_hidden, f"num_hidden={num_hidden}")
     if flatten or data.rank == 2:
         return g.Gemm(g.flatten(data), weight, bias, transB=1)
     product = data @ g.transpose(weight, [1, 0])
@@ -161,6 +164,7 @@ def _one_hot_filters(g: Builder, like: Value, kernel: Ints) -> Value:
     taps = math.prod(kernel)
     if taps > 4096:
         raise Error(f"the kernel {kernel} is too large")
+    limits.check_filled(taps, taps)
     return g.const(np.eye(taps).reshape(taps, 1, *kernel), like.dtype)
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import at_least_1d, raveled, require_rank
 from opregistry.formats.mxnet.framework import mxnet
@@ -105,6 +106,7 @@ def make_triangle(g: Builder, A: Value, *, offset: int = 0, lower: bool = True) 
     places = _triangle_places(size, offset, lower)
     if len(places) != count:
         raise Error(f"{count} elements do not fill a triangle")
+    limits.check_filled(size, size)
     sources = np.full(size * size, count)
     sources[places] = range(count)
     return g.Gather(g.Pad(A, [0] * (2 * A.rank - 1) + [1]), sources.reshape(size, size), axis=-1)
@@ -256,6 +258,7 @@ def _fourier_basis(g: Builder, like: Value, size: int) -> Value:
     """For each frequency the cosines and the negated sines, interleaved."""
     if size > 1 << 12:
         raise Error(f"a transform of {size} points is too large")
+    limits.check_filled(size, size)
     angles = 2 * np.pi * (np.outer(range(size), range(size)) % size) / size
     return g.const(np.stack([np.cos(angles), -np.sin(angles)], -1).reshape(size, 2 * size), like.dtype)
 

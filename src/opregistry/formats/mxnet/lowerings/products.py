@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import at_least_1d, require_rank, require_some
 from opregistry.formats.mxnet.framework import mxnet
@@ -83,7 +84,7 @@ def tensordot(g: Builder, a: Value, b: Value, *, a_axes_summed: Ints, b_axes_sum
 def tensordot_last(g: Builder, a: Value, b: Value, *, axes: int) -> Value:
     if not 0 <= axes <= min(a.rank, b.rank):
         raise Error(f"{a} and {b} do not have {axes} axes to contract")
-    return contract(g, a, b, range(-axes, 0), range(axes))
+    return contract(g, a, b, limits.steps(-axes, 0), range(axes))
 
 
 @mxnet.op("_npi_einsum", onnx="Einsum", torch="torch.einsum", ignore=["optimize"])

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import needed, positions, require_rank, require_some
 from opregistry.formats.mxnet.framework import mxnet
@@ -185,6 +186,7 @@ def correlation(
         return g.Slice(x, [max_displacement + by for by in shift], stops, [2, 3])
 
     fixed, planes = window(first, (0, 0)), []
+    limits.check_parts((2 * reach + 1) ** 2, "steps")
     for shift in itertools.product(range(-reach * stride2, reach * stride2 + 1, stride2), repeat=2):
         moved = window(second, shift)
         # The gradient of a difference of 0 is that of a positive one.

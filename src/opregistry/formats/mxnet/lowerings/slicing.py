@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import at_least_1d, raveled
 from opregistry.formats.mxnet.framework import mxnet
@@ -12,8 +13,6 @@ from opregistry.graph import Builder, DType, Ints, Size, Value, training
 from opregistry.graph.builder import BEFORE_START, END
 
 Bounds = tuple[int | None, ...]
-
-_MOST_OUTPUTS = 1 << 16
 
 
 @mxnet.op("slice", onnx="Slice", torch="indexing")
@@ -105,7 +104,7 @@ def split(
     """The axis defaults to 1."""
     axis = g.axis(data, axis)
     size = data.shape[axis]
-    if not 0 < num_outputs <= _MOST_OUTPUTS or (isinstance(size, int) and size % num_outputs):
+    if not 0 < num_outputs <= limits.MOST_PARTS or (isinstance(size, int) and size % num_outputs):
         raise Error(f"axis {axis} of {data} does not split into {num_outputs} equal parts")
     return _squeezed(g, [data] if num_outputs == 1 else g.split(data, num_outputs, axis), axis, squeeze_axis)
 
@@ -128,9 +127,9 @@ def split_at(
         each, extra = size // sections, size % sections
         starts = [
             each * index + (min(extra, index) if isinstance(extra, int) else g.Min(extra, index))
-            for index in range(min(sections, _MOST_OUTPUTS))
+            for index in range(min(sections, limits.MOST_PARTS))
         ]
-    if not starts or sections > _MOST_OUTPUTS:
+    if not starts or sections > limits.MOST_PARTS:
         raise Error("it needs indices, or a sensible number of sections")
     parts = [g.slice(data, axis, start, stop) for start, stop in itertools.pairwise([*starts, END])]
     return _squeezed(g, parts, axis, squeeze_axis)

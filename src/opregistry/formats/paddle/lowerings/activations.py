@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from opregistry import limits
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle.common import with_slope
 from opregistry.formats.paddle.framework import op
@@ -197,7 +198,7 @@ def maxout(g: Builder, x: Value, *, groups: int, axis: int = 1) -> Value:
     if groups < 1:
         raise Error(f"groups must be positive, got {groups}")
     best = g.slice(x, axis, 0, step=groups)
-    for index in range(1, groups):
+    for index in limits.steps(1, groups):
         best = training.maximum(g, best, g.slice(x, axis, index, step=groups), "first")
     return best
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.common import as_float, is_number, select, through_numbers
@@ -30,7 +31,11 @@ def _aligned(g: Builder, x: Value, y: Value, axis: int, era: Era) -> tuple[Value
     if start < 0 or (excess > 0 and any(size != 1 for size in small.shape[-excess:])):
         raise Error(f"{small} does not line up with {large} from axis {axis}")
     if small.rank:
-        small = g.squeeze(small, range(-excess, 0)) if excess > 0 else g.unsqueeze(small, range(excess, 0))
+        small = (
+            g.squeeze(small, limits.steps(-excess, 0))
+            if excess > 0
+            else g.unsqueeze(small, limits.steps(excess, 0))
+        )
     return (large, small) if large is x else (small, large)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
@@ -127,7 +128,7 @@ def _windows(g: Builder, x: Value, kernel: Ints, strides: Ints, pads: Ints, dila
         raise Error(f"the kernel {kernel}, its strides, paddings and dilations do not all fit {x}")
     padded = g.Pad(x, [0, 0, *pads[:2], 0, 0, *pads[2:]]) if any(pads) else x
     taps = []
-    for tap in itertools.product(*map(range, kernel)):
+    for tap in limits.taps(kernel):
         starts = [at * step for at, step in zip(tap, dilations, strict=True)]
         stops = [(at - size + 1) * step or END for at, size, step in zip(tap, kernel, dilations, strict=True)]
         taps.append(g.Slice(padded, starts, stops, [2, 3], list(strides)))
@@ -155,6 +156,7 @@ def fold(
     dilations: Ints,
 ) -> Value:
     """The paddings are top, left, bottom, right."""
+    limits.check_filled(*kernel_sizes, *kernel_sizes)
     taps = math.prod(kernel_sizes)
     spans = [
         output_sizes[i] + paddings[i] + paddings[i + 2] - dilations[i] * (kernel_sizes[i] - 1) - 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.paddle.common import indices, is_number
 from opregistry.formats.paddle.framework import op
@@ -142,7 +143,7 @@ def channel_shuffle(g: Builder, x: Value, *, groups: int = 1, data_format: Layou
     if channels % _positive("groups", groups):
         raise Error(f"{groups} groups do not divide the channels of {x}")
     width = channels // groups
-    return g.Gather(x, [group * width + i for i in range(width) for group in range(groups)], axis=axis)
+    return g.Gather(x, [group * width + i for i in range(width) for group in limits.steps(groups)], axis=axis)
 
 
 @op("shuffle_channel", "shuffle_channel", onnx="Gather", torch=F + "channel_shuffle")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import Layout, channels_first, in_layout
@@ -229,7 +230,7 @@ def spectral_norm(
     def unit(vector: Value) -> Value:
         return training.stop_gradient(g, vector / (g.Sqrt(g.sum(vector * vector)) + eps))
 
-    for _ in range(power_iters):
+    for _ in limits.steps(power_iters):
         right = unit(g.reshape(left @ matrix, [-1, 1]))
         left = unit(g.reshape(matrix @ right, [1, -1]))
     return weight / g.reshape(left @ matrix @ right, [])

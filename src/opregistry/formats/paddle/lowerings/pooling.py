@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from opregistry import limits
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle.common import indices
 from opregistry.formats.paddle.framework import op
@@ -119,7 +120,7 @@ def max_pool_with_index(
 
 def _window_positions(g: Builder, size: Size, width: int, windows: Windows | None, axis: int) -> Value:
     if windows is None:
-        steps = g.const(np.arange(width).reshape(-1, 1))
+        steps = g.const(np.array(limits.steps(width), np.int64).reshape(-1, 1))
         stops = ((steps + 1) * size + (width - 1)) // width
         return g.Min(steps * size // width + indices(g, size // width + 2), stops - 1)
     stride, pad = windows.strides[axis], windows.begins[axis]
@@ -163,6 +164,7 @@ def spatial_pyramid(
     g: Builder, x: Value, *, pyramid_height: int, pooling_type: Literal["max", "avg"]
 ) -> Value:
     levels = []
+    limits.check_filled(4.0 ** min(pyramid_height, 64))
     for bins in (2**level for level in range(pyramid_height)):
         sizes = [g.static_size(x, axis) for axis in (2, 3)]
         kernel = tuple(-(-size // bins) for size in sizes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from opregistry import limits
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.common import indices
@@ -142,7 +143,7 @@ def sequence_concat(g: Builder, x: list[Value]) -> Value:
 def _neighbours(g: Builder, x: Value, first: int, count: int, fill: float = 0) -> Value:
     """(rows, count, ...): for each row, the rows from `first` places on, within its own sequence."""
     lengths = lod.required_lengths(g, x)
-    shifts = g.const(list(range(first, first + count)))
+    shifts = g.const(list(limits.steps(first, first + count)))
     places = g.unsqueeze(lod.place_in_run(g, lengths), [1]) + shifts
     inside = (places >= 0) & (places < g.unsqueeze(g.Gather(lengths, lod.run_of_each_row(g, lengths)), [1]))
     rows = g.Where(inside, g.unsqueeze(indices(g, g.size(x, 0)), [1]) + shifts, -1)
