@@ -96,6 +96,35 @@ def paddle_model(folder, op, exponent):
     return opregistry.load(folder / "m.pdmodel", {})
 
 
+def pir_model(folder, op, exponent):
+    def result(number, dims):
+        return [{"%": number, "TT": {"#": "0.t_dtensor", "D": [{"#": "0.t_f32"}, dims, "NCHW", [], 0]}}]
+
+    def attribute(name, kind, value):
+        return {"N": name, "AT": {"#": f"0.a_{kind}", "D": value}}
+
+    ops = [
+        {"#": "1.data", "A": [attribute("name", "str", "x")], "I": [], "O": result(1, [-1, 3])},
+        {
+            "#": f"3.{op}",
+            "A": [attribute("exponent", "f32", exponent)],
+            "I": [{"%": 1}],
+            "O": result(2, [-1]),
+        },
+        {
+            "#": "1.fetch",
+            "A": [attribute("name", "str", "y"), attribute("col", "i32", 0)],
+            "I": [{"%": 2}],
+            "O": result(3, [-1]),
+        },
+    ]
+    program = {"regions": [{"blocks": [{"args": [], "ops": ops}]}]}
+    (folder / "m.json").write_text(
+        json.dumps({"base_code": {"magic": "pir", "version": 1}, "program": program})
+    )
+    return opregistry.load(folder / "m.json", {})
+
+
 def caffe2_soft_clip(plugin):
     assert opregistry.load_plugin(plugin) == ["caffe2::SoftClip", "caffe2::SoftClipGradient"]
     op = opregistry.lookup("SoftClip")
@@ -132,6 +161,7 @@ def paddle_row_power(plugin):
     like_a_built_in(
         "row_power", {"exponent": 3.0}, lambda x: (x**3).sum(1), paddle_model(plugin.parent, "row_power", 3)
     )
+    close(pir_model(plugin.parent, "row_power", 2.0).run({"x": X})[0], (X**2).sum(1))
     with pytest.raises(opregistry.Error, match="exponent is required"):
         opregistry.lookup("row_power")(X)
 

@@ -71,7 +71,6 @@ class OpBuilder {
  public:
   explicit OpBuilder(const std::string& name)
       : op_(&opregistry::register_operator("paddle", name)) {
-    op_->schema.aliases = {"custom_op." + name};
     op_->legacy.lists_all_attributes = true;
   }
 

@@ -15,9 +15,12 @@ _ONLY_IN_ONNX_FILES = ("aten", "onnx")
 def find(framework: str, name: str) -> Entry | None:
     """The operator of exactly this framework that has this name or alias."""
     main = sources.spellings(framework).get(name) if framework in sources.frameworks() else None
-    if main is None and framework == "paddle.fluid":
-        # A custom operator had one name in both of Paddle's program formats.
-        return sources.entry("paddle", name) if any(sources.added("paddle", name)) else None
+    if main is None and (
+        framework == "paddle.fluid" or (framework == "paddle" and name.startswith("custom_op."))
+    ):
+        # One plugin operator serves both of Paddle's program formats.
+        bare = name.removeprefix("custom_op.")
+        return sources.entry("paddle", bare) if any(sources.added("paddle", bare)) else None
     return None if main is None else sources.entry(framework, main)
 
 

@@ -29,7 +29,7 @@ _DTYPES = {
     "c64": "complex64",
     "c128": "complex128",
 }
-_DIALECTS = {"0": "builtin.", "1": "", "2": "cf."}
+_DIALECTS = {"0": "builtin.", "1": "", "2": "cf.", "3": "custom_op."}
 _BLOCK_NAMES = {"if": ("true_block", "false_block"), "while": ("body",)}
 # Which operand an in-place operator changes, if not the first. None is for one that gives a new tensor.
 _CHANGED_OPERAND = {
