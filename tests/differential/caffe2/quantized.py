@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 import opregistry
-from differential.caffe2.common import draws, indices, lengths, spelled, window
+from differential.caffe2.common import draws, indices, lengths, ordered, spelled, window
 from differential.draw import call
 
 
@@ -189,3 +189,29 @@ def server(d):
     }.get(d.op) or on_grids([own, *[plain] * 4], grid(d), x, *statistics, order="NHWC", is_test=1)
     drawn.attributes |= {"Y_zero_point": 0} if d.op.endswith("Relu") else {}
     return drawn.using(engine="DNNLOWP")
+
+
+@draws("Int8Tanh")
+def tanh(d):
+    every_code = np.arange(256, dtype="uint8").reshape(2, -1)
+    return on_grids([grid(d)], (1 / 127, 128), every_code).within(None).using(engine="DNNLOWP")
+
+
+@draws("Int8ElementwiseLinear")
+def elementwise_linear(d):
+    axis, (low, high) = d.int(1, 2), d.choice((-2, 2), (0.5, 1), (-1, -0.5), (0, 0), (-0.002, 0.002))
+    width = 12 if axis == 1 else 4
+    operands = codes(d, 2, 3, 4), d.smooth(width, low=low, high=high), d.smooth(width)
+    return on_grids([grid(d), (0.0, 0), (0.0, 0)], grid(d), *operands, axis=axis).using(engine="DNNLOWP")
+
+
+@draws("Int8GroupNorm")
+def group_norm(d):
+    own, (x, order) = grid(d), ordered(d, codes(d, 2, 4, 3, 2) // d.choice(1, 8, 64))
+    if d.flag():
+        grids, weights = [(0.0, 0)] * 2, [d.smooth(4), d.smooth(4)]
+    else:
+        grids = [(0.01, 120), (own[0] * 0.01, 0)]
+        weights = [codes(d, 4), d.whole(4, low=-3000, high=3000, dtype="int32")]
+    arguments = {"group": d.choice(1, 2, 4), "order": order, "epsilon": d.maybe(0.1)}
+    return on_grids([own, *grids], grid(d), x, *weights, **arguments).using(engine="DNNLOWP")

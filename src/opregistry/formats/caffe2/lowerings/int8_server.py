@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
-from opregistry.errors import UnsupportedError
+import numpy as np
+
+from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings import dense, normalization
-from opregistry.formats.caffe2.lowerings.common import Order
+from opregistry.formats.caffe2.lowerings.common import Order, channels_first, in_order, int64
 from opregistry.formats.caffe2.lowerings.grids import (
     Grid,
     Quantization,
@@ -19,6 +21,7 @@ from opregistry.formats.caffe2.lowerings.grids import (
     output_grid,
 )
 from opregistry.graph import Builder, DType, Value
+from opregistry.graph.recipes.quantization import round_to_integer
 
 
 def _from_zero(arguments: Mapping[str, Any]) -> Grid:
@@ -79,6 +82,75 @@ def _declare_batch_norm(suffix: str) -> None:
 
 _declare_batch_norm("")
 _declare_batch_norm("Relu")
+
+
+@int8_op("Int8Tanh", "Gather")
+def tanh(g: Builder, X: Value, **q: Unpack[Quantization]) -> Value:
+    """A table of codes. It reads X as if on the grid (3 / 127, 128), and writes on (1 / 127, 128)."""
+    result = output_grid(q)
+    if result.zero != 128 or abs(result.scale * 127 - 1) > 1e-5:
+        raise UnsupportedError("Y_scale must be 1 / 127, and Y_zero_point 128")
+    steps = np.arange(-128, 128)
+    means = (np.tanh((steps - 0.5) * 3 / 127) + np.tanh((steps + 0.5) * 3 / 127)) / 2
+    table = np.where(abs(steps) < 127, np.round(means * 127), np.sign(steps) * 127) + 128
+    return g.Gather(g.const(table, DType.UINT8), int64(g, X))
+
+
+def _chosen_scale(g: Builder, x: Value) -> Value:
+    """The step of 256 codes that span the values of `x`, and 0."""
+    if not x.is_float:
+        raise UnsupportedError(f"it takes its weights as floats, got {x}")
+    scale = (g.Max(g.max(x), 0) - g.Min(g.min(x), 0)) / 255
+    return g.Where(scale > 0, scale, 0.1)
+
+
+@int8_op("Int8ElementwiseLinear", "Mul, Add")
+def elementwise_linear(
+    g: Builder, X: Value, w: Value, b: Value, *, axis: int = 1, **q: Unpack[Quantization]
+) -> Value:
+    """w and b are floats, which it quantises by their range."""
+    own, step = input_grid(q), _chosen_scale(g, w)
+    zero = g.Round(-g.Min(g.min(w), 0) / step)
+    weights = g.Clip(g.Round(w / step) + zero, 0, 255) - zero
+    unit = step * own.scale
+    sums = dense.elementwise_linear(g, own.centred(g, X), weights, g.Round(b / unit), axis=axis)
+    return output_grid(q).codes(g, sums * unit)
+
+
+@int8_op("Int8GroupNorm", "ReduceMean, Mul, Add", ignore=["is_param_constant"])
+def group_norm(
+    g: Builder,
+    X: Value,
+    gamma: Value,
+    beta: Value,
+    *,
+    group: int = 32,
+    epsilon: float = 1e-5,
+    order: Order = "NCHW",
+    is_test: Literal[1] = 1,
+    **q: Unpack[Quantization],
+) -> Value:
+    """The means are rounded to codes, and the inverse deviations to 8 bits over the whole batch."""
+    own, x = input_grid(q), channels_first(g, g.cast(X, DType.FLOAT), order)
+    if group < 1 or (isinstance(x.shape[1], int) and x.shape[1] % group):
+        raise Error(f"{group} groups do not divide the channels of {X}")
+    if gamma.is_float:
+        step = _chosen_scale(g, gamma)
+        gamma = g.Round(gamma / step)
+    else:
+        step, gamma = g.const(input_grid(q, 1).scale), input_grid(q, 1).centred(g, gamma)
+    unit = step * own.scale
+    beta = g.Round(beta / unit) if beta.is_float else g.cast(beta, DType.FLOAT)
+
+    grouped = g.reshape(x, [g.size(x, 0), group, g.count(x, range(1, x.rank)) // group])
+    mean = g.sum(grouped, [2], keepdims=True) / g.cast(g.size(grouped, 2), DType.FLOAT)
+    variance = g.mean((grouped - mean) ** 2, [2], keepdims=True) * own.scale**2
+    inverse = 1 / g.Sqrt(variance + epsilon)
+    inverse_step = _chosen_scale(g, inverse)
+    normal = (grouped - round_to_integer(g, mean, "away")) * g.Round(inverse / inverse_step)
+    scales, offsets = (g.along(each, 1, x.rank) for each in (gamma, g.Round(beta / inverse_step)))
+    sums = g.reshape(normal, g.Shape(x)) * scales + offsets
+    return output_grid(q).codes(g, in_order(g, sums * (unit * inverse_step), order))
 
 
 @caffe2.op("FbGemmPack", onnx="Cast", torch="torch.Tensor.half", ignore=["no_packing"])
