@@ -23,8 +23,9 @@ def conv(d):
     x, order = ordered(d, d.smooth(d.int(1, 2), group * depth, *d.ints(rank, 5, 8)))
     weight = last(d.smooth(group * filters, depth, *kernel), order)
     drawn = call(x, weight, *[d.smooth(group * filters)] * d.flag(), group=group, order=order, **arguments)
-    # Caffe2 left out all groups but one from this gradient of the input.
-    return drawn.differentiating(1) if rank != 2 and order == "NHWC" and group > 1 else drawn
+    # Caffe2's NHWC gradient of the input left out all groups but one, and in 3-D took depth for height.
+    is_faulty = (rank != 2 and group > 1) or (rank == 3 and x.shape[1] != x.shape[2])
+    return drawn.differentiating(1) if order == "NHWC" and is_faulty else drawn
 
 
 @draws("ConvTranspose")
