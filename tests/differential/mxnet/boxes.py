@@ -111,3 +111,22 @@ def proposal(d):
         output_score=d.maybe(True),
         iou_loss=d.maybe(True),
     )
+
+
+@draws("_contrib_MultiBoxTarget")
+def multibox_target(d):
+    images, anchors, count, rough = d.int(1, 3), d.int(4, 16), d.int(1, 4), d.flag(0.3)
+    classes = d.whole(images, count, 1, low=0, high=2, dtype="float32")
+    labels = np.concatenate([classes, boxes(d, images, count, size=1, rough=rough)], -1)
+    labels[d.rng.random((images, count)) < 0.2] = -1
+    return call(
+        boxes(d, 1, anchors, size=1, rough=rough),
+        labels,
+        d.smooth(images, 3, anchors) * d.choice(1, 1, 0),
+        overlap_threshold=d.maybe(0.0, 0.25),
+        ignore_label=d.maybe(-2.0),
+        negative_mining_ratio=d.maybe(0.7, 1.5, 3.0),
+        negative_mining_thresh=d.maybe(0.3),
+        minimum_negative_samples=d.maybe(3),
+        variances=d.maybe((0.2, 0.1, 0.3, 0.4)),
+    ).differentiating()

@@ -69,6 +69,14 @@ def batch_norm(d):
     return drawn.differentiating(*[0, 1, 2][: 3 * ("output_mean_var" not in drawn.attributes)])
 
 
+@draws("_contrib_BatchNormWithReLU")
+def batch_norm_with_relu(d):
+    """Only its oneDNN kernel applies the ReLU."""
+    vectors = [d.smooth(8, low=low) for low in (-2, -2, -2, 0.2)]
+    drawn = call(images(d, channels=8, most=3), *vectors, eps=d.maybe(1e-5), fix_gamma=d.maybe(False))
+    return drawn.differentiating().using(interpreter=1, onednn=True, outputs=[0])
+
+
 @draws("BatchNorm_v1")
 def batch_norm_v1(d):
     vectors = [d.smooth(2, low=low) for low in (-2, -2, -2, 0.2)]
@@ -116,6 +124,12 @@ def fully_connected(d):
     x, flatten, no_bias = d.values(*d.shape(2)), d.flag(), d.flag()
     weight = d.smooth(3, x[0].size if flatten else x.shape[-1])
     return call(x, weight, *[d.smooth(3)][no_bias:], num_hidden=3, flatten=flatten, no_bias=no_bias)
+
+
+@draws("_contrib_SparseEmbedding")
+def sparse_embedding(d):
+    indices = d.values(*d.shape(1, 3), low=0, high=4)
+    return call(indices, d.smooth(5, 2), input_dim=5, output_dim=2).differentiating().using(sparse=[1])
 
 
 @draws("Embedding")

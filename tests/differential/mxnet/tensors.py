@@ -288,7 +288,7 @@ def filled(d):
 
 @draws("_zeros_without_dtype")
 def zeros_by_number(d):
-    return call(shape=d.shape(), dtype=d.maybe(-1, 0))
+    return call(shape=d.shape(), dtype=0)
 
 
 @draws("_npi_full_like")

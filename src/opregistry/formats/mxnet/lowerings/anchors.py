@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from opregistry.errors import Error
+from opregistry.formats.mxnet.conventions import require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Floats, Value
 from opregistry.graph.recipes import boxes, nms, ranking
-from opregistry.graph.recipes.overlap import Measure
+from opregistry.graph.recipes.overlap import Measure, measured, overlap
 
 
 @mxnet.op("_contrib_MultiBoxPrior", onnx="Range, Mul, Add", torch="torchvision's DefaultBoxGenerator")
@@ -97,6 +98,63 @@ def multibox_detection(
     rest = g.Where(g.const([True] + [False] * 5), -1, g.slice(result, 1, g.size(front, 1)))
     joined = g.concat([g.Where(g.unsqueeze(best.valid, [2]), front, -1), rest], 1)
     return g.cast(g.reshape(joined, [images, anchors, 6]), cls_prob.dtype)
+
+
+@mxnet.op(
+    "_contrib_MultiBoxTarget",
+    onnx="Loop, ArgMax, TopK",
+    torch="torchvision.models.detection._utils.SSDMatcher",
+    outputs=["loc_target", "loc_mask", "cls_target"],
+    ignore=["minimum_negative_samples"],
+)
+def multibox_target(
+    g: Builder,
+    anchor: Value,
+    label: Value,
+    cls_pred: Value,
+    *,
+    overlap_threshold: float = 0.5,
+    ignore_label: float = -1.0,
+    negative_mining_ratio: float = -1.0,
+    negative_mining_thresh: float = 0.5,
+    variances: Floats = (0.1, 0.1, 0.2, 0.2),
+) -> list[Value]:
+    """Labels end at the first class of -1. In an image with none, every anchor gets ignore_label.
+    minimum_negative_samples has no effect, as on MXNet's CPU."""
+    for each in (anchor, label, cls_pred):
+        require_rank(each, 3)
+    if len(variances) != 4:
+        raise Error(f"it needs four variances, got {variances}")
+    anchors, labels, logits = boxes.detached(g, anchor, label, cls_pred)
+    classes, truths = ranking.column(g, labels, 0), g.slice(labels, 2, 1, 5)
+    present = g.Equal(g.CumSum(g.cast(g.Equal(classes, -1), DType.INT64), g.const(1)), 0)
+    priors, known = (
+        measured(g, g.unsqueeze(x, [axis]), Measure()) for x, axis in ((anchors, 2), (truths, 1))
+    )
+    overlaps = overlap(g, priors, known, Measure())
+    overlaps = g.Where(g.unsqueeze(present, [1]), g.Where(g.Abs(overlaps) < math.inf, overlaps, 0), -1)
+
+    # Each label first takes its best free anchor. The other anchors then take their best label.
+    taken = nms.partner(g, nms.greedy_matches(g, overlaps, overlaps > nms.single(1e-6)), 2)
+    best, positive = g.max(overlaps, [2]), taken >= 0
+    match = g.Where(positive, taken, g.ArgMax(overlaps, axis=2, keepdims=0))
+    if overlap_threshold > 0:
+        positive = positive | (best > nms.single(overlap_threshold))
+    negative = ~positive & g.slice(present, 1, 0, 1)
+    if negative_mining_ratio > 0:
+        wanted = g.Floor(g.sum(g.cast(positive, DType.FLOAT), [1], keepdims=True) * negative_mining_ratio)
+        negative = negative & (best < nms.single(negative_mining_thresh))
+        background = g.Gather(g.Softmax(logits, axis=1), 0, axis=1)
+        _, order = ranking.top(g, g.Where(negative, -background, -2), ranking.NO_LIMIT)
+        _, places = ranking.top(g, -g.cast(order, DType.FLOAT), ranking.NO_LIMIT)
+        negative = negative & (g.cast(places, DType.FLOAT) < wanted)
+
+    targets = boxes.centred_evenly(g, ranking.take(g, truths, match))
+    deltas = boxes.encode(g, boxes.centred_evenly(g, anchors), targets) / list(variances)
+    mask = g.Expand(g.unsqueeze(positive, [2]), [1, 1, 4])
+    background_or_ignored = g.Where(negative, 0, g.const(ignore_label, classes.dtype))
+    kinds = g.Where(positive, ranking.take(g, classes, match) + 1, background_or_ignored)
+    return [g.cast(g.flatten(each), anchor.dtype) for each in (g.Where(mask, deltas, 0), mask, kinds)]
 
 
 def _base_anchors(stride: int, scales: Floats, ratios: Floats) -> np.ndarray:

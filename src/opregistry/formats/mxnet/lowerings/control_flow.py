@@ -128,3 +128,10 @@ def conditional(
 )
 def cached(g: Builder, *data: Value, fn: Body) -> list[Value]:
     return _run(fn, data)
+
+
+@mxnet.op("_npx_constraint_check", onnx="ReduceSum, Gather", torch="torch._assert", ignore=["msg"])
+def constraint_check(g: Builder, input_: Value) -> Value:
+    """True if every element is. Otherwise the run fails with an index out of range, and not with msg."""
+    violations = g.sum(g.cast(~g.cast(input_, DType.BOOL), DType.INT64))
+    return g.cast(g.Gather(g.const([1]), violations), input_.dtype)

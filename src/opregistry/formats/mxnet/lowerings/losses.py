@@ -167,13 +167,28 @@ def make_plain_loss(g: Builder, data: Value) -> Value:
     "IdentityAttachKLSparseReg",
     onnx="Identity",
     torch="torch.nn.functional.kl_div",
-    ignore=["sparseness_target", "penalty", "momentum"],
 )
-def attach_sparseness_penalty(g: Builder, data: Value, moving_avg: Value | None) -> Value:
-    """The identity. The penalty that it added to gradients is not supported."""
-    if _trains_by_itself(g):
-        raise UnsupportedError("its gradient is not supported")
-    return data
+def attach_sparseness_penalty(
+    g: Builder,
+    data: Value,
+    moving_avg: Value | None,
+    *,
+    sparseness_target: float = 0.1,
+    penalty: float = 0.001,
+    momentum: float = 0.9,
+) -> Value:
+    """The identity, with a penalty in its gradient. A call leaves moving_avg as it is."""
+    if not _trains_by_itself(g):
+        return data
+    if g.output_count or moving_avg is None:
+        raise UnsupportedError("its gradient is supported only in a direct call that gives moving_avg")
+
+    def backward(x: Value, old: Value, y: Value, dy: Value) -> list[Value | None]:
+        average = old * momentum + g.mean(g.flatten(x), [0]) * (1 - momentum)
+        slope = (1 - sparseness_target) / (1 - average) - sparseness_target / average
+        return [dy + g.reshape(slope * penalty, g.sizes(x)[1:]), None]
+
+    return training.custom_gradient(g, [data, moving_avg], lambda x, old: [g.Identity(x)], backward)[0]
 
 
 @mxnet.op(
