@@ -267,3 +267,9 @@ def yolo_box(d):
         .using(outputs=[0, 1])
         .differentiating()
     )
+
+
+@draws("", "similarity_focus", eras=["1.8"])
+def similarity_focus(d):
+    x = d.distinct(2, *d.ints(3, 2, 4))
+    return call(x, axis=d.int(1, 3), indexes=d.choice((0,), (1, 0))).differentiating()

@@ -149,7 +149,7 @@ def batch_norm(d):
         *(x, d.smooth(3), d.smooth(3, low=0.2), d.smooth(3), d.smooth(3)),
         is_test=testing,
         momentum=0.8,
-        epsilon=0.01,
+        epsilon=0.001,
         data_format=layout,
         use_global_stats=d.flag(0.3),
         trainable_statistics=False,

@@ -10,6 +10,8 @@ NEW = ("2.6",)
 
 def reduced(d, x):
     axes = d.axes(x.ndim)
+    if d.op in ("reduce_amax", "reduce_amin"):  # with reduce_all and an axis, these give stray memory
+        return call(x, axis=axes, keepdim=d.flag())
     # Paddle 1.8 reads past its buffers if every axis is listed without reduce_all.
     return call(
         x, axis=axes, keepdim=d.flag(), reduce_all=d.flag(0.2) or (d.era == "1.8" and len(axes) == x.ndim)
@@ -19,6 +21,12 @@ def reduced(d, x):
 @draws("sum max min amax amin prod", "reduce_sum reduce_max reduce_min reduce_amax reduce_amin reduce_prod")
 def reduction(d):
     return reduced(d, d.values(*d.shape(largest=3)).astype(d.choice("float32", "float32", "int32", "int64")))
+
+
+@draws("max min amax amin", "reduce_max reduce_min reduce_amax reduce_amin", NEW)
+def tied(d):
+    x = d.whole(3, 4, low=0, high=1, dtype="float32")
+    return call(x, axis=(d.axis(2),), keepdim=d.flag())
 
 
 @draws("mean logsumexp frobenius_norm", "reduce_mean logsumexp frobenius_norm")
@@ -175,7 +183,7 @@ def multi_dot(d):
     return call([d.values(2, 3), d.values(3, 4), d.values(4, 2)])
 
 
-@draws("einsum", "")
+@draws("einsum", eras=NEW)
 def einsum(d):
     return call(
         [d.values(2, 3, 3), d.values(2, 3, 3)],
@@ -261,7 +269,11 @@ def label_smooth(d):
     return call(d.values(2, 3), d.values(1, 3) if d.flag() else None, epsilon=0.1).differentiating(0)
 
 
-@draws("inverse det slogdet matrix_power cholesky", "inverse determinant slogdeterminant matrix_power", NEW)
+@draws(
+    "inverse det slogdet matrix_power cholesky",
+    "inverse determinant slogdeterminant matrix_power cholesky",
+    NEW,
+)
 def of_matrix(d):
     root = d.smooth(*d.shape(0, 1, 2), 3, 3)
     x = root @ np.swapaxes(root, -1, -2) + np.eye(3, dtype="float32") * 2

@@ -89,15 +89,20 @@ def join(d):
     return call([d.values(*shape) for _ in range(d.int(1, 3))], axis=d.axis(len(shape)))
 
 
+def split_axis(d):
+    """Paddle 3's own wrappers never pass on a negative one."""
+    return d.axis(2) % 2 if d.era == "3" else d.axis(2)
+
+
 @draws("split")
 def split(d):
     sections = d.choice((2, 4), (1, -1, 2), (6,))
-    return call(d.values(6, 6), sections=sections, axis=d.axis(2)).using(counts=len(sections))
+    return call(d.values(6, 6), sections=sections, axis=split_axis(d)).using(counts=len(sections))
 
 
 @draws("split_with_num unstack unbind", "split unstack unbind")
 def equal_parts(d):
-    return call(d.values(3, 3), num=3, axis=d.axis(2)).using(counts=3)
+    return call(d.values(3, 3), num=3, axis=split_axis(d)).using(counts=3)
 
 
 @draws("tile", "tile expand")
@@ -205,7 +210,10 @@ def index(d, *shape, size=3):
 @draws("gather index_select")
 def gather(d):
     shape = d.choice((4,), (4, 1)) if d.op == "gather" else (4,)
-    return call(d.values(3, 3, 3), index(d, *shape), axis=ABSENT if d.era == "1.8" else d.int(0, 2))
+    drawn = call(d.values(3, 3, 3), index(d, *shape), axis=ABSENT if d.era == "1.8" else d.int(0, 2))
+    # Paddle 2.6's gradient is wrong along a later axis.
+    misleads = (d.op, d.era) == ("gather", "2.6") and drawn.attributes["axis"] > 0
+    return drawn.differentiating() if misleads else drawn
 
 
 @draws("gather_nd")
@@ -269,7 +277,13 @@ def multiplex(d):
     return call([d.values(3, 2) for _ in range(3)], d.whole(3, 1, low=0, high=2, dtype="int32"))
 
 
-@draws("embedding", "lookup_table_v2")
+@draws("tdm_child")
+def tdm_child(d):
+    ids, tree = d.whole(2, 3, low=0, high=4), d.whole(5, 6, low=0, high=4, dtype="int32")
+    return call(ids, tree, child_nums=d.int(1, 3), dtype=d.choice("int32", "int64")).using(outputs=[0, 1])
+
+
+@draws("embedding embedding_with_scaled_gradient", "lookup_table_v2")
 def embedding(d):
     return call(d.whole(2, 3, low=0, high=3), d.values(4, 2), padding_idx=d.choice(-1, 1))
 

@@ -54,8 +54,9 @@ def trace(
     dim2: int = -1,
     era: Era,
 ) -> Value:
-    """Paddle 1.8 calls the axes dim1 and dim2, and disregards their order."""
-    first, second = sorted((g.axis(x, dim1), g.axis(x, dim2))) if era == "1.8" else (axis1, axis2)
+    """Only PIR heeds the order of the axes, which Paddle 1.8 calls dim1 and dim2."""
+    axes = [g.axis(x, axis) for axis in ((dim1, dim2) if era == "1.8" else (axis1, axis2))]
+    first, second = axes if era == "3" else sorted(axes)
     return g.sum(diagonal(g, x, offset=offset, axis1=first, axis2=second), [-1])
 
 

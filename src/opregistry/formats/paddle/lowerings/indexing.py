@@ -211,6 +211,33 @@ def lookup_table(g: Builder, w: Value, ids: Value, *, padding_idx: int = -1) -> 
     )
 
 
+@op("embedding_with_scaled_gradient", onnx="Gather", torch="torch.nn.functional.embedding")
+def embedding_with_scaled_gradient(g: Builder, x: Value, weight: Value, *, padding_idx: int = -1) -> Value:
+    """The gradient of a row is divided by how often it is read."""
+
+    def backward(x: Value, weight: Value, y: Value, dy: Value) -> list[Value | None]:
+        ids = g.reshape(x, [-1])
+        zeros = g.full([g.size(weight, 0)], 0, dy.dtype)
+        counts = scatter_rows(g, zeros, ids, g.full_like(ids, 1, dy.dtype), add=True)
+        return [None, dy / g.unsqueeze(g.Max(counts, 1), [1])]
+
+    [table] = training.custom_gradient(g, [x, weight], lambda x, weight: [weight], backward)
+    return embedding(g, x, table, padding_idx=padding_idx)
+
+
+@op("tdm_child", "tdm_child", onnx="Gather", torch="torch.index_select")
+def tdm_child(
+    g: Builder, x: Value, tree_info: Value, *, child_nums: int, dtype: DType = DType.INT32
+) -> tuple[Value, Value]:
+    """The children of each node, and which of them are items. A row is item, layer, parent, children."""
+    if tree_info.rank != 2 or not 0 < child_nums <= g.static_size(tree_info, 1) - 3:
+        raise Error(f"the tree {tree_info} does not hold {child_nums} children for each node")
+    children = g.Gather(g.slice(tree_info, 1, 3, 3 + child_nums), x)
+    is_parent = ~(g.unsqueeze(g.Equal(x, 0), [-1]) | g.Equal(g.slice(children, -1, 0, 1), 0))
+    is_item = is_parent & ~g.Equal(g.Gather(g.Gather(tree_info, 0, axis=1), children), 0)
+    return g.cast(g.Where(is_parent, children, 0), dtype), g.cast(is_item, dtype)
+
+
 _DEPTH = "depth=num_classes depth_tensor=num_classes"
 
 

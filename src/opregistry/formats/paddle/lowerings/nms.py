@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal
 
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
-from opregistry.graph import Builder, DType, Value
+from opregistry.formats.paddle.lowerings import polygons
+from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.graph.control_flow import branch
 from opregistry.graph.recipes import boxes, multiclass, nms, ranking
 from opregistry.graph.recipes.overlap import Measure
@@ -75,8 +77,12 @@ def multiclass_nms3(
     else:
         table = multiclass.dense_table(g, scores, score_threshold, bboxes)
     method = nms.Hard(nms.single(nms_threshold), nan_suppresses=True, limit=keep_top_k, eta=nms_eta)
-    measure = Measure(not normalized, by_contact=True)
-    found = multiclass.multiclass_nms(g, table.without_class(g, background_label), method, measure, nms_top_k)
+    table = table.without_class(g, background_label)
+    if polygons.are_polygons(bboxes):
+        found = polygons.multiclass_nms(g, table, method, nms_top_k)
+    else:
+        measure = Measure(not normalized, by_contact=True)
+        found = multiclass.multiclass_nms(g, table, method, measure, nms_top_k)
     return _results(g, table, found.limited(g, keep_top_k), per_roi)
 
 
@@ -95,9 +101,16 @@ def fluid_multiclass_nms3(
     nms_eta: float = 1.0,
     background_label: int = 0,
 ) -> tuple[Value, ...]:
-    """As paddle::multiclass_nms3. Scores of [rois, classes] are batched by RoisNum, or by the boxes' LoD."""
-    rows, index, counts = g.apply(
-        "paddle::multiclass_nms3",
+    """As paddle::multiclass_nms3. Scores of [rois, classes] are batched by RoisNum, or by the boxes' LoD.
+    A box of 8, 16, 24 or 32 numbers is a polygon, which must not cross itself."""
+    if bboxes.inner.producer() is None:
+        # Only the width tells polygons from boxes, and a direct call leaves it free.
+        g.static_size(bboxes, -1)
+    # The core's operator takes no polygons.
+    run: Any = partial(g.apply, "paddle::multiclass_nms3")
+    if bboxes.rank == scores.rank == 3 and polygons.are_polygons(bboxes):
+        run = partial(multiclass_nms3, g)
+    rows, index, counts = run(
         bboxes,
         scores,
         lod.lengths_of(bboxes, rois_num) if scores.rank == 2 else None,
@@ -144,6 +157,35 @@ def multiclass_nms(
     nothing = g.Equal(g.size(rows, 0), 0)
     marker = [g.const([[-1]], rows.dtype), g.const([1], counts.dtype)]
     return lod.with_lengths(*branch(g, nothing, lambda: marker, lambda: [rows, counts]))
+
+
+@op("", "locality_aware_nms", onnx="Loop, TopK", torch="none")
+def locality_aware_nms(
+    g: Builder,
+    bboxes: Value,
+    scores: Value,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = -1,
+) -> Value:
+    """Overlapping neighbours merge and add their scores, whatever score_threshold is. Then multiclass_nms."""
+    if bboxes.rank != 3 or scores.rank != 3:
+        raise Error(f"it needs [images, n, columns] boxes and [images, 1, n] scores, got {bboxes}, {scores}")
+    if g.static_size(bboxes, 2) != 4 and not polygons.are_polygons(bboxes):
+        raise Error(f"the boxes are {bboxes} but must have 4, 8, 16, 24 or 32 columns")
+    if g.static_size(scores, 1) != 1:
+        raise UnsupportedError("it takes the scores of one class, as Paddle's layer does")
+    bboxes, scores = boxes.detached(g, bboxes, g.squeeze(scores, [1]))
+    measure = Measure(not normalized, by_contact=True)
+    bboxes, scores = polygons.merged_neighbours(g, bboxes, scores, nms_threshold, measure)
+    rule: dict[str, Any] = {"nms_threshold": nms_threshold, "normalized": normalized, "nms_eta": nms_eta}
+    rule |= {"score_threshold": score_threshold, "nms_top_k": nms_top_k, "keep_top_k": keep_top_k}
+    return multiclass_nms(g, bboxes, g.unsqueeze(scores, [1]), background_label=background_label, **rule)
 
 
 @op("matrix_nms", **_MATRIX)
@@ -273,3 +315,14 @@ def bipartite_match(
         distances = g.Where(rows < 0, g.max(close, [1]), distances)
         rows = g.Where(rows < 0, g.ArgMax(close, axis=1, keepdims=0) - 1, rows)
     return g.cast(rows, DType.INT32), g.cast(distances, dist_mat.dtype)
+
+
+@op("", "similarity_focus", onnx="Loop, ArgMax", torch="none")
+def similarity_focus(g: Builder, x: Value, *, axis: int, indexes: Ints) -> Value:
+    """Marks the greedy matches of the planes at `indexes`, all along the axis."""
+    if x.rank != 4 or axis not in (1, 2, 3) or min(indexes, default=-1) < 0:
+        raise Error(f"it needs 4 axes, an axis from 1 to 3 and indexes from 0, got {x}, {axis} and {indexes}")
+    planes = g.Gather(g.move_axis(boxes.detached(g, x)[0], axis, 1), list(indexes), axis=1)
+    lists = g.reshape(planes, [g.count(planes, [0, 1]), *g.sizes(planes)[2:]])
+    matched = g.cast(nms.greedy_matches(g, lists, g.full_like(lists, True, DType.BOOL)), x.dtype)
+    return g.Expand(g.unsqueeze(g.max(g.reshape(matched, g.Shape(planes)), [1]), [axis]), g.Shape(x))

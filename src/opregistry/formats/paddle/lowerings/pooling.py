@@ -95,6 +95,9 @@ def max_pool_with_index(
     """The index is int32, and counts within one channel of one image."""
     rank = x.rank - 2
     kernel = (1,) * rank if global_pooling else per_axis("the kernel", kernel_size, rank)
+    if global_pooling and adaptive:
+        # The kernel becomes the input's size, which `adaptive` then reads as the output's.
+        kernel = tuple(g.static_size(x, axis) for axis in range(2, x.rank))
     strides, pads = per_axis("strides", strides, rank), per_axis("paddings", paddings, rank)
     windows = (
         None

@@ -43,10 +43,9 @@ def legacy_matmul(
     alpha: float = 1.0,
     head_number: Literal[1] = 1,
 ) -> Value:
-    """The product is multiplied by alpha. That of two vectors has the shape [1]."""
+    """The product is multiplied by alpha."""
     product = matmul(g, x, y, transpose_x=transpose_x, transpose_y=transpose_y)
-    product = product if alpha == 1 else product * alpha
-    return product if product.rank else g.unsqueeze(product, [0])
+    return product if alpha == 1 else product * alpha
 
 
 @op(

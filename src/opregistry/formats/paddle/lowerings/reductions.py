@@ -35,7 +35,8 @@ def _reduction(pir: str, program_desc: str, onnx: str, torch: str, reducer: Redu
     ) -> Value:
         if reducer is _sum and dtype is None and era in ("2.6", "3") and x.dtype in (DType.BOOL, DType.INT32):
             dtype = DType.INT64
-        return reducer(g, g.cast(x, dtype or x.dtype), axes_of(g, x, axis, reduce_all), keepdim)
+        reduce = _node(onnx) if era == "3" and pir in ("max", "min") else reducer
+        return reduce(g, g.cast(x, dtype or x.dtype), axes_of(g, x, axis, reduce_all), keepdim)
 
     lowering.__doc__ = quirk
     op(
@@ -85,7 +86,7 @@ def _nansum(g: Builder, x: Value, axes: Sequence[int], keep: bool) -> Value:
     return _sum(g, g.Where(g.IsNaN(x), 0, x) if x.is_float else x, axes, keep)
 
 
-_ALL_TIES = "Each of several equal extremes gets the whole gradient."
+_ALL_TIES = "Each of several equal extremes gets the whole gradient, except in PIR, where they share it."
 _reduction("sum", "reduce_sum", "ReduceSum", "sum", _sum, "Since Paddle 2.5, bool and int32 sum to int64.")
 _reduction("mean, mean_all", "reduce_mean", "ReduceMean", "mean", _mean)
 _reduction("max", "reduce_max", "ReduceMax", "amax", _extremum_for_all_ties("ReduceMax"), _ALL_TIES)
