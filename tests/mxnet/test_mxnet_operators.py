@@ -29,7 +29,7 @@ def test_every_operator_is_supported_or_says_why_not():
         ("Reshape", [X], {"shape": (-1, -1)}, "twice"),
         ("Reshape", [X], {"shape": (0, 0, -3)}, "more axes"),
         ("transpose", [X], {"axes": (0, 0, 1)}, "order"),
-        ("_zeros", [], {"shape": (1 << 20, 1 << 20)}, "no tensor"),
+        ("_zeros", [], {"shape": (1 << 20, 1 << 20)}, "too large"),
         ("slice_like", [X, np.zeros((3, 3, 4), np.float32)], {}, "slice_like"),
         (
             "Deconvolution",
