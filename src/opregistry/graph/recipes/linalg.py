@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from opregistry.errors import Error
@@ -68,9 +69,7 @@ def eliminate(g: Builder, a: Value, b: Value) -> Elimination:
 
     def step(k: Value, m: Value, pivots: Value) -> list[Value]:
         at_k = g.Equal(rows, k)
-        best = g.ArgMax(g.Where(rows >= k, g.Abs(_column(g, m, k)), -1), axis=-2)
-        order = g.Where(at_k, best, g.Where(g.Equal(rows, best), k, rows))
-        m = g.GatherElements(m, g.Expand(order, g.Shape(m)), axis=-2)
+        m, best = _pivoted(g, m, rows, k)
         pivot = _column(g, _row(g, m, k), k)
         unit = _row(g, m, k) / g.Where(g.Equal(pivot, 0), 1, pivot)
         signed = g.Where(g.Equal(best, k), pivot, -pivot)
@@ -82,6 +81,13 @@ def eliminate(g: Builder, a: Value, b: Value) -> Elimination:
     singular = g.Equal(g.min(g.Abs(pivots), [-2], keepdims=True), 0)
     solution = g.Where(singular, float("nan"), g.slice(m, -1, size))
     return Elimination(_like(g, solution, b), g.squeeze(pivots, [-1]))
+
+
+def _pivoted(g: Builder, m: Value, rows: Value, k: Value) -> tuple[Value, Value]:
+    """Exchanges row k with the one, from k on, that is largest in column k. Gives that row's index too."""
+    best = g.ArgMax(g.Where(rows >= k, g.Abs(_column(g, m, k)), -1), axis=-2)
+    order = g.Where(g.Equal(rows, k), best, g.Where(g.Equal(rows, best), k, rows))
+    return g.GatherElements(m, g.Expand(order, g.Shape(m)), axis=-2), best
 
 
 def inverse(g: Builder, a: Value) -> Value:
@@ -107,7 +113,19 @@ def cholesky(g: Builder, a: Value) -> Value:
 
 def lq(g: Builder, a: Value) -> tuple[Value, Value]:
     """a = l @ q, for no more rows than columns, by Householder reflections with LAPACK's signs."""
-    rows, columns = g.size(a, -2), g.Range(0, g.size(a, -1), 1)
+    lower, q = _complete_lq(g, a)
+    return g.slice(lower, -1, 0, g.size(a, -2)), g.slice(q, -2, 0, g.size(a, -2))
+
+
+def qr(g: Builder, a: Value, complete: bool = False) -> tuple[Value, Value]:
+    """a = q @ r, for any shape, with LAPACK's signs. A complete q is square."""
+    r, q = (transposed(g, each) for each in _complete_lq(g, transposed(g, a)))
+    width = _shorter_side(g, a)
+    return (q, r) if complete else (g.slice(q, -1, 0, width), g.slice(r, -2, 0, width))
+
+
+def _complete_lq(g: Builder, a: Value) -> tuple[Value, Value]:
+    columns = g.Range(0, g.size(a, -1), 1)
 
     def step(k: Value, lower: Value, q: Value) -> list[Value]:
         row = _row(g, lower, k)
@@ -119,8 +137,58 @@ def lq(g: Builder, a: Value) -> tuple[Value, Value]:
         scaled = g.Where(tail_square > 0, normal * 2 / g.Where(square > 0, square, 1), 0)
         return [lower - lower @ transposed(g, normal) @ scaled, q - transposed(g, scaled) @ (normal @ q)]
 
-    lower, q = control_flow.loop(g, step, [a, identity_like(g, transposed(g, a))], count=rows)
-    return triangle(g, g.slice(lower, -1, 0, rows), lower=True), g.slice(q, -2, 0, rows)
+    start = [a, identity_like(g, transposed(g, a))]
+    lower, q = control_flow.loop(g, step, start, count=_shorter_side(g, a))
+    return triangle(g, _like(g, lower, a), lower=True), _like(g, q, start[1])
+
+
+def lu(g: Builder, a: Value) -> tuple[Value, Value]:
+    """LAPACK's getrf: both factors in one matrix, and the row, from 0, that each row was exchanged with."""
+    rows = g.unsqueeze(g.Range(0, g.size(a, -2), 1), [1])
+
+    def step(k: Value, m: Value) -> list[Value]:
+        m, best = _pivoted(g, m, rows, k)
+        pivot, columns = _column(g, _row(g, m, k), k), g.Range(0, g.size(a, -1), 1)
+        factors = _column(g, m, k) / g.Where(g.Equal(pivot, 0), 1, pivot)
+        below = g.Where(g.Equal(columns, k), factors, m - factors * _row(g, m, k))
+        return [_like(g, g.Where((rows > k) & (columns >= k), below, m), a), g.squeeze(best, [-2, -1])]
+
+    packed, exchanges = control_flow.loop(g, step, [a], count=_shorter_side(g, a))
+    return _like(g, packed, a), g.move_axis(exchanges, 0, -1)
+
+
+def svd(g: Builder, a: Value, complete: bool = False) -> list[Value]:
+    """u, s and vh, where a = u @ diag(s) @ vh and s falls. Complete factors are square.
+
+    The signs of a pair of vectors are not LAPACK's: the shorter one has its largest element positive.
+    """
+    if a.rank < 2 or not a.is_float:
+        raise Error(f"it takes matrices of floats, got {a}")
+    rows, columns = g.static_size(a, -2), g.static_size(a, -1)
+    if rows < columns:
+        u, s, vh = svd(g, transposed(g, a), complete)
+        return [transposed(g, vh), s, transposed(g, u)]
+
+    def forward(a: Value) -> list[Value]:
+        wide = g.cast(a, DType.DOUBLE)
+        vh = _right_vectors(g, wide)
+        # Reflections find left vectors for the singular values of 0 too.
+        q, r = qr(g, wide @ transposed(g, vh), complete)
+        signed = diagonal(g, r)
+        flips = g.Pad(signed, [0] * (2 * signed.rank - 1) + [rows - columns]) if complete else signed
+        u = g.Where(g.unsqueeze(flips, [-2]) < 0, -q, q)
+        return [g.cast(each, a.dtype) for each in (u, g.Abs(signed), vh)]
+
+    def backward(a: Value, u: Value, s: Value, vh: Value, du: Value, ds: Value, dvh: Value) -> list[Value]:
+        u, du = (g.slice(each, -1, 0, columns) for each in (u, du))
+        across, down = g.unsqueeze(s, [-2]), g.unsqueeze(s, [-1])
+        left, right = transposed(g, u) @ du, vh @ transposed(g, dvh)
+        turns = (left - transposed(g, left)) * across + down * (right - transposed(g, right))
+        gaps = across * across - down * down
+        within = g.Where(g.Equal(gaps, 0), 0, turns / gaps) + from_diagonal(g, ds)
+        return [(u @ within + g.Where(g.Equal(across, 0), 0, (du - u @ left) / across)) @ vh]
+
+    return training.custom_gradient(g, [a], forward, backward)
 
 
 def symmetric_eigen(g: Builder, a: Value) -> list[Value]:
@@ -159,27 +227,55 @@ def pseudo_inverse(g: Builder, a: Value, cutoff: Value) -> Value:
 
 def _jacobi(g: Builder, a: Value) -> list[Value]:
     size = _order(g, a)
-    own = g.Range(0, size, 1)
 
     def step(k: Value, m: Value, u: Value) -> list[Value]:
-        # The pairs whose indices add up to k are disjoint, and `size` steps meet every pair once.
-        partner = (k - own) % size
+        partner = _partners(g, k, size)
         coupling = diagonal(g, g.Gather(m + transposed(g, m), partner, axis=-1))
-        gap = diagonal(g, m) - g.Gather(diagonal(g, m), partner, axis=-1)
-        side = g.Where(g.Equal(gap, 0), g.cast(g.Sign(partner - own), m.dtype), g.Sign(gap))
-        reach = g.Abs(gap) + g.Sqrt(gap * gap + coupling * coupling)
-        tangent = g.unsqueeze(side * coupling / g.Where(reach > 0, reach, 1), [-1])
-        cosine = 1 / g.Sqrt(tangent * tangent + 1)
-
-        def turned(x: Value) -> Value:
-            return _like(g, (x + tangent * g.Gather(x, partner, axis=-2)) * cosine, x)
-
+        turned = _rotation(g, diagonal(g, m), coupling, partner)
         return [_like(g, turned(transposed(g, turned(m))), m), turned(u)]
 
     m, u = control_flow.loop(g, step, [a, identity_like(g, a)], count=size * _JACOBI_SWEEPS)
-    values, order = g.ops("TopK", 2, diagonal(g, m), g.vector([size]), largest=0)
-    u = g.GatherElements(u, g.Expand(g.unsqueeze(order, [-1]), g.Shape(u)), axis=-2)
+    return _ordered(g, diagonal(g, m), u, falling=False)
+
+
+def _right_vectors(g: Builder, a: Value) -> Value:
+    """Jacobi's method on a' @ a, which is never formed: that would lose the small singular values."""
+    size, columns = g.size(a, -1), transposed(g, a)
+
+    def step(k: Value, m: Value, vh: Value) -> list[Value]:
+        partner = _partners(g, k, size)
+        coupling = g.sum(m * g.Gather(m, partner, axis=-2), [-1]) * 2
+        return list(map(_rotation(g, g.sum(m * m, [-1]), coupling, partner), (m, vh)))
+
+    m, vh = control_flow.loop(g, step, [columns, identity_like(g, columns)], count=size * _JACOBI_SWEEPS)
+    return _ordered(g, g.sum(m * m, [-1]), vh, falling=True)[1]
+
+
+def _partners(g: Builder, k: Value, size: Size) -> Value:
+    """The pairs whose indices add up to k are disjoint, and `size` steps meet every pair once."""
+    return (k - g.Range(0, size, 1)) % size
+
+
+def _rotation(g: Builder, diagonals: Value, coupling: Value, partner: Value) -> Callable[[Value], Value]:
+    """Turns each pair of rows by the angle that uncouples them."""
+    gap = diagonals - g.Gather(diagonals, partner, axis=-1)
+    by_index = g.cast(g.Sign(partner - g.Range(0, g.size(partner, 0), 1)), gap.dtype)
+    reach = g.Abs(gap) + g.Sqrt(gap * gap + coupling * coupling)
+    side = g.Where(g.Equal(gap, 0), by_index, g.Sign(gap))
+    tangent = g.unsqueeze(side * coupling / g.Where(reach > 0, reach, 1), [-1])
+    cosine = 1 / g.Sqrt(tangent * tangent + 1)
+    return lambda x: _like(g, (x + tangent * g.Gather(x, partner, axis=-2)) * cosine, x)
+
+
+def _ordered(g: Builder, values: Value, vectors: Value, falling: bool) -> list[Value]:
+    """Sorted by value. Each vector is a row, and gets its largest element positive."""
+    values, order = g.ops("TopK", 2, values, g.vector([g.size(vectors, -2)]), largest=falling)
+    u = g.GatherElements(vectors, g.Expand(g.unsqueeze(order, [-1]), g.Shape(vectors)), axis=-2)
     return [values, u * g.Sign(g.GatherElements(u, g.ArgMax(g.Abs(u), axis=-1), axis=-1))]
+
+
+def _shorter_side(g: Builder, a: Value) -> Value:
+    return g.Min(g.cast(g.size(a, -2), DType.INT64), g.size(a, -1))
 
 
 def _order(g: Builder, a: Value) -> Size:
