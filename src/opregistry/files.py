@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
@@ -103,15 +104,19 @@ def refuse_overwrite(output: Path, inputs: Iterable[Path]) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which takes the place of `path` if the block succeeds."""
-    if path.exists() and not path.is_file() and not path.is_dir():
-        raise FileError(f"Cannot write {path}: it is not a regular file.")
-    if path.name in ("", ".."):
+    if path.name in ("", "..") or path.is_dir():
         raise FileError(f"Cannot write {path}: it is a folder.")
+    if path.exists() and not path.is_file():
+        raise FileError(f"Cannot write {path}: it is not a regular file.")
     temporary = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            temporary.touch()
+            # safetensors puts a file there that only its owner can read.
+            mode = (path if path.exists() else temporary).stat().st_mode
             yield temporary
+            temporary.chmod(stat.S_IMODE(mode))
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)

@@ -91,7 +91,7 @@ class Model:
         shapes: for an input, a number for each size to fix and a name for each to leave free.
         """
         if self._source.original and opset is None and not shapes:
-            return self._source.original()
+            return self._source.original.whole_proto()
         return to_proto(self._port(example_inputs, native, opset, shapes).model)
 
     def to_torch(

@@ -91,6 +91,29 @@ def test_torch_source_loads_and_runs():
     np.testing.assert_allclose(module(torch.tensor(x)).detach(), expected, rtol=1e-4, atol=1e-4)
 
 
+def test_torch_source_and_weights_change_together(monkeypatch):
+    def fill_the_disk(tensors, file, metadata):
+        Path(file).write_text("part")
+        raise safetensors.SafetensorError("No space left on device")
+
+    old = {"model.py": "old code", "weights.safetensors": "old weights"}
+    Path("ported").mkdir()
+    for name, text in old.items():
+        Path("ported", name).write_text(text)
+    monkeypatch.setattr("safetensors.torch.save_file", fill_the_disk)
+    assert "No space left" in command("port", "net", "--to", "torch", "-o", "ported", status=2).err
+    assert {file.name: file.read_text() for file in Path("ported").iterdir()} == old
+
+
+def test_a_new_file_has_the_usual_permissions_and_an_old_one_keeps_its_own():
+    Path("usual").touch()
+    command("port", "net", "--to", "weights", "-o", "w.safetensors")
+    assert Path("w.safetensors").stat().st_mode == Path("usual").stat().st_mode
+    Path("w.safetensors").chmod(0o640)
+    command("port", "net", "--to", "weights", "-o", "w.safetensors")
+    assert Path("w.safetensors").stat().st_mode & 0o777 == 0o640
+
+
 @pytest.mark.parametrize(
     ("out", "read"), [("w.npz", np.load), ("w.safetensors", safetensors.numpy.load_file)]
 )

@@ -35,6 +35,21 @@ def test_a_valid_file_passes_through_unchanged(tmp_path):
     assert session.repairs == [] and session._model_path == str(tmp_path / "model.onnx")
 
 
+@pytest.mark.parametrize("raw", [True, False])
+@pytest.mark.parametrize("opset", [6, 13])
+def test_large_weights_leave_the_message_and_come_back(tmp_path, raw, opset):
+    model, w = parse("g (float[N, 3] x) => (float[N, 9000] y) { y = MatMul (x, w) }", opset), normal(3, 9000)
+    contents = w.tobytes() if raw else w.ravel()
+    stored = onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, w.shape, contents, raw)
+    model.graph.initializer.append(stored)
+    check_every_route(model, {"x": X}, X @ w, tmp_path)
+    read = loaded(model, tmp_path)
+    assert_same(read.run({"x": X}), X @ w)
+    assert opset == 6 or read.to_onnx() == model
+    read.save(tmp_path / "copy.onnx")
+    assert_same(stock(onnx.load(tmp_path / "copy.onnx"), {"x": X}), X @ w)
+
+
 def test_the_interface_is_onnxruntimes():
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -57,6 +58,15 @@ def test_pickles(tmp_path, written, protocol, order, byte_order):
     }
     (tmp_path / "a.pdparams").write_bytes(pickle.dumps(stored, protocol))
     assert_same(opregistry.load_weights(tmp_path / "a.pdparams"), written)
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 4, 5])
+def test_large_pickled_arrays_are_whole_and_writable(tmp_path, protocol):
+    written = {"w": netdefs.floats(300, 100), "columns": np.asfortranarray(netdefs.floats(100, 300))}
+    (tmp_path / "a.pdparams").write_bytes(pickle.dumps(written, protocol))
+    read = opregistry.load_weights(tmp_path / "a.pdparams")
+    assert_same(read, written)
+    assert all(array.flags.writeable and array.flags.c_contiguous for array in read.values())
 
 
 @seeded_examples(25)

@@ -5,7 +5,6 @@ Even NumPy's own reconstructors are replaced, because their `__setstate__` trust
 
 from __future__ import annotations
 
-import io
 import math
 import pickle
 import pickletools
@@ -21,6 +20,8 @@ import numpy as np
 from opregistry import limits
 from opregistry.errors import FileError
 from opregistry.files import read_bytes
+
+_SHORTEST_ADOPTED = 1 << 16
 
 
 class _Refused(Exception):
@@ -59,14 +60,15 @@ def _from_buffer(contents: Any, dtype: _DType, shape: Any, order: Any, axis_orde
         flat.reshape(shape, order=order) if axis_order is None else flat.reshape(shape).transpose(axis_order)
     )
     result = _Array()
-    result.array = array.astype(dtype.dtype.newbyteorder("="), order="C")
+    result.array = array.astype(dtype.dtype.newbyteorder("="), order="C", copy=not flat.flags.writeable)
     return result
 
 
-def _encode(text: str, encoding: str) -> bytes:
+def _encode(text: str, encoding: str) -> bytes | bytearray:
+    """The unpickler keeps the text and the result until it ends, so an array takes a long result over."""
     if encoding != "latin1":
         raise _Refused(f"text in the encoding {encoding!r}")
-    return text.encode("latin1")
+    return text.encode("latin1") if len(text) < _SHORTEST_ADOPTED else bytearray(text, "latin1")
 
 
 _NUMPY: dict[str, Callable[..., Any]] = {
@@ -156,7 +158,10 @@ def read_pickle(file: Path) -> Any:
     contents = read_bytes(file)
     try:
         _check_sizes(contents)
-        return _resolved(_Unpickler(io.BytesIO(contents), encoding="latin1").load(), {})
+        del contents
+        with file.open("rb") as stream:
+            loaded = _Unpickler(stream, encoding="latin1").load()
+        return _resolved(loaded, {})
     except limits.LimitError as error:
         raise FileError(f"{file} is refused: {error}.") from None
     except _Refused as refused:

@@ -53,6 +53,13 @@ class Body:
         return self.lower(self.graph, inputs)
 
 
+class ValidFile(Protocol):
+    """An ONNX file that needs no repair. Each call makes a new copy of it."""
+
+    def whole_proto(self) -> onnx.ModelProto: ...
+    def whole_model(self) -> ir.Model: ...
+
+
 @dataclass
 class LegacyGraph:
     """A node's domain is its framework. Weights are initializers.
@@ -78,8 +85,8 @@ class LegacyGraph:
     repairs: list[str] = field(default_factory=list)
     # The names that the file gives to free sizes, by input or output and axis.
     size_names: dict[tuple[str, int], str] = field(default_factory=dict)
-    # Gives the ONNX file itself, if it needs no change.
-    original: Callable[[], onnx.ModelProto] | None = None
+    # The ONNX file itself, if it needs no change.
+    original: ValidFile | None = None
     # Edits each lowered form of the graph last.
     finish: Callable[[ir.Model, Target], None] | None = None
     # What the files hold for an input, which serves when `run` is not fed one.

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
@@ -19,7 +18,6 @@ from opregistry.errors import MISFITS, Error, UnsupportedError
 from opregistry.graph import apply, bounds
 from opregistry.graph.builder import Builder
 from opregistry.graph.legacy import (
-    DECLARED_TYPE,
     WRITER,
     Body,
     LegacyGraph,
@@ -70,12 +68,8 @@ def lower(
     nodes = [node for node in needed_nodes(source.graph) if target.losses or node not in source.label_nodes]
     if source.original and target.runtime == "onnx" and not fixed and _as_declared(source, examples):
         with suppress(ir.serde.SerdeError):  # onnx-ir has no maps
-            model = ir.from_proto(proto := source.original())
+            model = source.original.whole_model()
             bounds.check_untouched(model.graph)
-            # onnxruntime takes an output whose shape the file leaves out.
-            for value, declared in zip(model.graph.outputs, proto.graph.output, strict=True):
-                if value.shape is None:
-                    value.meta[DECLARED_TYPE] = onnx.TypeProto.FromString(declared.type.SerializeToString())
             return Lowered(model, _declared_sizes(source), [True] * len(model.graph.outputs), untouched=True)
     refuse_blockers(nodes, target)
     pinned = dict(fixed or {})

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 import ml_dtypes
 import numpy as np
 import torch
@@ -9,10 +11,20 @@ import torch
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
     """A contiguous copy."""
-    copy = np.array(array, order="C")
-    if copy.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(copy.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(copy)
+    return _from_numpy(np.array(array, order="C"))
+
+
+def viewed_as_tensor(array: np.ndarray) -> torch.Tensor:
+    """Contiguous, and with no copy where it is so already. It must not be written to."""
+    array = np.require(array, requirements=["C", "A"])
+    with warnings.catch_warnings(action="ignore"):  # that the array is read-only
+        return _from_numpy(array)
+
+
+def _from_numpy(array: np.ndarray) -> torch.Tensor:
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
+import importlib.util
 import json
 from pathlib import Path
 
-from opregistry.backends.torch.convert import to_tensor
+from opregistry.backends.torch.convert import viewed_as_tensor
 from opregistry.backends.torch.generator.helpers import names_in, needed_by
 from opregistry.backends.torch.generator.program import Program, generate
 from opregistry.backends.torch.module import legacy_names
-from opregistry.errors import Error, FileError
+from opregistry.errors import Error
 from opregistry.files import replacing
 from opregistry.graph.lower import Lowered
 
@@ -28,26 +29,32 @@ _LOADER = """def load(weights=None):
 
 
 def write_source(lowered: Lowered, folder: Path) -> list[Path]:
-    """Makes the folder if need be. Returns the files written."""
-    try:
-        from safetensors.torch import save
-    except ImportError:
-        raise Error(
-            "Writing PyTorch source needs safetensors. Install opregistry with its [torch] extra."
-        ) from None
-
+    """Makes the folder if need be. Returns the files written, which change together or not at all."""
+    if importlib.util.find_spec("safetensors") is None:
+        raise Error("Writing PyTorch source needs safetensors. Install opregistry with its [torch] extra.")
     program = generate(lowered)
-    tensors = {path: to_tensor(each.array) for path, each in program.tensors.items() if each.in_state_dict}
-    metadata = {"format": "pt", "legacy_names": json.dumps(legacy_names(program))}
-    contents = {"weights.safetensors": save(tensors, metadata), "model.py": file_text(program).encode()}
+    code, weights = folder / "model.py", folder / "weights.safetensors"
+    with replacing(code) as new_code, replacing(weights) as new_weights:
+        new_code.write_bytes(file_text(program).encode())
+        _write_weights(program, new_weights)
+    return [code, weights]
+
+
+def _write_weights(program: Program, file: Path) -> None:
+    from safetensors import SafetensorError
+    from safetensors.torch import save_file
+
+    tensors, addresses = {}, set()
+    for path, stored in program.tensors.items():
+        if stored.in_state_dict:
+            tensor = viewed_as_tensor(stored.array)
+            # safetensors refuses tensors that begin at one address.
+            tensors[path] = tensor.clone() if tensor.data_ptr() in addresses else tensor
+            addresses.add(tensor.data_ptr())
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from None
-    for name, data in contents.items():
-        with replacing(folder / name) as temporary:
-            temporary.write_bytes(data)
-    return [folder / name for name in reversed(contents)]
+        save_file(tensors, file, {"format": "pt", "legacy_names": json.dumps(legacy_names(program))})
+    except SafetensorError as error:
+        raise OSError(str(error)) from None
 
 
 def file_text(program: Program) -> str:

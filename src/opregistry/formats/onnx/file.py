@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,10 +11,17 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
 from opregistry.errors import FileError
 from opregistry.files import inside, read_bytes, refuse_impostor
+from opregistry.graph.legacy import DECLARED_TYPE
+
+# Marks a tensor whose contents were moved out of the message.
+_HELD = "opregistry.held"
+_FEWEST_HELD = 1 << 14
+_PLAIN_TYPES = ("FLOAT", "DOUBLE", "FLOAT16", "INT8", "UINT8", "INT32", "INT64")
 
 
 @dataclass
@@ -24,11 +32,29 @@ class OnnxFile:
     # Where its external data lies. None if that is not known.
     folder: Path | None
     data_files: list[Path] = field(default_factory=list)
+    # For each mark: the contents, and the field that they came from.
+    _held: dict[str, tuple[np.ndarray, str]] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return str(self.path or "The model")
 
+    def hold_weights(self) -> None:
+        """Moves the large weights into arrays, so that the message does not keep a second copy of them."""
+        for tensor in self.proto.graph.initializer:
+            source = "raw_data" if tensor.HasField("raw_data") else "float_data" if tensor.float_data else ""
+            is_plain = any(tensor.data_type == getattr(tensor, name) for name in _PLAIN_TYPES)
+            if source and is_plain and not tensor.external_data and math.prod(tensor.dims) >= _FEWEST_HELD:
+                mark = secrets.token_hex(8)
+                self._held[mark] = self.array(tensor), source
+                tensor.ClearField(source)
+                tensor.external_data.add(key=_HELD, value=mark)
+        if self._held:
+            # protobuf frees a field only with its whole message.
+            self.proto = _copy(self.proto)
+
     def array(self, tensor: onnx.TensorProto) -> np.ndarray:
+        if held := self._held_by(tensor):
+            return held[0]
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError("a size is negative")
@@ -49,10 +75,36 @@ class OnnxFile:
             raise FileError(f"{self} keeps {tensor.name!r} in {location!r}, which is outside its folder.")
         return file
 
-    def self_contained(self) -> onnx.ModelProto:
-        """A copy that holds its external data."""
-        copy = onnx.ModelProto()
-        copy.CopyFrom(self.proto)
+    def whole_proto(self) -> onnx.ModelProto:
+        """A copy that holds all of its data."""
+        copy = self._with_external_data()
+        for tensor in copy.graph.initializer:
+            if held := self._held_by(tensor):
+                tensor.ClearField("external_data")
+                if held[1] == "raw_data":
+                    tensor.raw_data = held[0].tobytes()
+                else:
+                    tensor.float_data.extend(held[0].ravel().tolist())
+        return copy
+
+    def whole_model(self) -> ir.Model:
+        """The same in onnx-ir, where it shares the arrays that are held."""
+        proto = self._with_external_data()
+        model = ir.from_proto(proto)
+        for tensor in proto.graph.initializer:
+            if held := self._held_by(tensor):
+                model.graph.initializers[tensor.name].const_value = ir.Tensor(held[0], name=tensor.name)
+        # onnxruntime takes an output whose shape the file leaves out.
+        for value, declared in zip(model.graph.outputs, proto.graph.output, strict=True):
+            if value.shape is None:
+                value.meta[DECLARED_TYPE] = onnx.TypeProto.FromString(declared.type.SerializeToString())
+        return model
+
+    def _held_by(self, tensor: onnx.TensorProto) -> tuple[np.ndarray, str] | None:
+        return self._held.get(_external_entries(tensor).get(_HELD, ""))
+
+    def _with_external_data(self) -> onnx.ModelProto:
+        copy = _copy(self.proto)
         for tensor in _tensors(copy):
             if tensor.data_location == tensor.EXTERNAL:
                 tensor.CopyFrom(onnx.numpy_helper.from_array(self.array(tensor), tensor.name))
@@ -98,6 +150,12 @@ def open_file(source: Path | bytes, folder: Path | None = None) -> OnnxFile:
     for tensor in file.external_tensors():
         file.locate(tensor)
     return file
+
+
+def _copy(proto: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    return copy
 
 
 def _decode_names(message: Message) -> None:

@@ -10,7 +10,8 @@ from opregistry.errors import Error, FileError
 from opregistry.formats import Request
 from opregistry.formats import read_weights as read_any_weights
 from opregistry.formats.onnx.file import open_file
-from opregistry.formats.onnx.plan import make_plan
+from opregistry.formats.onnx.mappings import Mappings
+from opregistry.formats.onnx.plan import Plan, make_plan
 from opregistry.formats.onnx.to_legacy import to_legacy
 from opregistry.graph.legacy import LegacyGraph
 
@@ -26,16 +27,22 @@ def find(path: Path) -> Path | None:
 
 def read(graph_file: Path, request: Request) -> LegacyGraph:
     weights = read_any_weights(request.weights) if isinstance(request.weights, Path) else request.weights
-    return to_legacy(make_plan(open_file(graph_file), request.mappings), weights)
+    return to_legacy(_plan(graph_file, request.mappings), weights)
 
 
 def read_weights(file: Path) -> dict[str, np.ndarray] | None:
     if not file.is_file() or not _is_onnx(file):
         return None
-    stored = to_legacy(make_plan(open_file(file))).graph.initializers
+    stored = to_legacy(_plan(file)).graph.initializers
     return {
         name: value.const_value.numpy() for name, value in stored.items() if value.const_value is not None
     }
+
+
+def _plan(path: Path, mappings: Mappings | None = None) -> Plan:
+    file = open_file(path)
+    file.hold_weights()
+    return make_plan(file, mappings)
 
 
 def _is_onnx(file: Path) -> bool:

@@ -51,7 +51,7 @@ def to_legacy(
         files=[*([file.path] if file.path else []), *file.data_files],
         repairs=list(plan.repairs),
         size_names=size_names(proto.graph),
-        original=file.self_contained if is_valid and not weights else None,
+        original=file if is_valid and not weights else None,
         finish=partial(restore, plan),
     )
 
