@@ -24,13 +24,6 @@ def drawn(name, trial):
     )
 
 
-@pytest.mark.parametrize("trial", range(2))
-@pytest.mark.parametrize("name", ON_HOST)
-def test_lowering_equals_kernel(name, trial):
-    call = drawn(name, trial)
-    assert_same(lowered(name, *call.inputs, **call.attributes), called(name, *call.inputs, **call.attributes))
-
-
 @pytest.mark.parametrize("name", ON_HOST)
 def test_tensors_come_back_on_their_device(name, device):
     assert ("cuda" in opregistry.lookup(name).devices) == opregistry._core.WITH_CUDA

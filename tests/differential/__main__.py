@@ -7,8 +7,6 @@ Gradients that the framework gives as NaN or infinite are not compared.
 
 # ruff: noqa: E402
 import argparse
-import importlib
-import pkgutil
 import sys
 import zlib
 from collections import Counter
@@ -23,6 +21,7 @@ from differential import protocol, recordings
 from differential.draw import TABLE, Call, Draw, flat
 from differential.oracle import Oracle
 from differential.routes import ROUTES
+from differential.tables import load_tables
 
 
 def parse_arguments():
@@ -40,11 +39,8 @@ def parse_arguments():
     return parser.parse_args()
 
 
-def load_tables(framework):
-    package = importlib.import_module(f"differential.{framework}")
-    for module in pkgutil.iter_modules(package.__path__):
-        if not module.name.startswith("worker"):
-            importlib.import_module(f"{package.__name__}.{module.name}")
+def start_oracles(framework):
+    package = load_tables(framework)
     return [Oracle(interpreter, f"{package.__name__}.worker") for interpreter in package.INTERPRETERS]
 
 
@@ -117,7 +113,7 @@ def richest(pairs):
 
 def main():
     arguments = parse_arguments()
-    oracles = load_tables(arguments.framework)
+    oracles = start_oracles(arguments.framework)
     names = [
         name
         for name in TABLE

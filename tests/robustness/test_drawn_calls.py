@@ -1,11 +1,17 @@
-"""The seed operators' kernels against their lowerings, on drawn shapes and attributes."""
+"""Each core kernel against its lowering, on drawn shapes and attributes; the seeds with gradients too."""
 
 import math
+import re
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opregistry import _core
+from opregistry.core import arrays
+from support.boxes import assert_same, lowered
+from support.core_calls import DRAWS, drawn_call, kernel_of
 from support.kernel_checks import check_lowering
 from support.properties import seeded_examples
 
@@ -21,6 +27,20 @@ def uniform(shape, dtype, low=0.0, high=1.0):
     """The same for the same arguments, so that a failure can be shrunk."""
     generator = torch.Generator().manual_seed(hash((*shape, low, high)))
     return (torch.rand(shape, generator=generator) * (high - low) + low).to(dtype)
+
+
+def test_every_forward_kernel_is_drawn():
+    names = {f"{op.framework}::{op.name}" for op in _core.all_operators() if not op.is_open}
+    assert {name for name in names if not re.search("Grad|_grad|backward", name)} <= DRAWS.keys()
+
+
+@pytest.mark.parametrize("name", DRAWS)
+@seeded_examples(3)
+@given(seed=st.integers(0, 1 << 30))
+def test_a_kernel_equals_its_lowering(name, seed):
+    call = drawn_call(name, seed)
+    outputs = arrays.run(kernel_of(name), call.inputs, call.attributes)
+    assert_same(lowered(name, *call.inputs, **call.attributes), [x for x in outputs if x is not None])
 
 
 @seeded_examples(20)
