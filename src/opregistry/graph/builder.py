@@ -146,6 +146,9 @@ class Builder(Tape):
         listed = list(range(x.rank)) if axes is None else [self.axis(x, axis) for axis in axes]
         if not listed:
             return x
+        if x.dtype in (DType.INT8, DType.UINT8) and op_type not in ("ReduceMax", "ReduceMin"):
+            # ONNX has no arithmetic reductions of bytes.
+            return self.cast(self.reduce(op_type, self.cast(x, DType.INT32), listed, keepdims), x.dtype)
         if op_type == "ReduceSum":
             return self.ReduceSum(x, listed, keepdims=keepdims)
         return self.op(op_type, x, axes=listed, keepdims=keepdims)

@@ -36,6 +36,7 @@ class NodeFailure(Error):
 class Session:
     def __init__(self, lowered: Lowered) -> None:
         graph = lowered.model.graph
+        _require_recurrent_kernels(graph)
         half_types = () if lowered.untouched else HALF_TYPES
         self._widened = {value.name for value in graph.inputs if int(value.dtype or 0) in half_types}
         self._output_dtypes = [value.dtype for value in graph.outputs]
@@ -87,6 +88,13 @@ class Session:
                 array.astype(dtype.numpy(), copy=False) if dtype and isinstance(array, np.ndarray) else array
                 for array, dtype in zip(outputs, self._output_dtypes, strict=True)
             ]
+
+
+def _require_recurrent_kernels(graph: ir.Graph) -> None:
+    """onnxruntime registers these for float64, and then fails at the first run."""
+    for node in graph.all_nodes():
+        if node.op_type in ("LSTM", "GRU") and any(x and x.dtype == ir.DataType.DOUBLE for x in node.inputs):
+            raise MissingKernel(f"onnxruntime cannot run this graph: it has no {node.op_type} for float64.")
 
 
 def translated(error: Exception) -> Error:

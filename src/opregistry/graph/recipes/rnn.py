@@ -113,6 +113,16 @@ def reversed_steps(g: Builder, x: Value, lengths: Value | None) -> Value:
     return g.GatherElements(x, g.Expand(g.Where(steps < ends, ends - 1 - steps, steps), g.Shape(x)), axis=0)
 
 
+def lstm_step(
+    g: Builder, gates: Value, memory: Value, bounds: tuple[float, float] | None = None
+) -> tuple[Value, Value]:
+    """The new hidden state and cell state, from the four gates before their activations."""
+    admit, keep, candidate, emit = g.split(gates, 4, 1)
+    memory = g.Sigmoid(keep) * memory + g.Sigmoid(admit) * g.Tanh(candidate)
+    memory = g.Clip(memory, *bounds) if bounds else memory
+    return g.Sigmoid(emit) * g.Tanh(memory), memory
+
+
 def _stepwise_lstm(
     g: Builder,
     x: Value,
@@ -129,10 +139,7 @@ def _stepwise_lstm(
 
         def step(time: Value, hidden: Value, memory: Value) -> list[Value]:
             gates = g.Gemm(hidden, cell.hidden_weight, g.Gather(inputs, time), transB=1)
-            admit, keep, candidate, emit = g.split(gates, 4, 1)
-            new_memory = g.Sigmoid(keep) * memory + g.Sigmoid(admit) * g.Tanh(candidate)
-            new_memory = g.Clip(new_memory, *bounds) if bounds else new_memory
-            output = g.Sigmoid(emit) * g.Tanh(new_memory)
+            output, new_memory = lstm_step(g, gates, memory, bounds)
             if cell.projection is not None:
                 output = g.Gemm(output, cell.projection, transB=1)
             if lengths is None:

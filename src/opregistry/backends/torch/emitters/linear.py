@@ -68,7 +68,9 @@ def matmul(s: Scope, a: Operand, b: Operand) -> str:
 
 @emits("Einsum")
 def einsum(s: Scope, *operands: Operand, equation: Quoted) -> str:
-    return call("torch.einsum", equation, *operands)
+    result = call("torch.einsum", equation, *operands)
+    # PyTorch sums integers as int64.
+    return result if operands[0].is_float else f"{result}.to({s.dtype(operands[0].dtype)})"
 
 
 @emits("Det")
