@@ -54,6 +54,13 @@ def test_an_open_size_comes_from_a_later_node(tmp_path, unknown, settings):
     assert session.run(None, {"data": X})[1].shape == (2, 3)
 
 
+def test_a_range_infers_its_stop(tmp_path):
+    s = Symbol()
+    steps = s.op("_arange", start=1, step=10, repeat=2, infer_range=True, stop=None)
+    path = s.save(tmp_path, s.op("elemwise_add", steps, s.var("data")))
+    assert on_both(path, data=X[0]) == [[1, 2, 13]]
+
+
 def test_an_open_size_that_nothing_tells_is_refused(tmp_path):
     s = Symbol()
     path = s.save(tmp_path, s.op("_zeros", shape=(0, 2), name="state"), s.op("relu", s.var("data")))

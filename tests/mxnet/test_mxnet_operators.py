@@ -22,7 +22,7 @@ def test_every_operator_is_supported_or_says_why_not():
 @pytest.mark.parametrize(
     ("name", "inputs", "attributes", "cause"),
     [
-        ("Dropout", [X], {"mode": "always"}, "mode"),
+        ("_arange", [], {"start": 1, "infer_range": True}, "needs a symbol"),
         ("Custom", [X, X, X], {"op_type": "mine"}, "op_type"),
         ("Pooling", [IMAGE], {"kernel": (0, 1)}, "positive"),
         ("Pooling", [IMAGE], {"kernel": (2, 2), "pool_type": "lp"}, "p_value"),
@@ -42,6 +42,15 @@ def test_every_operator_is_supported_or_says_why_not():
 def test_refusals(name, inputs, attributes, cause):
     with pytest.raises(opregistry.Error, match=cause):
         mxnet(name)(*inputs, **attributes)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+def test_dropout_that_is_always_on(convert):
+    result = np.asarray(
+        mxnet("Dropout")(convert(np.ones((4000, 2), np.float32)), p=0.75, mode="always", axes=(1,))
+    )
+    assert set(result.flat) == {0, 4} and (result[:, 0] == result[:, 1]).all()
+    assert 0.2 < np.mean(result > 0) < 0.3
 
 
 def test_fourier_transforms():

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.graph import Builder, DType, Ints, Size, Value
 
 DTypeName = Literal["float32", "float64", "float16", "bfloat16", "uint8", "int8", "int32", "int64", "bool"]
@@ -84,6 +84,13 @@ def needed(value: Value | None, name: str, because: str) -> Value:
     if value is None:
         raise Error(f"input {name} is missing, and {because}")
     return value
+
+
+def floats_only(x: Value) -> Value:
+    """For operators that MXNet also ran on integers, where it truncated every step."""
+    if not x.is_float:
+        raise UnsupportedError(f"it takes floats, got {x}")
+    return x
 
 
 def require_rank(x: Value, *ranks: int) -> None:

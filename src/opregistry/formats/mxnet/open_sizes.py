@@ -21,6 +21,7 @@ def settle_open_sizes(symbol: Symbol) -> None:
     A size that nothing tells becomes -1, which the operator refuses.
     """
     unknown = -1 if symbol.numpy_mode else 0
+    _open_ranges(symbol, unknown)
     readers = symbol.readers()
     for index, node in enumerate(list(symbol.nodes)):
         shape = list(node.ints("shape"))
@@ -37,6 +38,16 @@ def settle_open_sizes(symbol: Symbol) -> None:
                 made = symbol.add(Node("broadcast_like", node.name, axes, [made, found[0]]))
                 symbol.nodes[index].inputs = [made]
         fill.attributes["shape"] = str(tuple(shape))
+
+
+def _open_ranges(symbol: Symbol, unknown: int) -> None:
+    """An _arange that infers its stop becomes a range as long as a tensor of an open size."""
+    for index, node in enumerate(list(symbol.nodes)):
+        if node.op == "_arange" and node.value("infer_range") and node.value("stop") is None:
+            fill = {"shape": f"({unknown},)", "dtype": node.attributes.get("dtype", "float32")}
+            steps = {key: text for key, text in node.attributes.items() if key in ("start", "step", "repeat")}
+            like = symbol.add(Node("_zeros", node.name, fill, []))
+            symbol.nodes[index] = Node("_contrib_arange_like", node.name, steps, [like])
 
 
 def _partners(
@@ -75,6 +86,8 @@ def _axis_after(node: Node, slot: int, axis: int) -> int | None:
         if cut == axis or not isinstance(cut, int):
             return None
         return axis - (bool(node.value("squeeze_axis")) and 0 <= cut < axis)
+    if node.op == "_contrib_arange_like":
+        return axis if node.value("axis") is None else None
     kept = _ties_inputs(node, axis) or (
         slot == 0 and (keeps_shape(node) or (axis == 0 and node.op in _KEEP_BATCH))
     )

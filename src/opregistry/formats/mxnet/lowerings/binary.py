@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opregistry.errors import Error
-from opregistry.formats.mxnet.conventions import require_some, truth
+from opregistry.formats.mxnet.conventions import floats_only, require_some, truth
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.graph.recipes import special
@@ -299,7 +299,7 @@ def arctan2_of_scalar(g: Builder, data: Value, *, scalar: float = 1.0) -> Value:
     """MXNet's gradient, -x / (x**2 + scalar**2), is not the derivative."""
     return special.with_derivative(
         g,
-        data,
+        floats_only(data),
         lambda x: special.atan2(g, g.const(scalar, x.dtype), x),
         lambda x, y: -x / (x * x + scalar * scalar),
     )
@@ -316,6 +316,8 @@ def allclose(
     g: Builder, a: Value, b: Value, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
 ) -> Value:
     """The result is a uint8 with no axes, and NaNs are equal by default."""
-    close = g.Abs(a - b) <= g.Abs(b) * rtol + atol
+    if not a.is_float:
+        a, b = g.cast(a, DType.DOUBLE), g.cast(b, DType.DOUBLE)
+    close = g.Equal(a, b) | (g.Abs(a - b) <= g.Abs(b) * rtol + atol)
     close = close | (g.IsNaN(a) & g.IsNaN(b)) if equal_nan else close
     return g.cast(g.min(g.cast(close, DType.INT32)), DType.UINT8)

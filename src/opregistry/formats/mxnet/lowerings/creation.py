@@ -80,7 +80,7 @@ def arange(
 ) -> Value:
     """Each value is given `repeat` times. With no stop, the start is the stop."""
     if stop is None and infer_range:
-        raise UnsupportedError("infer_range with no stop is not supported")
+        raise UnsupportedError("infer_range with no stop needs a symbol, whose other nodes tell the length")
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0 or not math.isfinite(steps := (stop - start) / step):
         raise Error(f"there is no range from {start} to {stop} in steps of {step}")

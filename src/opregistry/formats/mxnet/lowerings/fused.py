@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.mxnet.conventions import raveled
@@ -11,6 +11,7 @@ from opregistry.formats.mxnet.framework import mxnet, parse
 from opregistry.formats.mxnet.lowerings import levels
 from opregistry.formats.mxnet.lowerings.control_flow import cached
 from opregistry.formats.mxnet.lowerings.levels import Calibration, Quantized
+from opregistry.formats.mxnet.lowerings.products import by_head, transposed
 from opregistry.graph import Builder, DType, Value
 from opregistry.graph.legacy import Body, attributes_of
 from opregistry.graph.recipes.special import round_half_away
@@ -18,6 +19,9 @@ from opregistry.graph.recipes.special import round_half_away
 # The subgraph tells the same.
 _FLAGS = ["with_bn", "with_sum", "with_act", "with_relu", "with_postsum_act", "with_postsum_relu"]
 _ACTIVATIONS = ("Activation", "LeakyReLU")
+_FUNCTIONS = ("square", "sqrt", "exp", "abs")
+# After these, a dense layer gives uint8. oneDNN's leaky ReLU is its ReLU with a slope, so that is among them.
+_UNSIGNED = ("relu", "leaky", "sigmoid", "softrelu", "clip", *_FUNCTIONS)
 _OWN_NODES = "the subgraph's own nodes"
 # A bias is kept within this, so that sums have room in int32.
 _LARGEST_BIAS = levels.LARGEST_INT32 / 2
@@ -35,12 +39,14 @@ def _layers(fn: Body, first: str, *optional: str) -> tuple[Layers, str]:
         for node in fn.graph
     }
     kinds = [each.get("act_type", "leaky") for op, each in layers.items() if op in _ACTIVATIONS]
-    return layers, "+".join(map(str, kinds + ["clip"] * ("clip" in layers)))
+    return layers, "+".join(map(str, kinds + [op for op in ops if op in ("clip", *_FUNCTIONS)]))
 
 
 def _require_activation(activation: str, *supported: str) -> None:
     if activation not in ("", *supported):
-        raise UnsupportedError(f"the activation {activation} is not supported in this int8 node")
+        raise UnsupportedError(
+            f"this int8 node would apply the activation {activation} to levels, not to values"
+        )
 
 
 def _require_count(data: Sequence[Value], count: int) -> None:
@@ -155,9 +161,10 @@ def fused_fully_connected(
     """In int8, sums do not saturate, as on a CPU with VNNI."""
     if not quantized:
         return cached(g, *data, fn=fn)
-    layers, activation = _layers(fn, "FullyConnected", *_ACTIVATIONS)
-    _require_activation(activation, "relu")
+    layers, activation = _layers(fn, "FullyConnected", *_ACTIVATIONS, "clip", *_FUNCTIONS)
     bounds, count = levels.calibrated(g, calibration), 2 if layers["FullyConnected"].get("no_bias") else 3
+    if not (bounds or enable_float_output):
+        _require_activation(activation, "relu")
     if bounds and enable_float_output:
         raise UnsupportedError("enable_float_output is not supported together with a calibrated range")
     if channel_wise_quantize:
@@ -170,30 +177,69 @@ def fused_fully_connected(
     else:
         x, *weights = levels.with_ranges(g, data, count)
         sums, scales = _stored_sums(g, layers, x, *weights)
-    sums = g.Relu(sums) if activation else sums
+
+    def activated(result: Value) -> Value:
+        for op, attributes in list(layers.items())[1:]:
+            result = g.apply(f"mxnet::{op}", result, **attributes)
+        return result
+
     if enable_float_output:
-        return [sums * (1 / x.scale / scales)]
+        return [activated(sums * (1 / x.scale / scales))]
     if not bounds:
-        unsigned = x.data.dtype == DType.UINT8
-        return [g.cast(sums, DType.INT32), *levels.product_bounds(g, x.reach, weights[0].reach, unsigned)]
-    dtype = DType.UINT8 if activation else DType.INT8
+        product_bounds = levels.product_bounds(g, x.reach, weights[0].reach, x.data.dtype == DType.UINT8)
+        return [g.cast(activated(sums), DType.INT32), *product_bounds]
+    dtype = DType.UINT8 if activation in _UNSIGNED else DType.INT8
     scale = levels.scale_for(g, dtype, levels.reach(g, bounds))
-    result = sums * (1 / x.scale / scales) * scale if activation else sums * (scale / x.scale / scales)
+    result = (
+        activated(sums * (1 / x.scale / scales)) * scale if activation else sums * (scale / x.scale / scales)
+    )
     return [levels.stored(g, result, dtype), *bounds]
 
 
-def _declare_attention(kind: str) -> None:
+def _declare_attention(kind: str, count: int) -> None:
+    replaced = f"mxnet::_contrib_interleaved_matmul_selfatt_{kind}"
+
     @mxnet.op(
         f"_sg_mkldnn_selfatt_{kind}",
         onnx="Reshape, Gather, MatMul",
         torch="torch.nn.MultiheadAttention",
-        ignore=["fn", "enable_float_output", "min_calib_range", "max_calib_range"],
+        ignore=["fn"],
     )
-    def attention(g: Builder, *data: Value, heads: int, quantized: Literal[False] = False) -> Value:
-        """In float32 it is the interleaved_matmul operator that it replaced."""
-        result: Value = g.apply(f"mxnet::_contrib_interleaved_matmul_selfatt_{kind}", *data, heads=heads)
-        return result
+    def attention(
+        g: Builder,
+        *data: Value,
+        heads: int,
+        quantized: bool = False,
+        enable_float_output: bool = False,
+        **calibration: Unpack[Calibration],
+    ) -> list[Value]:
+        """In float32 it is the interleaved_matmul operator that it replaced. Int8 sums do not saturate."""
+        if not quantized:
+            return [g.apply(replaced, *data, heads=heads)]
+        operands, bounds = levels.with_ranges(g, data, count), levels.calibrated(g, calibration)
+        if bounds and enable_float_output:
+            raise UnsupportedError("enable_float_output is not supported together with a calibrated range")
+        first, second = operands[0], operands[-1]
+        scale = g.const(1, DType.FLOAT)
+        if bounds or enable_float_output:
+            scale = levels.scale_for(g, DType.INT8, levels.reach(g, bounds)) if bounds else scale
+            scale = scale / (first.scale * second.scale)
+        if kind == "qk":
+            queries, keys = (by_head(g, first.levels, heads, 3, part) for part in (0, 1))
+            sums = queries @ transposed(g, keys)
+            scale = scale / g.Sqrt(g.cast(g.size(queries, 2), DType.FLOAT))
+        else:
+            sums = g.apply(replaced, first.levels, second.levels, heads=heads)
+        # Round keeps the scale out of the product, whose sums are exact.
+        result = g.Round(sums) * scale
+        if enable_float_output:
+            return [result]
+        if bounds:
+            return [levels.stored(g, result, DType.INT8), *bounds]
+        # MXNet never passes the range to the scores, and gives them one of 0.
+        reach = g.const(0, DType.FLOAT) if kind == "qk" else first.reach
+        return [levels.stored(g, result, DType.INT32), *levels.product_bounds(g, reach, second.reach, True)]
 
 
-_declare_attention("qk")
-_declare_attention("valatt")
+_declare_attention("qk", 1)
+_declare_attention("valatt", 2)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 import numpy as np
 
-from opregistry.errors import Error, UnsupportedError
+from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.slicing import reverse
-from opregistry.graph import Builder, DType, Floats, Ints, Size, Value
+from opregistry.graph import Builder, DType, Floats, Value
 from opregistry.graph.recipes.quantization import straight_through
 
 _TRANSFORMS = "torchvision.transforms.functional"
@@ -32,8 +30,9 @@ def to_tensor(g: Builder, data: Value) -> Value:
 def normalize(g: Builder, data: Value, *, mean: Floats = (0.0,), std: Floats = (1.0,)) -> Value:
     """The input has its channels first."""
     require_rank(data, 3, 4)
-    centre, spread = (g.const(np.reshape(each, (-1, 1, 1)), data.dtype) for each in (mean, std))
-    return (data - centre) / spread
+    x = data if data.is_float else g.cast(data, DType.FLOAT)
+    centre, spread = (g.const(np.reshape(each, (-1, 1, 1)), x.dtype) for each in (mean, std))
+    return g.cast((x - centre) / spread, data.dtype)
 
 
 @mxnet.op("_image_crop", onnx="Slice", torch=f"{_TRANSFORMS}.crop")
@@ -65,51 +64,3 @@ def adjust_lighting(g: Builder, data: Value, *, alpha: Floats) -> Value:
         raise Error("it takes three channels and three values of alpha")
     shifted = g.cast(data, DType.FLOAT) + g.const(_LIGHTING @ alpha, DType.FLOAT)
     return g.cast(g.Clip(shifted, 0, 255) if data.dtype == DType.UINT8 else shifted, data.dtype)
-
-
-@mxnet.op("_image_resize", onnx="Resize", torch=f"{_TRANSFORMS}.resize")
-def resize(
-    g: Builder, data: Value, *, size: Ints, keep_ratio: bool = False, interp: Literal[0, 1, 2] = 1
-) -> Value:
-    """OpenCV's nearest, linear or cubic resize, with no antialiasing. size is the width, then the height."""
-    require_rank(data, 3, 4)
-    if len(size) not in (1, 2) or min(size) < 1:
-        raise Error(f"size must be one or two positive numbers, got {size}")
-    old = g.sizes(data)[-3:-1]
-    new: list[Size] = [size[-1], size[0]]
-    if keep_ratio and len(size) == 1:
-        new = [each * size[0] // g.Min(*old) for each in old]
-    if interp == 0:
-        for axis, before, after in zip((-3, -2), old, new, strict=True):
-            step = 1 / (g.cast(after, DType.DOUBLE) / g.cast(before, DType.DOUBLE))
-            sources = g.cast(g.cast(g.Range(0, after, 1), DType.DOUBLE) * step, DType.INT64)
-            data = g.Gather(data, g.Min(sources, before - 1), axis=axis)
-        return data
-    if data.dtype == DType.UINT8 and interp == 1:
-        return _linear_in_fixed_point(g, data, old, new)
-    if not data.is_float:
-        raise UnsupportedError(f"interp={interp} is not supported for {data}")
-    # A plane at a time, or onnxruntime would move the transposes past a Resize that cannot take that.
-    leading = [*g.sizes(data)[:-3], g.size(data, -1)]
-    planes = g.reshape(g.move_axis(data, -1, -3), [-1, 1, *old])
-    sizes = g.vector([g.size(planes, 0), 1, *new])
-    resized = g.Resize(planes, None, None, sizes, mode=("linear", "cubic")[interp - 1])
-    return g.move_axis(g.reshape(resized, [*leading, *new]), -3, -1)
-
-
-def _linear_in_fixed_point(g: Builder, data: Value, old: list[Size], new: list[Size]) -> Value:
-    """OpenCV's arithmetic for bytes: weights of 11 bits, and a truncation after each product of a column."""
-
-    def taps(x: Value, axis: int, before: Size, after: Size) -> list[Value]:
-        step = g.cast(before, DType.DOUBLE) / g.cast(after, DType.DOUBLE)
-        place = g.cast((g.cast(g.Range(0, after, 1), DType.DOUBLE) + 0.5) * step - 0.5, DType.FLOAT)
-        first = g.Floor(place)
-        return [
-            g.Gather(x, g.Clip(g.cast(at, DType.INT64), 0, before - 1), axis=axis)
-            * g.along(g.cast(g.Round(share * 2048), DType.INT32), axis, x.rank)
-            for at, share in ((first, 1 - (place - first)), (first + 1, place - first))
-        ]
-
-    left, right = taps(g.cast(data, DType.INT32), -2, old[1], new[1])
-    upper, lower = taps((left + right) / 16, -3, old[0], new[0])
-    return g.cast((upper / 65536 + lower / 65536 + 2) / 4, DType.UINT8)

@@ -19,7 +19,7 @@ from opregistry.formats.mxnet.conventions import (
     require_rank,
 )
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, Ints, Size, Value, training
+from opregistry.graph import Builder, DType, Ints, Size, Value, training
 from opregistry.graph.recipes.convolution import Geometry
 
 
@@ -74,12 +74,22 @@ def embedding(g: Builder, data: Value, weight: Value, *, input_dim: int, output_
 
 @mxnet.op("Dropout", onnx="Identity", torch="torch.nn.Dropout")
 def dropout(
-    g: Builder, data: Value, *, p: float = 0.5, mode: Literal["training"] = "training", axes: Ints = ()
+    g: Builder,
+    data: Value,
+    *,
+    p: float = 0.5,
+    mode: Literal["training", "always"] = "training",
+    axes: Ints = (),
 ) -> Value:
-    """The identity, except in training. One draw serves all positions along `axes`."""
+    """The identity, except in training or with mode=always. One draw serves all positions along `axes`."""
     if not 0 <= p <= 1:
         raise Error(f"p must lie between 0 and 1, got {p}")
-    return training.dropout(g, data, p, axes)
+    if mode == "training" or p == 0:
+        return training.dropout(g, data, p, axes)
+    shared = {g.axis(data, axis) for axis in axes}
+    sizes = [1 if axis in shared else size for axis, size in enumerate(g.sizes(data))]
+    kept = g.RandomUniformLike(g.full(sizes, 0, DType.FLOAT)) >= p
+    return data * g.cast(kept, data.dtype) / (1 - p)
 
 
 @mxnet.op("Convolution_v1", onnx="Conv", torch="torch.nn.functional.conv2d")

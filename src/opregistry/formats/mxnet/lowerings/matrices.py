@@ -9,7 +9,7 @@ import numpy as np
 
 from opregistry import limits
 from opregistry.errors import Error
-from opregistry.formats.mxnet.conventions import at_least_1d, raveled, require_rank
+from opregistry.formats.mxnet.conventions import at_least_1d, floats_only, raveled, require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.products import scaled
 from opregistry.formats.mxnet.lowerings.reductions import reduced_axes
@@ -173,6 +173,8 @@ _declare_triangular("_linalg_trsm", True, _LOOP, "torch.linalg.solve_triangular"
 def solve(g: Builder, A: Value, B: Value) -> Value:
     if B.rank == A.rank - 1:
         return g.squeeze(solve(g, A, g.unsqueeze(B, [-1])), [-1])
+    if not A.dtype == B.dtype == DType.FLOAT:
+        A, B = g.cast(A, DType.DOUBLE), g.cast(B, DType.DOUBLE)
     return linalg.eliminate(g, A, B).solution
 
 
@@ -192,18 +194,6 @@ def tensor_solve(g: Builder, a: Value, b: Value, *, a_axes: Ints = ()) -> Value:
 @mxnet.op("_linalg_gelqf", onnx=_LOOP, torch="torch.linalg.qr", outputs=["Q", "L"])
 def lq(g: Builder, A: Value) -> list[Value]:
     return list(linalg.lq(g, A))[::-1]
-
-
-@mxnet.op("_linalg_syevd", onnx=_LOOP, torch="torch.linalg.eigh", outputs=["U", "L"])
-def symmetric_eigen(g: Builder, A: Value) -> list[Value]:
-    """The eigenvectors come first, as rows, each with its largest element positive."""
-    return linalg.symmetric_eigen(g, linalg.mirrored(g, A))[::-1]
-
-
-@mxnet.op("_npi_eigvalsh", onnx=_LOOP, torch="torch.linalg.eigvalsh")
-def symmetric_eigenvalues(g: Builder, A: Value, *, UPLO: Literal["L", "U"] = "L") -> Value:
-    """It has no gradient."""
-    return linalg.symmetric_eigen(g, linalg.mirrored(g, training.stop_gradient(g, A), UPLO == "L"))[0]
 
 
 @mxnet.op("_npi_pinv", onnx=_LOOP, torch="torch.linalg.pinv", ignore=["hermitian"])
@@ -230,8 +220,7 @@ def norm(
 
     For matrix norms of the order 2 or -2, MXNet multiplies by the incoming gradient twice.
     """
-    x = data if data.is_float else g.cast(data, DType.FLOAT)
-    axes = reduced_axes(g, x, axis)
+    x, axes = floats_only(data), reduced_axes(g, data, axis)
     if flag in (-2, 1) or (len(axes) != 2 and ord == 2):
         return g.reduce("ReduceL2", x, axes, keepdims)
     if len(axes) != 2:

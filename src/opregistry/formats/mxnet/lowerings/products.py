@@ -7,7 +7,7 @@ from typing import Literal
 
 from opregistry import limits
 from opregistry.errors import Error
-from opregistry.formats.mxnet.conventions import at_least_1d, require_rank, require_some
+from opregistry.formats.mxnet.conventions import at_least_1d, floats_only, require_rank, require_some
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, Ints, Value
 
@@ -142,10 +142,10 @@ def syrk(g: Builder, A: Value, *, transpose: bool = False, alpha: float = 1.0) -
 @mxnet.op("_contrib_div_sqrt_dim", onnx="Div", torch="torch.div")
 def div_sqrt_dim(g: Builder, data: Value) -> Value:
     """Divides by the root of the last axis's size."""
-    return data / g.Sqrt(g.cast(g.size(data, -1), data.dtype))
+    return floats_only(data) / g.Sqrt(g.cast(g.size(data, -1), data.dtype))
 
 
-def _by_head(g: Builder, x: Value, heads: int, parts: int, part: int) -> Value:
+def by_head(g: Builder, x: Value, heads: int, parts: int, part: int) -> Value:
     """One projection, from (steps, batch, heads * parts * d) to (batch * heads, steps, d)."""
     require_rank(x, 3)
     if heads < 1:
@@ -169,22 +169,22 @@ _ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
 @mxnet.op("_contrib_interleaved_matmul_selfatt_qk", onnx="Reshape, Gather, MatMul", torch=_ATTENTION)
 def self_attention_scores(g: Builder, queries_keys_values: Value, *, heads: int) -> Value:
     """The last axis holds query, key and value for each head in turn. Scores are divided by sqrt(d)."""
-    return _scores(g, *(_by_head(g, queries_keys_values, heads, 3, part) for part in (0, 1)))
+    return _scores(g, *(by_head(g, queries_keys_values, heads, 3, part) for part in (0, 1)))
 
 
 @mxnet.op("_contrib_interleaved_matmul_selfatt_valatt", onnx="Reshape, Gather, MatMul", torch=_ATTENTION)
 def self_attention_values(g: Builder, queries_keys_values: Value, attention: Value, *, heads: int) -> Value:
     """The last axis holds query, key and value for each head in turn."""
-    return _attended(g, attention, _by_head(g, queries_keys_values, heads, 3, 2), heads)
+    return _attended(g, attention, by_head(g, queries_keys_values, heads, 3, 2), heads)
 
 
 @mxnet.op("_contrib_interleaved_matmul_encdec_qk", onnx="Reshape, Gather, MatMul", torch=_ATTENTION)
 def cross_attention_scores(g: Builder, queries: Value, keys_values: Value, *, heads: int) -> Value:
     """The last axis holds key and value for each head in turn. Scores are divided by sqrt(d)."""
-    return _scores(g, _by_head(g, queries, heads, 1, 0), _by_head(g, keys_values, heads, 2, 0))
+    return _scores(g, by_head(g, queries, heads, 1, 0), by_head(g, keys_values, heads, 2, 0))
 
 
 @mxnet.op("_contrib_interleaved_matmul_encdec_valatt", onnx="Reshape, Gather, MatMul", torch=_ATTENTION)
 def cross_attention_values(g: Builder, keys_values: Value, attention: Value, *, heads: int) -> Value:
     """The last axis holds key and value for each head in turn."""
-    return _attended(g, attention, _by_head(g, keys_values, heads, 2, 1), heads)
+    return _attended(g, attention, by_head(g, keys_values, heads, 2, 1), heads)

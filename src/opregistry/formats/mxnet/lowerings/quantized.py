@@ -118,7 +118,13 @@ def quantized_embedding(
     return [embedding(g, data, weight, input_dim=input_dim, output_dim=output_dim), min_weight, max_weight]
 
 
-@mxnet.op("_contrib_quantized_pooling", onnx="MaxPool, AveragePool, Round", torch=_TORCH, outputs=_RANGED)
+@mxnet.op(
+    "_contrib_quantized_pooling",
+    onnx="MaxPool, AveragePool, Round",
+    torch=_TORCH,
+    outputs=_RANGED,
+    ignore=["p_value"],
+)
 def quantized_pooling(
     g: Builder,
     data: Value,
@@ -134,6 +140,7 @@ def quantized_pooling(
     count_include_pad: bool | None = None,
     layout: Literal["NCHW", "NCDHW"] | None = None,
 ) -> list[Value]:
+    """Under `full`, an average that counts the padding divides by the whole kernel, unlike in float32."""
     levels.top_level(data.dtype)
     x = g.cast(data, DType.FLOAT)
 
@@ -151,8 +158,6 @@ def quantized_pooling(
 
     if pool_type == "max":
         return [levels.stored(g, pooled(x, "max"), data.dtype), min_data, max_data]
-    if pooling_convention == "full" and not global_pool:
-        raise UnsupportedError("pooling_convention=full is not supported for int8 averages")
     # Ties are common among averages of integers, so the sums and counts must be exact.
     inside = global_pool or count_include_pad is False
     counts = g.Round(pooled(g.full_like(x, 1), "sum")) if inside else g.const(math.prod(kernel), x.dtype)
@@ -235,13 +240,17 @@ def quantized_batch_norm(
     output_mean_var: Literal[False] = False,
     axis: Literal[1] = 1,
 ) -> list[Value]:
-    """The stored gamma counts even under fix_gamma. uint8 data is first rounded to int8."""
+    """The stored gamma counts even under fix_gamma. uint8 data is first rounded to int8.
+
+    eps counts twice: MXNet folds the statistics into gamma, and oneDNN then adds it to a variance of 1.
+    """
     x = Quantized(g, data, (min_data, max_data))
     bounds = [g.const([end], DType.FLOAT) for end in (min_calib_range, max_calib_range)]
     reach, top = levels.reach(g, bounds), levels.top_level(DType.INT8)
     signed = levels.rounded(g, x.levels * (top / levels.top_level(data.dtype)), DType.INT8)
     inverse = g.cast(1 / g.Sqrt(g.cast(moving_var, DType.DOUBLE) + eps), DType.FLOAT)
     factor, shift = gamma * inverse * x.reach / reach, (beta - moving_mean * gamma * inverse) * top / reach
+    factor = factor / math.sqrt(1 + eps)
     result = levels.multiply_add(g, signed, *(g.along(each, 1, data.rank) for each in (factor, shift)))
     return [levels.stored(g, result, DType.INT8), *bounds]
 

@@ -16,7 +16,7 @@ from opregistry.graph.recipes import rnn
 _MOST_LAYERS = 1024
 
 
-def _cells(
+def cells_of(
     g: Builder,
     parameters: Value,
     gates: int,
@@ -26,6 +26,8 @@ def _cells(
     projection: int | None,
 ) -> list[list[rnn.Cell]]:
     """Cuts the flat vector: every cell's matrices, and then every cell's two biases."""
+    if units < 1 or not 0 < layers <= _MOST_LAYERS or (projection or 1) < 1:
+        raise Error("state_size, num_layers and projection_size must be positive")
     rows, outputs, count = gates * units, projection or units, layers * directions
 
     def shapes(channels: int) -> list[tuple[int, ...]]:
@@ -63,6 +65,7 @@ def _cells(
     onnx="LSTM, GRU, RNN",
     torch="torch.nn.LSTM, GRU, RNN",
     outputs=["output", "state?", "state_cell?"],
+    ignore=["lstm_state_clip_nan"],
 )
 def recurrent(
     g: Builder,
@@ -81,16 +84,14 @@ def recurrent(
     projection_size: int | None = None,
     lstm_state_clip_min: float | None = None,
     lstm_state_clip_max: float | None = None,
-    lstm_state_clip_nan: Literal[False] = False,
     use_sequence_length: bool = False,
 ) -> list[Value]:
     """The data is (steps, batch, channels). One flat vector holds all the matrices, and then all the biases.
 
-    The gates and their order are PyTorch's.
+    The gates and their order are PyTorch's. A NaN stays one under lstm_state_clip_nan, where cuDNN took
+    either bound.
     """
     require_rank(data, 3)
-    if state_size < 1 or not 0 < num_layers <= _MOST_LAYERS or (projection_size or 1) < 1:
-        raise Error("state_size, num_layers and projection_size must be positive")
     bounds = None
     if lstm_state_clip_min is not None and lstm_state_clip_max is not None:
         bounds = (lstm_state_clip_min, lstm_state_clip_max)
@@ -100,7 +101,9 @@ def recurrent(
         state_cell, sequence_length = None, state_cell if sequence_length is None else sequence_length
     lengths = needed(sequence_length, "sequence_length", "it is to be used") if use_sequence_length else None
     directions = 1 + bidirectional
-    layers = _cells(g, parameters, rnn.gate_count(mode), state_size, num_layers, directions, projection_size)
+    layers = cells_of(
+        g, parameters, rnn.gate_count(mode), state_size, num_layers, directions, projection_size
+    )
     results = rnn.recurrent(g, mode, data, layers, state, state_cell, lengths, p, bounds)
     return results if state_outputs else results[:1]
 

@@ -9,16 +9,12 @@ from typing import Literal
 import numpy as np
 
 from opregistry.errors import Error
-from opregistry.formats.mxnet.conventions import DTypeName, cast_if_named, needed, raveled
+from opregistry.formats.mxnet.conventions import DTypeName, cast_if_named, floats_only, needed, raveled
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.ordering import sort
 from opregistry.formats.mxnet.lowerings.reductions import reduced_axes
 from opregistry.graph import Builder, DType, Floats, Ints, Size, Value, training
 from opregistry.graph.recipes.special import lgamma
-
-
-def _as_float(g: Builder, x: Value) -> Value:
-    return x if x.is_float else g.cast(x, DType.FLOAT)
 
 
 def _declare_spread(name: str) -> None:
@@ -33,11 +29,11 @@ def _declare_spread(name: str) -> None:
         keepdims: bool = False,
     ) -> Value:
         """By default it divides by the count, where PyTorch takes one less. It has no gradient."""
-        a = training.stop_gradient(g, a)
-        x, axes = _as_float(g, cast_if_named(g, a, dtype)), reduced_axes(g, a, axis)
+        a = training.stop_gradient(g, floats_only(a))
+        x, axes = floats_only(cast_if_named(g, a, dtype)), reduced_axes(g, a, axis)
         centred = x - g.mean(x, axes, keepdims=True)
         variance = g.sum(centred * centred, axes, keepdims) / g.cast(g.count(x, axes) - ddof, x.dtype)
-        return cast_if_named(g, variance if name == "var" else g.Sqrt(variance), dtype)
+        return variance if name == "var" else g.Sqrt(variance)
 
 
 _declare_spread("var")
@@ -55,7 +51,7 @@ def average(
     weighted: bool = True,
 ) -> list[Value]:
     """`returned` adds the sum of the weights."""
-    x, axes = _as_float(g, a), reduced_axes(g, a, axis)
+    x, axes = floats_only(a), reduced_axes(g, a, axis)
     shares = g.cast(needed(weights, "weights", "weighted is set") if weighted else 1, x.dtype)
     if shares.rank == 1 and len(axes) == 1:
         shares = g.along(shares, axes[0], x.rank)
@@ -75,7 +71,8 @@ def percentile(
     q_scalar: float | None = None,
 ) -> Value:
     """It has no gradient."""
-    x, axes = _as_float(g, training.stop_gradient(g, a)), reduced_axes(g, a, axis)
+    x = training.stop_gradient(g, a if a.dtype == DType.DOUBLE else g.cast(a, DType.FLOAT))
+    axes = reduced_axes(g, a, axis)
     others = [each for each in range(x.rank) if each not in axes]
     kept = [1 if each in axes else g.size(x, each) for each in (range(x.rank) if keepdims else others)]
     ordered = sort(g, g.reshape(g.transpose(x, axes + others), [g.count(x, axes), *kept]), axis=0)

@@ -7,13 +7,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opregistry.formats.mxnet.conventions import DTypeName, dtype_of, require_some, truth
+from opregistry.formats.mxnet.conventions import DTypeName, dtype_of, floats_only, require_some, truth
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.graph.recipes import special
 from opregistry.graph.recipes.quantization import straight_through
 
 Function = Callable[[Builder, Value], Value]
+
+# The types that mixed precision converts between.
+_MIXED = (DType.FLOAT, DType.FLOAT16, DType.BFLOAT16)
 
 
 def _standard(op_type: str) -> Function:
@@ -60,7 +63,6 @@ _OF_FLOATS: list[tuple[str, Function, str, str]] = [
     ("softsign", _standard("Softsign"), "Softsign", "nn.functional.softsign"),
     ("erf", _standard("Erf"), "Erf", "erf"),
     ("erfinv", special.erfinv, "a few steps of Newton's method", "erfinv"),
-    ("gamma", special.gamma, "Stirling's series", "lgamma, exp"),
     ("gammaln", special.lgamma, "Stirling's series", "lgamma"),
     ("log1p _npi_log1p", special.log1p, "Add, Log", "log1p"),
     ("expm1 _npi_expm1", special.expm1, "Exp, Sub", "expm1"),
@@ -81,8 +83,15 @@ def _logarithm(g: Builder, x: Value, base: int) -> Value:
     return g.cast(g.Log(g.cast(x, DType.DOUBLE)) / math.log(base), x.dtype)
 
 
+def _gamma(g: Builder, x: Value) -> Value:
+    if x.is_float:
+        return special.gamma(g, x)
+    return g.cast(g.Round(special.gamma(g, g.cast(x, DType.DOUBLE))), x.dtype)
+
+
+_declare("gamma", _gamma, "Stirling's series", "lgamma, exp")
 _declare("abs _npi_absolute", _standard("Abs"), "Abs", "abs")
-_declare("negative _npi_negative", _standard("Neg"), "Neg", "neg")
+_declare("negative _npi_negative", lambda g, x: 0 - x if x.dtype == DType.UINT8 else -x, "Neg", "neg")
 _declare("square _npi_square", lambda g, x: x * x, "Mul", "square")
 _declare("relu _npx_relu", lambda g, x: g.Relu(x) if x.is_float else g.Max(x, 0), "Relu", "relu")
 _declare("sign _npi_sign", _sign, "Sign", "sign", "The sign of NaN is 0.")
@@ -108,13 +117,21 @@ def _straight_through(function: Function) -> Function:
 
 
 _PASSES = "The gradient passes through unchanged."
-_declare("_contrib_round_ste", _straight_through(special.round_half_away), "Floor, Where", "round", _PASSES)
+_declare(
+    "_contrib_round_ste",
+    _rounding(_straight_through(special.round_half_away)),
+    "Floor, Where",
+    "round",
+    _PASSES,
+)
 _declare("_contrib_sign_ste", _straight_through(_sign), "Sign", "sign", _PASSES)
 
 
 @mxnet.op("_contrib_gradientmultiplier", onnx="Identity", torch="torch.autograd.Function", ignore=["is_int"])
 def gradient_multiplier(g: Builder, data: Value, *, scalar: float = 1.0) -> Value:
     """The identity, whose gradient is multiplied by the scalar."""
+    if not data.is_float:
+        return data
     return training.custom_gradient(g, [data], lambda x: [x], lambda x, y, dy: [dy * scalar])[0]
 
 
@@ -123,18 +140,30 @@ def identity_like(g: Builder, lhs: Value, rhs: Value) -> Value:
     return lhs
 
 
-@mxnet.op("Cast", "amp_cast", onnx="Cast", torch="torch.Tensor.to")
+@mxnet.op("Cast", onnx="Cast", torch="torch.Tensor.to")
 def cast(g: Builder, data: Value, *, dtype: DTypeName) -> Value:
     return g.cast(data, dtype_of(dtype))
 
 
+@mxnet.op("amp_cast", onnx="Cast", torch="torch.Tensor.to")
+def mixed_precision_cast(g: Builder, data: Value, *, dtype: DTypeName) -> Value:
+    """Integers and float64 pass unchanged."""
+    return g.cast(data, dtype_of(dtype)) if data.dtype in _MIXED else data
+
+
 @mxnet.op("amp_multicast", onnx="Cast", torch="torch.Tensor.to")
 def multicast(g: Builder, *data: Value, num_outputs: int, cast_narrow: bool = False) -> list[Value]:
-    """Floats become float32 if one of them is, or with cast_narrow float16 if one of them is."""
+    """Floats become float32 if one of them is, and else take the first input's dtype.
+
+    With cast_narrow they take the last half type among them. Integers and float64 pass unchanged.
+    """
     require_some(data, num_outputs)
-    preferred, other = (DType.FLOAT16, DType.FLOAT) if cast_narrow else (DType.FLOAT, DType.FLOAT16)
-    common = preferred if any(each.dtype == preferred for each in data) else other
-    return [g.cast(each, common) for each in data]
+    dtypes = [each.dtype for each in data]
+    if cast_narrow:
+        common = [DType.FLOAT, *(dtype for dtype in dtypes if dtype in _MIXED[1:])][-1]
+    else:
+        common = DType.FLOAT if DType.FLOAT in dtypes else dtypes[0]
+    return [g.cast(each, common) if each.dtype in _MIXED else each for each in data]
 
 
 @mxnet.op("clip", onnx="Clip", torch="torch.clamp")
@@ -164,7 +193,7 @@ def smooth_l1(g: Builder, data: Value, *, scalar: float = 1.0) -> Value:
     """The scalar is sigma: the knee lies at 1 / sigma**2."""
     steepness = scalar * scalar
     knee = 1 / steepness if steepness else math.inf
-    size = g.Abs(data)
+    size = g.Abs(floats_only(data))
     return g.Where(size > knee, size - knee / 2, data * data * (steepness / 2))
 
 
@@ -175,16 +204,14 @@ def quadratic(g: Builder, data: Value, *, a: float = 0.0, b: float = 0.0, c: flo
 
 @mxnet.op("_npi_around", onnx="Round", torch="torch.round")
 def around(g: Builder, x: Value, *, decimals: int = 0) -> Value:
-    """Halves go to the even neighbour."""
-    if decimals == 0 or (decimals > 0 and not x.is_float):
-        return g.Round(x) if x.is_float else x
+    """Halves go to the even neighbour. Integers are truncated, not rounded."""
+    if not x.is_float:
+        unit = 10 ** min(-decimals, 18)
+        return x if decimals >= 0 else g.cast(g.cast(x, DType.INT64) / unit * unit, x.dtype)
+    if decimals == 0:
+        return g.Round(x)
     scale = 10.0 ** min(abs(decimals), 300)
-    rounded: Function = (
-        (lambda g, x: g.Round(x * scale) / scale)
-        if decimals > 0
-        else (lambda g, x: g.Round(x / scale) * scale)
-    )
-    return _in_floats(rounded)(g, x)
+    return g.Round(x * scale) / scale if decimals > 0 else g.Round(x / scale) * scale
 
 
 @mxnet.op("_npi_nan_to_num", onnx="IsNaN, Where", torch="torch.nan_to_num", ignore=["copy"])
