@@ -31,6 +31,9 @@ def parse_arguments():
     parser.add_argument("--trials", type=int, default=10, help="calls for each operator")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--via", nargs="+", choices=list(ROUTES), default=list(ROUTES))
+    parser.add_argument(
+        "--dtypes", nargs="+", default=[], help="convert each call's float32 inputs to these, in turn"
+    )
     parser.add_argument("--verbose", action="store_true", help="show the oracle's refusals, and whole calls")
     parser.add_argument("--keep", action="store_true", help="add each operator's first mismatch to the tests")
     parser.add_argument(
@@ -44,11 +47,13 @@ def start_oracles(framework):
     return [Oracle(interpreter, f"{package.__name__}.worker") for interpreter in package.INTERPRETERS]
 
 
-def drawn(name, seed, trial):
+def drawn(name, seed, trial, dtypes=()):
     functions = TABLE[name]
     draw = Draw(name.partition("::")[2], [zlib.crc32(name.encode()), seed, trial])
     call = functions[trial % len(functions)](draw)
     call.op = name
+    if dtypes and not call.convert(dtypes[(trial + trial // len(dtypes)) % len(dtypes)]):
+        return None
     # Both sides then see the very same thing, as does a replay.
     return Call(**protocol.loads(protocol.dumps(vars(call))))
 
@@ -71,8 +76,10 @@ def check(name, oracles, arguments, tally):
     """Returns the calls that matched and those that did not, each with its answer."""
     good, bad, refusal = [], [], ""
     for trial in range(arguments.trials):
-        call = drawn(name, arguments.seed, trial)
-        options = dict(call.options)
+        call = drawn(name, arguments.seed, trial, arguments.dtypes)
+        if call is None:
+            continue
+        options = {name: value for name, value in call.options.items() if name != "floats"}
         oracle = oracles[options.pop("interpreter", 0)]
         answer = oracle.ask(Call(**(vars(call) | {"options": options})))
         if "refusal" in answer:
@@ -89,7 +96,7 @@ def check(name, oracles, arguments, tally):
             print(f"MISMATCH {described(call)}\n    {fault}", flush=True)
             if arguments.verbose:
                 print(f"    {protocol.dumps(call.inputs)}\n    {protocol.dumps(answer)}")
-    if not good and not bad:
+    if not (good or bad or arguments.dtypes):
         tally["operators never run"] += 1
         print(f"NEVER RUN {name}: {refusal}", flush=True)
     return good, bad

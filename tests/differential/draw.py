@@ -17,7 +17,8 @@ class Call:
     wanted: list
     # Relative to each value, and to the largest of its array. None chooses by dtype. For uint8, in steps.
     tolerance: float | None = None
-    # For the worker. "interpreter" picks one of the framework's INTERPRETERS by index.
+    # For the worker. "interpreter" picks one of the framework's INTERPRETERS by index. "files" holds the
+    # texts of a model to run in place of the operator, whose inputs are data0, data1 and so on.
     options: dict = field(default_factory=dict)
     op: str = ""
 
@@ -32,6 +33,28 @@ class Call:
     def using(self, **options):
         self.options |= options
         return self
+
+    def in_floats(self):
+        """Keeps `convert` from making integers of it."""
+        return self.using(floats=True)
+
+    def convert(self, dtype):
+        """Gives the float32 inputs another dtype, and says whether there were any."""
+        kind = np.dtype(dtype).kind
+
+        def converted(x):
+            if isinstance(x, list | tuple):
+                return [converted(each) for each in x]
+            if x is None or x.dtype != np.float32:
+                return x
+            return np.asarray(x if kind == "f" else np.nan_to_num(np.abs(x) if kind == "u" else x), dtype)
+
+        found = any(x is not None and x.dtype == np.float32 for x in flat(self.inputs))
+        with np.errstate(all="ignore"):
+            self.inputs = converted(self.inputs)
+        self.wanted = self.wanted if kind == "f" else []
+        self.tolerance = self.tolerance if dtype == "float64" else None
+        return found and (kind == "f" or "floats" not in self.options)
 
 
 class _Absent:

@@ -1,6 +1,10 @@
 """Runs a call in each way that opregistry can, and compares it with an oracle's answer."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
+import onnxruntime
 import torch
 
 import opregistry
@@ -19,11 +23,22 @@ _TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-6}
 
 def on_arrays(call, answer, device="cpu"):
     """A direct call, in which every size is free."""
-    _compare_outputs(call, opregistry.lookup(call.op)(*call.inputs, **call.attributes), answer)
+    if "files" in call.options:
+        model, feeds = _model_and_feeds(call)
+        outputs = model.run(feeds)
+    else:
+        outputs = opregistry.lookup(call.op)(*call.inputs, **call.attributes)
+    _compare_outputs(call, outputs, answer)
 
 
 def in_plain_onnx(call, answer, device="cpu"):
     """Standard ONNX in which every size is known, as channels are in a model."""
+    if "files" in call.options:
+        model, feeds = _model_and_feeds(call)
+        if all(each.dtype != np.float64 for each in call.inputs):
+            session = onnxruntime.InferenceSession(model.to_onnx(feeds).SerializeToString())
+            _compare_outputs(call, session.run(None, feeds), answer)
+        return
     entry = catalog.resolve(call.op)
     if not entry.lowering_module:
         return
@@ -57,7 +72,13 @@ def on_tensors(call, answer, device="cpu"):
         leaves.append(None if array is None else torch.tensor(array, device=device, requires_grad=wanted))
         return leaves[-1]
 
-    outputs = _listed(opregistry.lookup(call.op)(*map(tensor, call.inputs), **call.attributes))
+    tensors = list(map(tensor, call.inputs))
+    if "files" in call.options:
+        model, feeds = _model_and_feeds(call)
+        by_name = dict(zip(feeds, tensors, strict=True))
+        outputs = _listed(model.to_torch(feeds).to(device)(*map(by_name.get, model.input_names)))
+    else:
+        outputs = _listed(opregistry.lookup(call.op)(*tensors, **call.attributes))
     _compare_outputs(call, outputs, answer)
     if not any(each is not None for each in answer["gradients"] or ()):
         return
@@ -75,6 +96,13 @@ def on_tensors(call, answer, device="cpu"):
 
 
 ROUTES = {"numpy": on_arrays, "onnx": in_plain_onnx, "torch": on_tensors}
+
+
+def _model_and_feeds(call):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in call.options["files"].items():
+            Path(folder, name).write_text(text)
+        return opregistry.load(folder), {f"data{index}": each for index, each in enumerate(call.inputs)}
 
 
 def _listed(result):

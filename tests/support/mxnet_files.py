@@ -28,7 +28,8 @@ class Symbol:
 
     def document(self, *heads, version=10901, **settings):
         attrs = {key: ["int", value] for key, value in {"mxnet_version": version, **settings}.items()}
-        return {"nodes": self.nodes, "heads": list(heads), "attrs": attrs}
+        variables = [index for index, node in enumerate(self.nodes) if node["op"] == "null"]
+        return {"nodes": self.nodes, "arg_nodes": variables, "heads": list(heads), "attrs": attrs}
 
     def save(self, folder, *heads, weights=None, **settings):
         (folder / "model-symbol.json").write_text(json.dumps(self.document(*heads, **settings)))

@@ -35,7 +35,7 @@ def dot(d):
     if d.flag(0.2):
         return call(d.values(*d.shape(0, 1), inner), d.values(inner))
     a, b = np.moveaxis(a, -1, 0).copy() if first else a, np.moveaxis(b, 0, -1).copy() if last else b
-    return call(a, b, transpose_a=first, transpose_b=last)
+    return call(a, b, transpose_a=first, transpose_b=last, forward_stype=d.maybe("default"))
 
 
 @draws("batch_dot _linalg_gemm _linalg_gemm2")
@@ -45,7 +45,7 @@ def batched(d):
     inputs = [swapped(d.values(*leading, rows, inner), options["transpose_a"])]
     inputs.append(swapped(d.values(*leading, inner, columns), options["transpose_b"]))
     if d.op == "batch_dot":
-        return call(*inputs, **options)
+        return call(*inputs, **options, forward_stype=d.maybe("default"))
     if d.op.endswith("gemm"):
         inputs, options["beta"] = [*inputs, d.values(*leading, rows, columns)], d.maybe(0.5)
     axis = d.choice(-2, -2, 0)
@@ -79,7 +79,8 @@ def einsum(d):
         "ij,jk", "ij,kj->ik", "ii", "ii->i", "ij->", "bij,bjk->bik", "...j,j", "i,j,k->kji", "ji"
     )
     terms = equation.partition("->")[0].replace("...", "ab").split(",")
-    return call(*(d.values(*[2] * len(term)) for term in terms), subscripts=equation).using(num_args=True)
+    operands = (d.values(*[2] * len(term)) for term in terms)
+    return call(*operands, subscripts=equation, optimize=d.maybe(1)).using(num_args=True)
 
 
 @draws("diag _np_diagonal _np_trace")
@@ -114,6 +115,26 @@ def general(d):
 def symmetric(d):
     x = dominant(d, *batch(d))
     return call(x + swapped(x), UPLO=d.maybe("U") if d.op.endswith("sh") else ABSENT).within(1e-3)
+
+
+@draws("_npi_eig _npi_eigvals _npi_eigh")
+def eigenproblem(d):
+    leading, size = batch(d), d.int(1, 6)
+    if d.op.endswith("h"):
+        return (
+            call(dominant(d, *leading, size=size), UPLO=d.maybe("U"))
+            .within(1e-3)
+            .using(eigen=True)
+            .in_floats()
+        )
+    basis = invertible(d, *leading, size=size)
+    values = d.rng.permutation(size) - d.choice(0, size / 2 - 0.5)
+    return call(np.float32(basis * values @ np.linalg.inv(basis))).within(1e-3).using(eigen=True).in_floats()
+
+
+@draws("_npi_svd")
+def singular_values(d):
+    return call(dominant(d, *batch(d))[..., : d.int(1, 4), :].copy()).within(1e-3)
 
 
 @draws("_linalg_potri")
@@ -151,6 +172,7 @@ def lq(d):
 def pseudo_inverse(d):
     a = swapped(dominant(d, 2, size=4)[:, : d.int(1, 4)].copy(), d.flag())
     drawn = call(a, np.float32([1e-6, 0.7])) if d.op.endswith("pinv") else call(a, rcond=d.maybe(0.7))
+    drawn.attributes["hermitian"] = d.flag()
     return drawn.differentiating().within(1e-3)
 
 
@@ -162,4 +184,4 @@ def norm(d):
     options = d.choice(
         vector, {"axis": (1, 2), "ord": order, "flag": flag}, {"axis": None, "ord": 2, "flag": -2}
     )
-    return call(dominant(d, 2, size=3)[:, :2].copy(), keepdims=d.flag(), **options).within(1e-3)
+    return call(dominant(d, 2, size=3)[:, :2].copy(), keepdims=d.flag(), **options).within(1e-3).in_floats()

@@ -13,7 +13,7 @@ FORMATS = ("corner", "center")
 @draws("_contrib_box_nms")
 def box_nms(d):
     shape, rough, dtype = (
-        (*d.shape(0, 2, 2), d.int(1, 12)),
+        (*d.shape(0, 2, 2), d.int(1, d.choice(12, 12, 150))),
         d.flag(),
         d.choice("float32", "float32", "float64"),
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from differential.draw import call, drawer
+from differential.draw import ABSENT, call, drawer
 
 draws = drawer("mxnet")
 
@@ -61,7 +61,7 @@ def of_specials(d):
 @draws("_npi_nan_to_num")
 def nan_to_num(d):
     x = with_specials(d, d.values(*d.shape()))
-    return call(x, nan=d.maybe(2.0), posinf=d.maybe(9.0), neginf=d.maybe(-9.0))
+    return call(x, nan=d.maybe(2.0), posinf=d.maybe(9.0), neginf=d.maybe(-9.0), copy=d.maybe(True))
 
 
 @draws("_npi_around")
@@ -92,7 +92,8 @@ def hard_sigmoid(d):
 
 @draws("smooth_l1 _contrib_gradientmultiplier")
 def with_scalar(d):
-    return call(d.values(3, 8), scalar=d.choice(1.0, 2.0, 0.7))
+    is_int = ABSENT if d.op == "smooth_l1" else d.maybe(False)
+    return call(d.values(3, 8), scalar=d.choice(1.0, 2.0, 0.7), is_int=is_int).in_floats()
 
 
 @draws("_contrib_quadratic")
@@ -145,7 +146,8 @@ def mixed_types(d):
 def scalar(d):
     x = operand(d, shape_for(d), operand_dtype(d))
     zero = [0.0] if x.dtype.kind == "f" else []
-    return call(x, scalar=d.choice(2.0, -1.5, 1.0, 2.5, *zero), is_int=d.maybe(False))
+    drawn = call(x, scalar=d.choice(2.0, -1.5, 1.0, 2.5, *zero), is_int=d.maybe(False))
+    return drawn.in_floats() if "rarctan2" in d.op else drawn
 
 
 @draws(" ".join(f"_npi_{name}" for name in _BITWISE))
@@ -156,7 +158,8 @@ def integers(d):
 
 @draws(" ".join(f"_npi_{name}_scalar" for name in _BITWISE))
 def integers_and_scalar(d):
-    return call(d.whole(2, 3, low=-99, high=99, dtype=d.choice("int32", "int64")), scalar=d.int(-20, 20))
+    x = d.whole(2, 3, low=-99, high=99, dtype=d.choice("int32", "int64"))
+    return call(x, scalar=d.int(-20, 20), is_int=d.maybe(True))
 
 
 @draws("_npi_bitwise_not")
@@ -172,5 +175,6 @@ def add_n(d):
 
 @draws("_contrib_allclose")
 def allclose(d):
-    x = d.values(2, 3)
-    return call(x, x + np.float32(d.choice(0, 0.01)), rtol=d.maybe(0.1), atol=d.maybe(0.1))
+    x = with_specials(d, d.values(2, 3)) if d.flag() else d.values(2, 3)
+    options = {"rtol": d.maybe(0.1), "atol": d.maybe(0.1), "equal_nan": d.maybe(False)}
+    return call(x, x + np.float32(d.choice(0, 0.01)), **options)

@@ -39,7 +39,8 @@ def copy_to(d):
 @draws("_square_sum")
 def square_sum(d):
     axis = d.int(0, 1)
-    return call(d.values(3, 4), axis=axis, keepdims=axis and d.flag()).differentiating().using(sparse=[0])
+    drawn = call(d.values(3, 4), axis=axis, keepdims=axis and d.flag(), exclude=d.maybe(False))
+    return drawn.differentiating().using(sparse=[0])
 
 
 @draws("IdentityAttachKLSparseReg")

@@ -33,15 +33,20 @@ def prelu(d):
 @draws("LeakyReLU")
 def rrelu(d):
     """Its gradient reads slopes that only training draws."""
-    return (
-        call(d.values(2, 5), act_type="rrelu", lower_bound=d.maybe(0.2)).differentiating().using(outputs=[0])
-    )
+    drawn = call(d.values(2, 5), act_type="rrelu", lower_bound=d.maybe(0.2), upper_bound=d.maybe(0.7))
+    return drawn.differentiating().using(outputs=[0])
 
 
 @draws("softmax softmin log_softmax")
 def softmax(d):
     x = d.values(*d.shape())
-    return call(x, axis=d.maybe(d.axis(x.ndim)), temperature=d.maybe(0.5, None), dtype=d.maybe("float64"))
+    return call(
+        x,
+        axis=d.maybe(d.axis(x.ndim)),
+        temperature=d.maybe(0.5, None),
+        dtype=d.maybe("float64"),
+        use_length=d.maybe(False),
+    )
 
 
 @draws("softmax")
@@ -62,25 +67,38 @@ def softmax_activation(d):
 def batch_norm(d):
     x = d.values(*d.shape(2))
     axis = d.axis(x.ndim) if d.op == "BatchNorm" else 1
-    extra = {"axis": axis, "output_mean_var": d.maybe(True)} if d.op == "BatchNorm" else {"key": "one"}
+    extra = {"key": "one", "ndev": d.maybe(1)}
+    if d.op == "BatchNorm":
+        extra = {"axis": axis, "cudnn_off": d.maybe(True), "min_calib_range": d.maybe(-1.0)}
+        extra["max_calib_range"] = d.maybe(1.0)
+    extra |= {"output_mean_var": d.maybe(ABSENT, True), "momentum": d.maybe(0.5)}
     vectors = [d.smooth(x.shape[axis], low=low) for low in (-2, -2, -2, 0.2)]
     attributes = {"eps": d.maybe(1e-5), "fix_gamma": d.maybe(False), "use_global_stats": True, **extra}
-    drawn = call(x, *vectors, **attributes)
+    # SyncBatchNorm leaves its mean and variance unwritten.
+    drawn = call(x, *vectors, **attributes).using(outputs=None if d.op == "BatchNorm" else [0])
     return drawn.differentiating(*[0, 1, 2][: 3 * ("output_mean_var" not in drawn.attributes)])
+
+
+def statistics_options(d):
+    options = {"eps": d.maybe(1e-5), "fix_gamma": d.maybe(False), "momentum": d.maybe(0.5)}
+    return options | {"use_global_stats": d.maybe(True), "output_mean_var": d.maybe(ABSENT, True)}
 
 
 @draws("_contrib_BatchNormWithReLU")
 def batch_norm_with_relu(d):
     """Only its oneDNN kernel applies the ReLU."""
     vectors = [d.smooth(8, low=low) for low in (-2, -2, -2, 0.2)]
-    drawn = call(images(d, channels=8, most=3), *vectors, eps=d.maybe(1e-5), fix_gamma=d.maybe(False))
+    drawn = call(images(d, channels=8, most=3), *vectors, **statistics_options(d), axis=d.maybe(1))
     return drawn.differentiating().using(interpreter=1, onednn=True, outputs=[0])
 
 
 @draws("BatchNorm_v1")
 def batch_norm_v1(d):
     vectors = [d.smooth(2, low=low) for low in (-2, -2, -2, 0.2)]
-    return call(images(d, channels=2), *vectors, fix_gamma=d.maybe(False)).differentiating(0, 1, 2)
+    drawn = call(images(d, channels=2), *vectors, **statistics_options(d))
+    return drawn.differentiating(*[0, 1, 2][: 3 * ("output_mean_var" not in drawn.attributes)]).using(
+        outputs=[0]
+    )
 
 
 @draws("LayerNorm")
@@ -135,12 +153,20 @@ def sparse_embedding(d):
 @draws("Embedding")
 def embedding(d):
     indices = d.values(*d.shape(1, 3), low=-2, high=7, dtype=d.choice("float32", "int32"))
-    return call(indices, d.smooth(5, 2), input_dim=5, output_dim=2)
+    dtype = d.choice("float32", "float32", "float64", "float16")
+    options = {"dtype": dtype, "sparse_grad": d.maybe(False)}
+    return call(indices, d.smooth(5, 2, dtype=dtype), input_dim=5, output_dim=2, **options)
 
 
 @draws("Dropout")
 def dropout(d):
-    return call(d.values(2, 3, 2), p=d.maybe(0.3), axes=d.maybe((1,)))
+    options = d.choice({"p": d.maybe(0.3), "mode": d.maybe("training")}, {"p": 0.0, "mode": "always"})
+    return call(d.values(2, 3, 2), axes=d.maybe((1,)), cudnn_off=d.maybe(True), **options)
+
+
+def hints(d, rank):
+    options = {"workspace": d.maybe(64), "cudnn_tune": d.maybe("off"), "cudnn_off": d.maybe(True)}
+    return options | {"layout": d.maybe(("NCW", "NCHW", "NCDHW")[rank - 1])}
 
 
 def window(d, rank):
@@ -158,7 +184,7 @@ def convolution(d):
     groups, each, no_bias, geometry = d.int(1, 2), d.int(1, 2), d.flag(), window(d, rank)
     filters = groups * d.int(1, 2)
     weights = [d.smooth(filters, each, *geometry["kernel"]), d.smooth(filters)][: 2 - no_bias]
-    x = images(d, rank, groups * each, 5)
+    x, geometry = images(d, rank, groups * each, 5), geometry | hints(d, rank)
     return call(x, *weights, num_filter=filters, num_group=groups, no_bias=no_bias, **geometry)
 
 
@@ -168,7 +194,7 @@ def deconvolution(d):
     geometry = window(d, rank) | {"stride": d.ints(rank, 1, 3), "pad": d.maybe(d.ints(rank, 0, 1))}
     # A stride together with a dilation is refused.
     geometry["dilate"] = d.maybe(tuple(d.int(1, 2) if step == 1 else 1 for step in geometry["stride"]))
-    x = images(d, rank, groups * 2, 3, 4)
+    x, geometry = images(d, rank, groups * 2, 3, 4), geometry | hints(d, rank)
     if d.flag(0.3):
         geometry["target_shape"] = tuple(
             (n - 1) * s + d.int(0, 1) for n, s in zip(x.shape[2:], geometry["stride"], strict=True)
@@ -187,11 +213,11 @@ def im2col(d):
 @draws("col2im")
 def col2im(d):
     rank = d.int(1, 2)
-    sizes, kernel, stride, pad = (np.array(d.ints(rank, *span)) for span in ((4, 6), (1, 3), (1, 3), (0, 1)))
-    columns = d.smooth(2, 2 * kernel.prod(), ((sizes + 2 * pad - kernel) // stride + 1).prod())
-    return call(
-        columns, output_size=sizes.tolist(), kernel=kernel.tolist(), stride=stride.tolist(), pad=pad.tolist()
-    )
+    spans = {"output_size": (5, 7), "kernel": (1, 3), "stride": (1, 3), "pad": (0, 1), "dilate": (1, 2)}
+    options = {name: d.ints(rank, *span) for name, span in spans.items()}
+    sizes, kernel, stride, pad, dilate = map(np.array, options.values())
+    counts = (sizes + 2 * pad - dilate * (kernel - 1) - 1) // stride + 1
+    return call(d.smooth(2, 2 * kernel.prod(), counts.prod()), **options)
 
 
 @draws("Pooling Pooling_v1")
@@ -208,8 +234,9 @@ def pooling(d):
     x = images(d, rank, 2, 3, 7 - rank)
     if not old:
         options["count_include_pad"] = d.maybe(True, False, None)
-        options["layout"] = d.maybe(ABSENT, ("NWC", "NHWC", "NDHWC")[rank - 1])
-        x = x if options["layout"] is ABSENT else np.moveaxis(x, 1, -1).copy()
+        options["cudnn_off"], spatial = d.maybe(True), "DHW"[-rank:]
+        options["layout"] = d.maybe(f"NC{spatial}", f"N{spatial}C")
+        x = np.moveaxis(x, 1, -1).copy() if options["layout"] == f"N{spatial}C" else x
     if kind == "lp":
         options["p_value"], x = d.int(1, 3), np.abs(x) + np.float32(0.5)
     return call(x, kernel=kernel, pool_type=kind, **options)
@@ -228,7 +255,8 @@ def pooling_with_gaps(d):
 
 @draws("_contrib_AdaptiveAvgPooling2D")
 def adaptive_pooling(d):
-    return call(images(d, most=8), output_size=d.maybe(d.int(1, 5), d.ints(2, 1, 5), d.ints(2, 1, 2)))
+    sizes = d.maybe(d.int(1, 5), d.ints(2, 1, 5), d.ints(2, 1, 2), d.ints(2, 1, 30))
+    return call(images(d, most=d.choice(8, 40)), output_size=sizes)
 
 
 @draws("UpSampling")
@@ -236,7 +264,9 @@ def upsampling(d):
     scale, x = d.int(1, 3), images(d, channels=2, most=3)
     if d.flag():
         weight = d.smooth(2, 1, *[2 * scale - scale % 2] * 2)
-        return call(x, weight, scale=scale, sample_type="bilinear", num_filter=2, num_args=2)
+        return call(
+            x, weight, scale=scale, sample_type="bilinear", num_filter=2, num_args=2, workspace=d.maybe(64)
+        )
     others = [d.values(len(x), 2, *(size * scale for size in x.shape[2:]))][: d.int(0, 1)]
     return call(x, *others, scale=scale, sample_type="nearest", multi_input_mode=d.maybe("sum")).using(
         num_args=True
@@ -245,12 +275,14 @@ def upsampling(d):
 
 @draws("_contrib_BilinearResize2D")
 def bilinear_resize(d):
-    x, corners = images(d, least=2), d.maybe(False)
+    x, corners = images(d, least=2, most=d.choice(6, 30)), d.maybe(False)
     scales = {"scale_height": d.choice(0.5, 1.5, 2.0, 1.7), "scale_width": d.choice(0.75, 3.0)}
     parity = f"to_{d.choice('even', 'odd')}_{d.choice('up', 'down')}"
     options = d.choice(
         {"height": d.int(1, 9), "width": d.int(1, 9)},
         scales,
+        {"scale_width": scales["scale_width"], "height": d.int(1, 9)},
+        scales | {"height": 4, "width": 5},
         scales | {"mode": "odd_scale"},
         {"mode": parity},
         {"mode": "like"},
@@ -262,7 +294,7 @@ def bilinear_resize(d):
 @draws("BilinearSampler")
 def bilinear_sampler(d):
     x = images(d, least=2)
-    return call(x, d.smooth(len(x), 2, *d.ints(2, 1, 3), low=-1.4, high=1.4))
+    return call(x, d.smooth(len(x), 2, *d.ints(2, 1, 3), low=-1.4, high=1.4), cudnn_off=d.maybe(True))
 
 
 @draws("GridGenerator")
@@ -275,6 +307,7 @@ def grid_generator(d):
 @draws("SpatialTransformer")
 def spatial_transformer(d):
     x, options = images(d, least=2), {"transform_type": "affine", "sampler_type": "bilinear"}
+    options["cudnn_off"] = d.maybe(True)
     return call(x, d.smooth(len(x), 6, low=-1, high=1), target_shape=d.ints(2, 2, 4), **options)
 
 

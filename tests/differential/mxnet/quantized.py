@@ -7,7 +7,7 @@ that never to show, so every CPU gives the same answers.
 import numpy as np
 
 from differential.draw import call, drawer
-from differential.mxnet.layers import window
+from differential.mxnet.layers import hints, window
 
 draws = drawer("mxnet")
 
@@ -52,6 +52,36 @@ def dequantize(d):
     return onednn(*ranged(d, *d.shape(2)))
 
 
+@draws("_contrib_quantize_asym")
+def quantize_asymmetric(d):
+    """MXNet crashes on any other number of axes."""
+    return onednn(d.values(3, *d.shape(2, 2)), **calibration(d))
+
+
+@draws("_contrib_quantized_rnn")
+def lstm(d):
+    steps, batch, channels, units = d.ints(4, 1, 4)
+    layers, directions = d.int(1, 3), d.int(1, 2)
+    widths = [channels] + [directions * units] * (layers - 1)
+    parameters = d.smooth(
+        sum(directions * 4 * units * (width + units + 2) for width in widths), low=-1, high=1
+    )
+    # Levels stay in the lower half, where pairs of products cannot saturate.
+    x, scale, shift = (
+        d.whole(steps, batch, channels, low=0, high=127, dtype="uint8"),
+        d.smooth(1, low=30, high=60),
+        d.smooth(1, low=40, high=64),
+    )
+    states = [d.smooth(layers * directions, batch, units, low=-1, high=1) for _ in range(2)]
+    options = {
+        "num_layers": layers,
+        "bidirectional": directions == 2,
+        "state_outputs": d.flag(),
+        "p": d.maybe(0.5),
+    }
+    return onednn(x, parameters, *states, scale, shift, mode="lstm", state_size=units, **options)
+
+
 @draws("_contrib_requantize")
 def requantize(d):
     x, low, high = ranged(d, *d.shape(), dtype="int32", largest=40000)
@@ -78,7 +108,10 @@ def pooling(d):
         pool_type=kind,
         stride=d.maybe(tuple(d.int(1, size) for size in kernel)),
         pad=d.maybe(tuple(d.int(0, size - 1) for size in kernel)),
-        pooling_convention=d.maybe("full" if kind == "max" else "valid"),
+        pooling_convention=d.maybe("full"),
+        layout=d.maybe("NCHW" if rank == 2 else "NCDHW"),
+        cudnn_off=d.maybe(True),
+        p_value=d.maybe(2),
         global_pool=d.flag(0.2),
         count_include_pad=d.maybe(False),
     )
@@ -100,7 +133,10 @@ def add(d):
 def batch_norm(d):
     x, *bounds = ranged(d, 2, 3, 2, 3)
     vectors = [d.smooth(3, low=low) for low in (-2, -2, -2, 0.2)]
-    return onednn(x, *vectors, *bounds, eps=d.maybe(1e-5), fix_gamma=d.maybe(False), **calibration(d, 1))
+    idle = {"momentum": d.maybe(0.5), "use_global_stats": d.maybe(True), "axis": d.maybe(1)}
+    return onednn(
+        x, *vectors, *bounds, eps=d.maybe(1e-5), fix_gamma=d.maybe(False), **calibration(d, 1), **idle
+    )
 
 
 def weights(d, no_bias, *shape):
@@ -109,7 +145,7 @@ def weights(d, no_bias, *shape):
 
 @draws("_contrib_quantized_conv")
 def convolution(d):
-    geometry, no_bias = window(d, 2), d.flag()
+    geometry, no_bias = window(d, 2) | hints(d, 2) | {"num_group": d.maybe(1)}, d.flag()
     tensors = [ranged(d, 1, 4, 5, 6, dtype="uint8"), *weights(d, no_bias, 4, 4, *geometry["kernel"])]
     return onednn(*ranges_last(*tensors), num_filter=4, no_bias=no_bias, **geometry)
 

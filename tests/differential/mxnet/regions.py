@@ -60,4 +60,6 @@ def convolution(d):
         del inputs[2]
     no_bias = d.flag()
     attributes = {names.get(name, name): value for name, value in geometry.items()}
+    attributes |= {"workspace": d.maybe(64), "layout": d.maybe("NCHW")}
+    attributes |= {"im2col_step": d.maybe(1, 2)} if "Modulated" in d.op else {}
     return call(*inputs, *[] if no_bias else [d.smooth(2)], num_filter=2, no_bias=no_bias, **attributes)

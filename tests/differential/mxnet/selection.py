@@ -91,7 +91,7 @@ def numpy_where(d):
 @draws("_contrib_boolean_mask")
 def boolean_mask(d):
     return call(
-        d.values(4, 2), np.append(d.whole(3, low=0, high=1), 1).astype(index_dtype(d))
+        d.values(4, 2), np.append(d.whole(3, low=0, high=1), 1).astype(index_dtype(d)), axis=d.maybe(0)
     ).differentiating(0)
 
 
@@ -137,7 +137,15 @@ def order(d):
     if d.op == "topk":
         kind = d.maybe("value", "both", "mask")
         options |= {"k": d.int(0, x.size if axis is None else shape[axis]), "ret_typ": kind}
-    return call(x, **options, dtype=ABSENT if d.op == "sort" else d.maybe("int32"))
+    drawn = call(x, **options, dtype=ABSENT if d.op == "sort" else d.maybe("int32"))
+    return drawn.in_floats() if axis is None else drawn
+
+
+@draws("topk argsort")
+def order_of_long_rows(d):
+    x = np.float32([d.rng.permutation(d.int(17, 90))] * d.int(1, 2))
+    options = {"k": d.choice(1, 2, 5, 17), "ret_typ": "both"} if d.op == "topk" else {}
+    return call(x, is_ascend=d.flag(), **options)
 
 
 @draws("_npi_unique")
@@ -158,18 +166,30 @@ def reduction(d):
     return call(x, axis=axis, keepdims=d.maybe(True), exclude=d.maybe(True))
 
 
-@draws("_np_sum _np_prod _np_max _np_min _npi_mean _np_all _np_any _npi_var _npi_std")
+@draws("_np_sum _np_prod _np_max _np_min _npi_mean _np_all _np_any")
 def numpy_reduction(d):
-    x = d.smooth(*d.ints(d.int(1, 3), 2, 3)) if d.op.endswith(("var", "std")) else tensor(d, 0)
+    x = tensor(d, 0)
     x = np.asarray(np.clip(x, -2, 2), "float32" if d.op.endswith(("max", "min")) else x.dtype)
     options = {"axis": d.maybe(d.axes(x.ndim)) if x.ndim else ABSENT, "keepdims": d.maybe(True)}
-    return call(x, **options, ddof=d.maybe(1) if d.op.endswith(("var", "std")) else ABSENT)
+    if not d.op.endswith(("max", "min", "all", "any")):
+        options |= {"dtype": d.maybe(ABSENT, ABSENT, "float64", "float32", "int32")}
+    if not d.op.endswith(("all", "any")):
+        options |= {"initial": d.maybe(None)}
+    return call(x, **options)
+
+
+@draws("_npi_var _npi_std")
+def spread(d):
+    x = d.smooth(*d.ints(d.int(1, 3), 2, 3))
+    options = {"axis": d.maybe(d.axes(x.ndim)), "keepdims": d.maybe(True), "ddof": d.maybe(1)}
+    return call(x, **options, dtype=d.maybe("float32", "float64")).within(1e-4).in_floats()
 
 
 @draws("norm")
 def norm(d):
-    x = d.values(*d.shape())
-    return call(x, ord=d.maybe(1), axis=d.maybe(d.axis(x.ndim), d.axes(x.ndim)), keepdims=d.maybe(True))
+    x = d.values(*d.shape(), dtype=d.choice("float32", "float64"))
+    options = {"keepdims": d.maybe(True), "out_dtype": d.maybe(x.dtype.name)}
+    return call(x, ord=d.maybe(1), axis=d.maybe(d.axis(x.ndim), d.axes(x.ndim)), **options)
 
 
 @draws("moments")
@@ -186,14 +206,16 @@ def cumsum(d):
 
 @draws("multi_all_finite multi_sum_sq")
 def of_several(d):
-    return call(d.values(2, 3), d.values(4), num_arrays=2).differentiating()
+    return call(
+        d.values(2, 3), d.values(4), num_arrays=2, init_output=d.maybe(True) if "finite" in d.op else ABSENT
+    ).differentiating()
 
 
 @draws("_npi_average")
 def average(d):
     x, axis, weighted = d.values(2, 3, 2), d.maybe(1), d.flag()
     weights = [d.smooth(*(x.shape if axis is ABSENT or d.flag() else (3,)), low=0.5)] * weighted
-    return call(x, *weights, axis=axis, weighted=weighted, returned=d.flag()).using(outputs=[0])
+    return call(x, *weights, axis=axis, weighted=weighted, returned=d.flag()).using(outputs=[0]).in_floats()
 
 
 @draws("_npi_percentile")
@@ -217,7 +239,10 @@ def bincount(d):
 @draws("_histogram")
 def histogram(d):
     x = d.values(3, 4)
-    return d.choice(call(x, bin_cnt=d.int(1, 4), range=(-2.0, 2.0)), call(x, np.float32([-2, -0.5, 0, 2.5])))
+    return d.choice(
+        call(x, bin_cnt=d.int(1, 4), range=(d.choice(-2.0, 0.0), 2.0)).in_floats(),
+        call(x, np.float32([-2, -0.5, 0, 2.5])),
+    )
 
 
 @draws(" ".join(f"_random_pdf_{name}" for name in ("uniform", "normal", "gamma", "exponential", "poisson")))

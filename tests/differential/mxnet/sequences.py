@@ -22,6 +22,9 @@ def recurrent(d):
     options = {
         "bidirectional": directions == 2,
         "state_outputs": d.flag(),
+        "p": d.maybe(0.5) if layers == 1 else ABSENT,
+        "lstm_state_clip_nan": d.maybe(True),
+        "use_sequence_length": d.maybe(False),
         "projection_size": projection or ABSENT,
     }
     inputs = d.smooth(steps, batch, channels), d.smooth(size, low=-1, high=1), *states
@@ -57,7 +60,7 @@ def attention(d):
 
 @draws("_contrib_div_sqrt_dim make_loss")
 def plain(d):
-    return call(d.values(*d.shape()))
+    return call(d.values(*d.shape())).in_floats()
 
 
 @draws("SoftmaxOutput")
@@ -114,7 +117,7 @@ def cross_entropy(d):
 
 @draws("CTCLoss")
 def ctc_loss(d):
-    last, steps, counts = d.flag(), d.int(2, 6), d.whole(3, low=1, high=3, dtype="float32")
+    last, steps, counts = d.flag(), d.int(2, 9), d.whole(3, low=1, high=3, dtype="float32")
     labels = d.whole(3, 3, low=1, high=3, dtype="float32") - last
     labels[np.arange(3) >= counts[:, None]] = -last
     by_data, by_label = d.flag(), d.flag()
@@ -124,7 +127,11 @@ def ctc_loss(d):
         "use_label_lengths": by_label,
         "blank_label": ("first", "last")[last],
     }
-    return call(d.smooth(steps, 3, 4), labels, *lengths, **options).differentiating(0).using(training=True)
+    drawn = call(d.smooth(steps, 3, 4), labels, *lengths, **options).using(training=True)
+    # For a label that is too long for its sequence, MXNet leaves the gradient unwritten.
+    repeats = ((labels[:, 1:] == labels[:, :-1]) & (labels[:, 1:] != -last)).sum(1)
+    fits = (counts + repeats <= (lengths[0] if by_data else steps)).all()
+    return drawn.differentiating(*[0][: int(fits)])
 
 
 @draws("_contrib_hawkesll")
@@ -132,7 +139,10 @@ def hawkes(d):
     rates = [d.smooth(*shape, low=0.2, high=1) for shape in ((2, 3), (3,), (3,), (2, 3), (2, 4))]
     marks, lengths = d.whole(2, 4, low=0, high=2, dtype="int32"), d.whole(2, low=1, high=4, dtype="float32")
     return (
-        call(*rates, marks, lengths, d.smooth(2, low=5, high=6)).differentiating(0, 1, 2).using(outputs=[0])
+        call(*rates, marks, lengths, d.smooth(2, low=5, high=6))
+        .differentiating(0, 1, 2)
+        .using(outputs=[0])
+        .in_floats()
     )
 
 

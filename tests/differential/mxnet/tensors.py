@@ -31,7 +31,8 @@ def reshape(d):
         shape, codes = [*shape, *d.ints(d.int(0, 1), 1, 3)], [*codes, rest]
     reverse = d.flag(0.3)
     name, step = "shape" if d.op == "Reshape" else "newshape", -1 if reverse else 1
-    return call(d.values(*shape[::step][:5]), **{name: codes[::step]}, reverse=reverse)
+    order = ABSENT if d.op == "Reshape" else d.maybe("C")
+    return call(d.values(*shape[::step][:5]), **{name: codes[::step]}, reverse=reverse, order=order)
 
 
 @draws("Reshape")
@@ -45,7 +46,7 @@ def reshape_across_axes(d):
 
 @draws("_np_reshape")
 def numpy_reshape(d):
-    return call(d.values(2, 3, 2), newshape=d.choice((-1,), (4, -1), (1, 12), (2, 3, 2)))
+    return call(d.values(2, 3, 2), newshape=d.choice((-1,), (4, -1), (1, 12), (2, 3, 2)), order=d.maybe("C"))
 
 
 @draws("reshape_like")
@@ -168,7 +169,8 @@ def split_at(d):
     axis = {"_npi_hsplit": 1, "_npi_dsplit": 2}.get(d.op, d.int(0, 2))
     sections = d.choice(2, 4, 3 if d.op == "_split_v2" else 1)
     options = d.choice({"indices": (0, 1, 3)}, {"indices": (0, 2)}, {"indices": (), "sections": sections})
-    return call(d.values(4, 4, 4), axis=axis, **options)
+    squeezed = d.maybe(True) if options.get("sections") == 4 else ABSENT
+    return call(d.values(4, 4, 4), axis=axis, squeeze_axis=squeezed, **options)
 
 
 @draws("_npi_diff")
@@ -239,7 +241,8 @@ def numpy_pad(d):
         d.values(*d.ints(d.int(1, 3), 3, 4)),
         d.choice("constant", "edge", "reflect", "symmetric", "maximum", "minimum"),
     )
-    drawn = call(x, mode=mode, pad_width=[d.ints(2, 0, 2) for _ in x.shape], constant_value=d.maybe(1.5))
+    options = {"constant_value": d.maybe(1.5), "reflect_type": d.maybe("even")}
+    drawn = call(x, mode=mode, pad_width=[d.ints(2, 0, 2) for _ in x.shape], **options)
     # MXNet's gradient is that of constant padding in every mode.
     return drawn if mode == "constant" else drawn.differentiating()
 
@@ -278,12 +281,14 @@ def insert(d):
 
 
 def dtype(d):
-    return d.maybe("float64", "int32", "float16")
+    return d.maybe("float64", "int32", "float16", "int64")
 
 
 @draws("_zeros _ones _full _npi_zeros _npi_ones")
 def filled(d):
-    return call(shape=d.shape(), dtype=dtype(d), value=2.5 if d.op == "_full" else ABSENT)
+    return call(
+        shape=d.shape(), dtype=dtype(d), value=2.5 if d.op == "_full" else ABSENT, ctx=d.maybe("cpu(0)")
+    )
 
 
 @draws("_zeros_without_dtype")
@@ -301,9 +306,10 @@ def arange(d):
     options = d.choice(
         {"start": 4.0},
         {"start": 1.5, "stop": 6.0, "step": d.maybe(0.5, 1.5)},
-        {"start": 3.0, "stop": -2.0, "step": -2.0},
+        {"start": 3.0, "stop": -2.0, "step": -2.0, "infer_range": d.maybe(True)},
+        {"start": 0.0, "stop": d.int(1, 30) / 10, "step": 0.1},
     )
-    return call(**options, repeat=d.maybe(2) if d.op == "_arange" else ABSENT, dtype=dtype(d))
+    return call(**options, repeat=d.maybe(2 if d.op == "_arange" else 1), dtype=dtype(d))
 
 
 @draws("_contrib_arange_like")
@@ -333,7 +339,7 @@ def identity(d):
 
 @draws("_npi_hanning _npi_hamming _npi_blackman")
 def window(d):
-    return call(M=d.int(1, 6))
+    return call(M=d.int(1, 6), dtype=d.maybe("float64"))
 
 
 def image(d, dtype):
@@ -363,5 +369,9 @@ def normalize(d):
 
 @draws("_image_resize")
 def resize(d):
-    kind, interp = d.choice(("uint8", 0), ("uint8", 1), ("uint8", 1), ("float32", 1), ("float32", 2))
-    return call(image(d, kind), size=d.ints(d.int(1, 2), 2, 9), keep_ratio=d.maybe(True), interp=interp)
+    """For bytes, OpenCV's last rounding in cubic and area resizing depends on the CPU's vectors."""
+    kind, interp = d.choice("uint8", "float32"), d.int(0, 4)
+    x = d.smooth(*d.shape(0, 1, 2), *d.ints(2, 4, 12), 3, low=0, high=255, dtype=kind)
+    sizes = d.choice(d.ints(d.int(1, 2), 2, 15), d.ints(2, 1, 4), (x.shape[-2] // 2, x.shape[-3] // 2))
+    drawn = call(x, size=sizes, keep_ratio=d.maybe(True), interp=interp).in_floats()
+    return drawn.within(1) if kind == "uint8" and interp in (2, 3) else drawn

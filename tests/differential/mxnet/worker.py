@@ -7,6 +7,7 @@ import os
 os.environ.update(MXNET_MKLDNN_ENABLED="0", MXNET_USE_MKLDNN_RNN="0", MXNET_ENGINE_TYPE="ThreadedEngine")
 
 import mxnet as mx
+import numpy as np
 
 from differential import protocol
 
@@ -25,6 +26,30 @@ def invoke(op, arrays, attributes, numpy_mode, out=None):
     return results if isinstance(results, list) else [results]
 
 
+def run_symbol(text, inputs, wanted):
+    symbol = mx.sym.load_json(text)
+    arrays = {f"data{index}": mx.nd.array(each, dtype=each.dtype) for index, each in enumerate(inputs)}
+    states = {name: arrays.pop(name) for name in symbol.list_auxiliary_states()}
+    gradients = {f"data{index}": arrays[f"data{index}"].zeros_like() for index in wanted}
+    executor = symbol.bind(mx.cpu(), arrays, gradients or None, aux_states=states)
+    values = [each.asnumpy() for each in executor.forward(is_train=bool(wanted))]
+    if not wanted:
+        return values, None
+    heads = [protocol.upstream(index, each.shape, each.dtype) for index, each in enumerate(values)]
+    executor.backward([mx.nd.array(each, dtype=each.dtype) for each in heads])
+    return values, [each.asnumpy() for each in gradients.values()]
+
+
+def in_canonical_form(values, vectors=None):
+    """Rising eigenvalues, and columns with their largest element positive. LAPACK promises neither."""
+    order = values.argsort(-1)
+    if vectors is None:
+        return [np.take_along_axis(values, order, -1)]
+    vectors = np.take_along_axis(vectors, order[..., None, :], -1)
+    signs = np.sign(np.take_along_axis(vectors, np.abs(vectors).argmax(-2)[..., None, :], -2))
+    return [np.take_along_axis(values, order, -1), vectors * signs]
+
+
 def run(
     op,
     inputs,
@@ -36,6 +61,8 @@ def run(
     onednn=False,
     sparse=(),
     into=None,
+    files=None,
+    eigen=False,
 ):
     """`outputs` lists those that mean something. `num_args` adds that attribute, as the wrappers do.
 
@@ -43,6 +70,9 @@ def run(
     MXNet reads `onednn` once, at a process's first call.
     """
     os.environ["MXNET_MKLDNN_ENABLED"] = str(int(onednn))
+    if files:
+        mx.set_np_shape(False)
+        return run_symbol(files["model-symbol.json"], inputs, wanted)
     op = op.partition("::")[2]
     numpy_mode = op.startswith("_np") or any(each.ndim == 0 for each in inputs)
     mx.set_np_shape(numpy_mode)
@@ -55,6 +85,7 @@ def run(
     out = arrays[0].zeros_like() if into == "new" else dict(enumerate(arrays)).get(into)
     results = invoke(op, arrays, attributes, numpy_mode, out)
     values = [each.asnumpy() if outputs is None or i in outputs else None for i, each in enumerate(results)]
+    values = in_canonical_form(*values) if eigen else values
     floats = [i for i, each in enumerate(values) if each is not None and each.dtype.kind == "f"]
     if not (wanted and floats):
         return values, None
