@@ -97,7 +97,8 @@ class Variables:
 
 
 def _rank_of_data(node: Node) -> int:
-    if kernel := node.ints("kernel"):
+    # A rank comes with a float dtype, which an int8 layer would not take.
+    if (kernel := node.ints("kernel")) and "quantized" not in node.op:
         return len(kernel) + 2
     if node.op == "FullyConnected" and node.value("flatten", True):
         return 2
