@@ -31,8 +31,9 @@ def window(d, rank, legacy_pads=(), dilated=False):
     arguments = spelled(d, "kernel", kernel) | (spelled(d, "stride", strides) if d.flag(0.7) else {})
     if mode not in (1, 2) and d.flag(0.7):
         pads = tuple(d.int(0, width - 1) for width in kernel * 2)
-        arguments |= spelled(d, "pad", pads[:rank] * 2 if d.flag() else pads, "tlbr")
-    if dilated and mode != 2 and d.flag(0.4):
+        pads = d.choice(pads, pads[:rank] * 2, (min(pads),) * 2 * rank)
+        arguments |= spelled(d, "pad", pads, "tlbr")
+    if dilated and mode not in (2, 3) and d.flag(0.4):
         arguments |= spelled(d, "dilation", d.ints(rank, 1, 2))
     return kernel, arguments | {"legacy_pad": mode}
 
@@ -45,6 +46,14 @@ def lengths(d, least=0, count=None):
 
 def indices(d, limit, *shape, dtype=None):
     return d.whole(*shape, low=0, high=limit - 1, dtype=dtype or d.choice("int32", "int64"))
+
+
+def codes(d, *shape):
+    return indices(d, 256, *shape, dtype="uint8")
+
+
+def last(x, order, axis=1):
+    return np.ascontiguousarray(np.moveaxis(x, axis, -1)) if order == "NHWC" else x
 
 
 def bools(d, *shape):

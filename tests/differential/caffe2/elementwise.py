@@ -217,8 +217,8 @@ def histogram(d):
     return call(*(d.values(3, 4) for _ in range(d.int(1, 2))), bin_edges=(-2.0, -0.5, 0.0, 1.5))
 
 
-def extent(d, shape):
-    return d.choice(
+def extents(d, shape):
+    return (
         ((), {"shape": shape}),
         ((d.values(*shape[:-1]),), {"extra_shape": shape[-1:]}),
         ((np.int64(shape),), {"input_as_shape": 1}),
@@ -227,11 +227,17 @@ def extent(d, shape):
 
 @draws("ConstantFill DiagonalFill RangeFill")
 def fill(d):
-    inputs, arguments = extent(d, d.choice(d.shape(2, 2, 5), (3, 3, 3)))
+    inputs, arguments = d.choice(*extents(d, d.choice(d.shape(2, 2, 5), (3, 3, 3))))
     typed = d.choice(
         {}, {"value": 1.5}, {"value": 3}, {"value": 2, "dtype": 2}, {"value": 1, "dtype": 5}, {"dtype": 10}
     )
     return call(*inputs, **arguments, **({} if d.op == "RangeFill" else typed))
+
+
+@draws("ConstantFill")
+def fill_from_a_tensor(d):
+    number, dtype = d.choice((1, "float32"), (2, "int32"), (10, "int64"))
+    return call(d.values(2, 3), d.values(1, dtype=dtype), dtype=number)
 
 
 @draws("Float16ConstantFill")
@@ -244,7 +250,8 @@ def half_fill(d):
 def given_fill(d):
     is_float = d.op in ("GivenTensorFill", "GivenTensorDoubleFill")
     values = d.whole(6, low=0, high=1 if "Bool" in d.op else 200) / (4 if is_float else 1)
-    return call(shape=(2, 3), values=values.astype(float if is_float else int).tolist())
+    inputs, arguments = ((), {"shape": (2, 3)}) if "Int8" in d.op else d.choice(*extents(d, (2, 3))[:2])
+    return call(*inputs, **arguments, values=values.astype(float if is_float else int).tolist())
 
 
 @draws("Range")

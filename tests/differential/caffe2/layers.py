@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from differential.caffe2.common import draws, indices, lengths, ordered, probabilities, spelled, window
+from differential.caffe2.common import draws, indices, last, lengths, ordered, probabilities, spelled, window
 from differential.draw import call
 
 
@@ -12,15 +12,13 @@ def rank_of(d):
     return int(d.op[-2]) if d.op.endswith("D") else d.choice(2, 2, 2, 1, 3)
 
 
-def last(x, order, axis=1):
-    return np.ascontiguousarray(np.moveaxis(x, axis, -1)) if order == "NHWC" else x
-
-
 @draws("Conv Conv1D Conv2D Conv3D ConvRelu")
 def conv(d):
     rank, group, depth, filters = rank_of(d), d.int(1, 3), d.int(1, 2), d.int(1, 2)
-    kernel, arguments = window(d, rank, (1, 2), dilated=True)
-    x, order = ordered(d, d.smooth(d.int(1, 2), group * depth, *d.ints(rank, 5, 8)))
+    (kernel, arguments), sizes = window(d, rank, (1, 2, 3), dilated=True), d.ints(rank, 5, 8)
+    if rank == 2 and d.flag(0.1):
+        sizes, arguments = kernel, {"global_pooling": 1}
+    x, order = ordered(d, d.smooth(d.int(1, 2), group * depth, *sizes))
     weight = last(d.smooth(group * filters, depth, *kernel), order)
     drawn = call(x, weight, *[d.smooth(group * filters)] * d.flag(), group=group, order=order, **arguments)
     # Caffe2's NHWC gradient of the input left out all groups but one, and in 3-D took depth for height.
@@ -42,31 +40,31 @@ def conv_transpose(d):
 def locally_connected(d):
     rank, filters = rank_of(d), 2
     kernel, sizes, stride, pad = d.ints(rank, 1, 2), d.ints(rank, 3, 4), d.int(1, 2), d.int(0, 1)
+    dilation = d.int(1, 2)
     order = d.maybe("NCHW", "NHWC") if rank == 2 else "NCHW"
     group = 1 if order == "NHWC" or rank != 2 else d.int(1, 2)  # Caffe2 corrupts its heap otherwise
-    grid = [(size + 2 * pad - width) // stride + 1 for size, width in zip(sizes, kernel, strict=True)]
+    grid = [
+        (size + 2 * pad - (k - 1) * dilation - 1) // stride + 1 for size, k in zip(sizes, kernel, strict=True)
+    ]
     x, weight = last(d.smooth(2, 2, *sizes), order), d.smooth(*grid, filters, 2 // group, *kernel)
     placement = {"kernels": kernel, "strides": (stride,) * rank, "pads": (pad,) * 2 * rank}
+    placement["dilations"] = (dilation,) * rank
     biases = [d.smooth(*grid, filters)] * d.flag()
     return call(x, last(weight, order, rank + 1), *biases, order=order, group=group, **placement)
 
 
 @draws("Im2Col Col2Im")
 def unfold(d):
-    kernel, stride, dilation, pad = d.ints(2, 1, 3), d.int(1, 3), d.int(1, 2), d.int(0, 2)
+    kernel, strides, dilations, pad = d.ints(2, 1, 3), d.ints(2, 1, 3), d.ints(2, 1, 2), d.int(0, 2)
     image, order = ordered(d, d.smooth(2, 2, 6, 7))
-    arguments = {
-        "kernel_h": kernel[0],
-        "kernel_w": kernel[1],
-        "stride": stride,
-        "dilation": dilation,
-        "pad": pad,
-    }
+    arguments = {"pad": pad}
+    for name, (height, width) in {"kernel": kernel, "stride": strides, "dilation": dilations}.items():
+        arguments |= {name: height} if height == width else {f"{name}_h": height, f"{name}_w": width}
     if d.op == "Im2Col":
         return call(image, order=order, **arguments)
     grid = [
         (size + 2 * pad - dilation * (k - 1) - 1) // stride + 1
-        for size, k in zip((6, 7), kernel, strict=True)
+        for size, k, stride, dilation in zip((6, 7), kernel, strides, dilations, strict=True)
     ]
     return call(last(d.smooth(2, 2 * math.prod(kernel), *grid), order), image, order=order, **arguments)
 
@@ -75,7 +73,7 @@ def unfold(d):
 def pool(d):
     rank = 2 if d.op == "LpPool" else rank_of(d)
     x, order = ordered(d, d.values(d.int(1, 2), 2, *d.ints(rank, 3, 7)))
-    arguments = {"global_pooling": 1} if rank == 2 and d.flag(0.15) else window(d, rank, (1, 2, 3, 3))[1]
+    arguments = {"global_pooling": 1} if d.flag(0.15) else window(d, rank, (1, 2, 3, 3))[1]
     if d.op.startswith("Average"):
         arguments["count_include_pad"] = d.maybe(0, 1)
     if d.op == "LpPool":
@@ -95,6 +93,21 @@ def spatial_bn(d):
     return (
         drawn.differentiating() if is_test else drawn.using(outputs=5, in_place=[(1, 3), (2, 4)]).within(1e-3)
     )
+
+
+@draws("SpatialBN")
+def spatial_bn_over_batches(d):
+    (x, order), batches = image(d), d.int(2, 3)
+    parameters = (
+        d.smooth(3),
+        d.smooth(3),
+        d.smooth(3),
+        d.smooth(3, low=0.1),
+        d.smooth(3),
+        d.smooth(3, low=50, high=90),
+    )
+    drawn = call(x, *parameters, order=order, is_test=0, num_batches=batches, momentum=d.maybe(0.3))
+    return drawn.differentiating().using(outputs=5, in_place=[(1, 3), (2, 4), (3, 5), (4, 6)]).within(1e-3)
 
 
 @draws("AffineChannel InstanceNorm GroupNorm")
@@ -170,8 +183,9 @@ def matmul(d):
     if d.op == "MatMul":
         return call(
             d.smooth(2, *a) if not trans_a else d.smooth(1, *a),
-            d.smooth(*b),
+            d.smooth(*b, 1, 1),
             axis_a=2,
+            axis_b=d.maybe(-3),
             trans_a=trans_a,
             trans_b=trans_b,
         )
@@ -232,7 +246,8 @@ def resize(d):
 
 @draws("ResizeNearest3D")
 def resize_3d(d):
-    return call(d.smooth(1, 2, 2, 3, 2), temporal_scale=d.maybe(1.0, 2.0), height_scale=2.0, width_scale=2.0)
+    scales = {f"{axis}_scale": d.maybe(1.5, 2.0, 3.0) for axis in ("temporal", "height", "width")}
+    return call(d.smooth(1, 2, 2, 3, 2), **scales)
 
 
 @draws("UpsampleNearest")
@@ -251,8 +266,15 @@ def pad_image(d):
 def blocks(d):
     block, pad = d.int(1, 3), d.int(0, 1)
     if d.op == "BatchToSpace":
-        return call(d.smooth(2 * block**2, 2, 3, 4), block_size=block, pad=pad, pad_t=d.maybe(0, 1))
-    return call(d.smooth(2, 2, 3 * block - 2 * pad, 4 * block - 2 * pad), block_size=block, pad=pad)
+        return call(
+            d.smooth(2 * block**2, 2, 3, 4),
+            block_size=block,
+            pad=pad,
+            **{f"pad_{side}": d.maybe(0, 1) for side in "tlbr"},
+        )
+    top, left = d.ints(2, 0, 1)
+    x = d.smooth(2, 2, 3 * block - pad - top, 4 * block - pad - left)
+    return call(x, block_size=block, pad=pad, pad_t=top, pad_l=left)
 
 
 @draws("IntegralImage")

@@ -23,16 +23,14 @@ def reduce_segments(d):
     inputs = [d.values(5 if is_sparse else total, *d.shape(0, 2, 3))]
     if "Weighted" in d.op:
         inputs.append(d.values(3 if "Positional" in d.op else total))
-        arguments = (
-            {"grad_on_weights": d.maybe(0, 1)} if "Lengths" in d.op and "Positional" not in d.op else {}
-        )
+        arguments = {} if "Positional" in d.op else {"grad_on_weights": d.maybe(0, 1)}
     inputs += [indices(d, 5, total)] * is_sparse
     if "Lengths" in d.op:
         return call(*inputs, counts, **arguments)
     ids = np.repeat(np.arange(len(counts), dtype="int32"), counts)
     if "Unsorted" in d.op:
-        return call(*inputs, d.rng.permutation(ids), num_segments=d.maybe(5))
-    return call(*inputs, ids)
+        return call(*inputs, d.rng.permutation(ids), num_segments=d.maybe(5), **arguments)
+    return call(*inputs, ids, **arguments)
 
 
 @draws("LengthsToSegmentIds LengthsRangeFill LengthsToOffsets LengthsToRanges LengthsToWeights LengthsSplit")
@@ -42,7 +40,8 @@ def from_lengths(d):
         "LengthsToWeights": {"power": d.maybe(1.0, 0.3)},
         "LengthsSplit": {"n_split": d.int(1, 3)},
     }
-    return call(lengths(d)[0], **own.get(d.op, {}))
+    splits = [np.int32([d.int(1, 3)])] * (d.op == "LengthsSplit" and d.flag())
+    return call(lengths(d)[0], *splits, **own.get(d.op, {}))
 
 
 @draws("LengthsToShape")
@@ -110,7 +109,7 @@ def data_and_lengths(d):
 def padding(d):
     counts = lengths(d)[0] + (0 if d.op == "AddPadding" else 4)
     inputs = [d.values(counts.sum(), 2), counts, d.values(2), d.values(2)]
-    count = d.int(2, 4) if d.op == "AddPadding" else 2
+    count = d.int(1, 4 if d.op == "AddPadding" else 2)
     return call(*inputs[:count], padding_width=d.maybe(2), end_padding_width=d.maybe(0, 1)).using(outputs=2)
 
 

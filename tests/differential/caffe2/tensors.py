@@ -200,6 +200,7 @@ def sequence_mask(d):
     arguments = d.choice({"axis": d.int(1, 3)}, {"axis": 2, "batch": 0}, {"axis": 1, "repeat_from_axis": 3})
     rows = math.prod(shape[arguments.get("batch", -1) + 1 : arguments["axis"]])
     marks = [indices(d, 4, rows, dtype="int32")] * (mode in ("sequence", "window"))
+    arguments["grad"] = d.maybe(0, 1)
     return call(d.values(*shape), *marks, mode=mode, radius=d.maybe(0, 1), fill_val=d.maybe(7.0), **arguments)
 
 

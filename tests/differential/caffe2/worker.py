@@ -47,11 +47,11 @@ def dense(gradient, like):
     return total
 
 
-def run(op, inputs, attributes, wanted, outputs=1, in_place=(), vouched=None, engine=""):
+def run(op, inputs, attributes, wanted, outputs=1, in_place=(), vouched=None):
     """`in_place` has a pair (output, input) for each blob that must be both. `vouched` lists outputs."""
     workspace.ResetWorkspace()
     attributes = dict(attributes)
-    outputs = attributes.pop("num_outputs", outputs)
+    outputs, engine = attributes.pop("num_outputs", outputs), attributes.pop("engine", "")
     grids = [attributes.pop(key, [0] * len(inputs)) for key in ("input_scales", "input_zero_points")]
     names, results = [f"x{i}" for i in range(len(inputs))], [f"y{i}" for i in range(outputs)]
     for output, source in in_place:

@@ -10,8 +10,9 @@ import onnx_ir as ir
 
 from opregistry import limits
 from opregistry.errors import Error, FileError
-from opregistry.formats.caffe2.arguments import attributes_of, grid_of
+from opregistry.formats.caffe2.arguments import attributes_of
 from opregistry.formats.caffe2.dtypes import dtype_of
+from opregistry.formats.caffe2.engines import grids_of
 from opregistry.formats.caffe2.lowerings.fills import GIVEN, fill_dtype, given_array
 from opregistry.formats.caffe2.netdef import Net, Op
 from opregistry.formats.caffe2.weights import Weights
@@ -37,7 +38,7 @@ def run_init_net(net: Net, file: Path, weights: Weights | None = None) -> Weight
                 raise FileError(f"{file} is damaged: the {op.type} of {op.outputs}: {error}.") from None
             results, reason = [], str(error)
         room += sum(array.size for array in results) * (_GROWTH if op.type in GIVEN else -1)
-        grid = grid_of(op, [weights.grids.get(name) for name in op.inputs])
+        grids = grids_of(op, [weights.grids.get(name) for name in op.inputs])
         for index, name in enumerate(op.outputs):
             for table in (weights.arrays, weights.grids, weights.unavailable):
                 table.pop(name, None)
@@ -46,8 +47,8 @@ def run_init_net(net: Net, file: Path, weights: Weights | None = None) -> Weight
                 weights.unavailable[name] = reason
                 continue
             weights.arrays[name] = results[index]
-            if grid is not None and index == 0:
-                weights.grids[name] = grid
+            if index < len(grids):
+                weights.grids[name] = grids[index]
             if _is_placeholder(op, results[index]):
                 weights.placeholders.add(name)
     return weights

@@ -36,6 +36,12 @@ SCHEMA = Schema(
     },
 )
 
+# Under the DNNLOWP engine, each of these is another name for its Int8 twin.
+_QUANTIZED_TWINS = re.compile(
+    r"DNNLOWP (Add|(Average|Max)Pool|BatchMatMul|ChannelShuffle|Concat|(Conv|Sum)(Relu)?|ElementwiseLinear|FC"
+    r"|Gather|GroupNorm|LSTMUnit|Mul|Relu|Sigmoid|SpatialBN|Tanh)|DNNLOWP_ROWWISE FC"
+)
+
 
 @dataclass
 class Op:
@@ -131,7 +137,8 @@ def _type_of(message: Any, arguments: dict[str, Any]) -> str:
         for label in (text(message.name), arguments.get("token")):
             if isinstance(label, str) and catalog.find("caffe2", name := f"Python.{label.partition(':')[0]}"):
                 return name
-    return text(message.type)
+    is_quantized = _QUANTIZED_TWINS.fullmatch(f"{text(message.engine)} {text(message.type)}")
+    return ("Int8" if is_quantized else "") + text(message.type)
 
 
 def _op(message: Any, file: Path) -> Op:

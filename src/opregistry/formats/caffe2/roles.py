@@ -17,7 +17,7 @@ _FLOAT, _INT32 = ir.DataType.FLOAT, ir.DataType.INT32
 
 # The operators whose inputs after the first are weights.
 _LAYER = re.compile(
-    r"(Int8)?(Conv(\dD|Relu|Transpose)?|FC(Transposed)?)|LC(\dD)?|SpatialBN|AffineChannel|PRelu"
+    r"(Int8)?(Conv(\dD|Relu|Transpose)?|FC(Transposed|Relu)?)|LC(\dD)?|SpatialBN|AffineChannel|PRelu"
     r"|(Instance|Group|Layer|RMS)Norm|ElementwiseLinear"
 )
 _WINDOWED = re.compile(r"Conv(\dD|Relu|Transpose)?|(Max|Average|Lp)Pool(\dD)?")

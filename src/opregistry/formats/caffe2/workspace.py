@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from opregistry import limits
 from opregistry.errors import FileError, UnsupportedError
-from opregistry.formats.caffe2.arguments import attributes_of, grid_of
+from opregistry.formats.caffe2.arguments import attributes_of
+from opregistry.formats.caffe2.engines import grids_of
 from opregistry.formats.caffe2.netdef import Net, Op
 from opregistry.formats.caffe2.weights import Grid
 from opregistry.graph.legacy import legacy_node
@@ -100,8 +101,7 @@ class Workspace:
         ]
         shapes = [self.read(other) for _, other in views]
         node = self.emit(op, inputs, attributes, op.outputs)
-        if node.outputs and (grid := grid_of(op, grids)):
-            self.shared.grids[node.outputs[0]] = grid
+        self.shared.grids.update(zip(node.outputs, grids_of(op, grids), strict=False))
         # An alias keeps its own shape, and shows the new contents.
         for (name, other), shape in zip(views, shapes, strict=True):
             self.emit(Op("ResizeLike", [], []), [self.read(name), shape], {}, [other])

@@ -6,10 +6,11 @@ changes the gradient there, and it has none of the legacy rules for borders.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from operator import add
+from operator import add, mul
 
 from opregistry.graph import Builder, DType, Size, Value
 
@@ -49,15 +50,17 @@ def zero_padded(g: Builder, at: Value, size: Size) -> Taps:
     return Taps(pixels, (g.Where(has_low, 1 - above, 0), g.Where(has_high, above, 0)))
 
 
-def sample(g: Builder, planes: Value, plane: Value, y: Taps, x: Taps) -> Value:
-    """`planes` is [count, H, W, channels]. The other three broadcast, and the channels come after that."""
+def sample(
+    g: Builder, planes: Value, plane: Value, y: Taps, x: Taps, weigh: Callable[[Value, Value], Value] = mul
+) -> Value:
+    """`planes` is [count, H, W, channels]. The next three broadcast, and the channels come after that."""
     count, height, width, channels = g.sizes(planes)
     pixels = g.reshape(planes, [count * height * width, channels])
     first_row = plane * height
     rows = [(first_row + row) * width for row in y.pixels]
     corners = product(zip(rows, y.weights, strict=True), zip(x.pixels, x.weights, strict=True))
     terms = [
-        g.Gather(pixels, row + column) * g.unsqueeze(down * across, [-1])
+        g.Gather(pixels, row + column) * g.unsqueeze(weigh(down, across), [-1])
         for (row, down), (column, across) in corners
     ]
     return reduce(add, terms)

@@ -55,7 +55,7 @@ def max_pool(g: Builder, x: Value, windows: Windows, ties: Ties = "first") -> Va
     """A window that holds no input gives the lowest finite number."""
     if ties == "all" and g.differentiable:
         return _max_pool_for_all_ties(g, x, windows)
-    ends = _full_ends(g, x, windows)
+    ends = full_ends(g, x, windows)
     if (attributes := _attributes(windows, ends)) is not None:
         return g.MaxPool(x, **attributes)
     if windows.rounding == "truncate" and (attributes := _attributes(windows, windows.ends)) is not None:
@@ -68,7 +68,7 @@ def max_pool(g: Builder, x: Value, windows: Windows, ties: Ties = "first") -> Va
 
 
 def average_pool(g: Builder, x: Value, windows: Windows, counts: Counts) -> Value:
-    ends = _full_ends(g, x, windows)
+    ends = full_ends(g, x, windows)
     overhangs = not _equal(ends, windows.ends)
     if counts == "padding" and not overhangs:
         counts = "kernel"
@@ -146,7 +146,7 @@ def _adaptive_along(g: Builder, x: Value, axis: int, count: int, kind: str) -> V
     return g.sum(taps * g.unsqueeze(shares, range(2, x.rank - axis + 1)), [axis + 1])
 
 
-def _full_ends(g: Builder, x: Value, windows: Windows) -> list[Size]:
+def full_ends(g: Builder, x: Value, windows: Windows) -> list[Size]:
     """The padding after each axis with which rounding down gives the right number of windows."""
     lists = (windows.kernel, windows.strides, windows.begins, windows.ends)
     if x.rank < 3 or any(len(each) != x.rank - 2 for each in lists):
@@ -204,7 +204,7 @@ def padded(g: Builder, x: Value, begins: Sequence[Size], ends: Sequence[Size], f
 
 
 def _max_pool_for_all_ties(g: Builder, x: Value, windows: Windows) -> Value:
-    ends = _full_ends(g, x, windows)
+    ends = full_ends(g, x, windows)
     axes, zeros = list(range(2, x.rank)), [0] * len(ends)
     offsets = limits.taps(windows.kernel)
 

@@ -98,7 +98,7 @@ def align_by_samples(
     empty_is_nan: bool = False,
 ) -> Value:
     """What ONNX's RoiAlign cannot do: rotated boxes, which have an angle's unit, and the largest sample."""
-    sampler = _Sampler(g, x, regions, sampling_ratio, aligned, radians_per_unit)
+    sampler = Sampler(g, x, regions, sampling_ratio, aligned, radians_per_unit)
     dtype = regions.boxes.dtype
     if sampling_ratio > 0:
         limits.check_parts(sampling_ratio**2, "samples in a bin")
@@ -139,7 +139,9 @@ class _Axis:
         return self.bin_starts + (sample + 0.5) * self.bin_size / g.Max(self.samples, 1)
 
 
-class _Sampler:
+class Sampler:
+    """Where RoIAlign takes the samples of each bin."""
+
     def __init__(
         self,
         g: Builder,
@@ -172,13 +174,18 @@ class _Sampler:
     def take(self, number: Value) -> Value:
         """That sample of each bin, counted along rows, as [..., box, row, column, channel]."""
         g = self._g
+        down, across = (
+            bilinear.clamped(g, at, size, (at >= -1) & (at <= g.cast(size, at.dtype)))
+            for at, size in zip(self.point(number), g.sizes(self._planes)[1:3], strict=True)
+        )
+        return bilinear.sample(g, self._planes, self._images, down, across)
+
+    def point(self, number: Value) -> tuple[Value, Value]:
+        """Its y and x."""
+        g = self._g
         row = g.Floor((number + 0.5) / g.Max(self.across.samples, 1))
         y, x = self.down.position(g, row), self.across.position(g, number - row * self.across.samples)
         if self._angle is not None:
             cosine, sine = g.Cos(self._angle), g.Sin(self._angle)
             y, x = y * cosine - x * sine + self._origin[1], x * cosine + y * sine + self._origin[0]
-        down, across = (
-            bilinear.clamped(g, at, size, (at >= -1) & (at <= g.cast(size, at.dtype)))
-            for at, size in zip((y, x), g.sizes(self._planes)[1:3], strict=True)
-        )
-        return bilinear.sample(g, self._planes, self._images, down, across)
+        return y, x

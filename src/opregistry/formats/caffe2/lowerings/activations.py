@@ -71,7 +71,10 @@ def prelu(g: Builder, X: Value, slope: Value, *, order: Order = "NCHW") -> Value
 
 @caffe2.op("Elu", onnx="Elu", torch="torch.nn.ELU")
 def elu(g: Builder, X: Value, *, alpha: float = 1.0) -> Value:
-    return g.Elu(X, alpha=alpha)
+    """The slope at 0 is alpha."""
+    if alpha == 1 or not keeps_kinks(g):
+        return g.Elu(X, alpha=alpha)
+    return with_slope(g, X, lambda x: g.Elu(x, alpha=alpha), lambda x, y: g.Where(y > 0, 1, y + alpha))
 
 
 @caffe2.op("Selu", onnx="Selu", torch="torch.nn.SELU")

@@ -14,31 +14,52 @@ from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings import windows
 from opregistry.formats.caffe2.lowerings.common import Order, channels_first, in_order, require_rank
 from opregistry.formats.caffe2.lowerings.windows import DilatedWindow, TransposedWindow
-from opregistry.graph import Builder, Value
+from opregistry.graph import Builder, Ints, Value
 from opregistry.graph.builder import END
 from opregistry.graph.recipes.convolution import Geometry
+from opregistry.graph.recipes.pooling import Windows, full_ends
 
 
 def conv_operands(
-    g: Builder, x: Value, weight: Value, group: int, window: Mapping[str, Any]
+    g: Builder, x: Value, weight: Value, group: int, window: Mapping[str, Any], zero: Any = None
 ) -> tuple[Value, dict[str, Any]]:
-    """The input and the attributes of the standard Conv, for operands that are channels first."""
-    x, attributes = _windows_on(g, x, window)
+    """The input and the attributes of the standard Conv, for operands that are channels first.
+
+    `zero` is the code that a quantised input is padded with.
+    """
+    x, attributes = _windows_on(g, x, window, zero)
     kernel, strides, dilations = (attributes[key] for key in ("kernel_shape", "strides", "dilations"))
     Geometry(kernel, strides, dilations, (0,), group).check(x, weight, g.static_size(weight, 0))
     return x, attributes | {"group": group}
 
 
-def _windows_on(g: Builder, x: Value, window: Mapping[str, Any]) -> tuple[Value, dict[str, Any]]:
-    if window.get("global_pooling") or window.get("legacy_pad") == windows.CAFFE_POOLING:
-        raise UnsupportedError("global_pooling and legacy_pad=3 are supported only in pooling")
+def _windows_on(
+    g: Builder, x: Value, window: Mapping[str, Any], zero: Any = None
+) -> tuple[Value, dict[str, Any]]:
+    if window.get("global_pooling"):
+        window = {"kernels": tuple(g.static_size(x, axis) for axis in range(2, x.rank))}
     kernel = windows.kernel_of(window, x)
     strides, dilations = (windows.per_axis(window, name, len(kernel)) for name in ("stride", "dilation"))
     x, begins, ends = windows.placed(g, x, window, kernel, strides)
+    if window.get("legacy_pad") == windows.CAFFE_POOLING:
+        if set(dilations) != {1}:
+            raise UnsupportedError("legacy_pad=3 does not go with dilation")
+        ends = full_ends(g, x, Windows(kernel, strides, begins, ends, "caffe"))
     pads = [*begins, *ends]
     if any(isinstance(pad, Value) for pad in pads):
-        x, pads = g.Pad(x, [0, 0, *begins, 0, 0, *ends]), [0] * len(pads)
+        x, pads = g.Pad(x, [0, 0, *begins, 0, 0, *ends], zero), [0] * len(pads)
     return x, {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": pads}
+
+
+def transposed_window(x: Value, window: Mapping[str, Any]) -> list[Ints]:
+    """The kernel, the strides, the padding before and after, and adj."""
+    if window.get("legacy_pad") == windows.CAFFE_POOLING:
+        raise UnsupportedError("a transposed convolution has no legacy_pad=3")
+    kernel, strides = windows.kernel_of(window, x), windows.per_axis(window, "stride", 2)
+    extra = windows.per_axis(window, "adj", 2, default=0)
+    if any(adj > stride for adj, stride in zip(extra, strides, strict=True)):
+        raise Error(f"adj {extra} exceeds the stride {strides}")
+    return [kernel, strides, *windows.explicit_pads(window, 2), extra]
 
 
 @caffe2.op("Conv", "Conv1D", "Conv2D", "Conv3D", onnx="Conv", torch="torch.nn.Conv2d", ignore=["no_bias"])
@@ -101,18 +122,12 @@ def conv_transpose(
 ) -> Value:
     """adj is torch's output_padding. There is no dilation, and legacy_pad SAME means no padding."""
     require_rank(X, 4)
-    if window.get("legacy_pad") == windows.CAFFE_POOLING:
-        raise UnsupportedError("legacy_pad=3 is supported only in pooling")
-    kernel, strides = windows.kernel_of(window, X), windows.per_axis(window, "stride", 2)
-    extra = windows.per_axis(window, "adj", 2, default=0)
-    begins, ends = windows.explicit_pads(window, 2)
+    kernel, strides, begins, ends, extra = transposed_window(X, window)
     x, weight = channels_first(g, X, order), channels_first(g, filter, order)
     if group < 1 or any(
         isinstance(size, int) and size != width for size, width in zip(weight.shape[2:], kernel, strict=False)
     ):
         raise Error(f"the filter is {filter}, which does not fit {group} groups of {kernel}")
-    if any(adj > stride for adj, stride in zip(extra, strides, strict=True)):
-        raise Error(f"adj {extra} exceeds the stride {strides}")
     # Runtimes want adj below the stride. A row of zeros adds a whole stride.
     if any(whole := [adj // stride for adj, stride in zip(extra, strides, strict=True)]):
         x = g.Pad(x, [0] * 6 + whole)
@@ -172,7 +187,7 @@ def locally_connected(
     positions, filters, depth = math.prod(shape[:rank]), shape[rank], math.prod(shape[rank + 1 :])
     if group < 1 or filters % group:
         raise Error(f"{group} groups do not divide the {filters} filters")
-    _check_area(windows.kernel_of(window, X))
+    _check_area(shape[rank + 2 :])
     taps = _taps(g, *_windows_on(g, channels_first(g, X, order), window))
     batch = g.size(X, 0)
     columns = g.transpose(g.reshape(taps, [batch, group, depth, positions]), [3, 1, 2, 0])

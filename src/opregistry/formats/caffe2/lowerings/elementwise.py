@@ -31,7 +31,7 @@ class Placement(TypedDict, total=False):
     order: str
 
 
-def _placed(g: Builder, a: Value, b: Value, placement: Mapping[str, Any]) -> Value:
+def laid_along(g: Builder, a: Value, b: Value, placement: Mapping[str, Any]) -> Value:
     """B, shaped so that NumPy's rules lay it along A's axes as the legacy broadcast did."""
     if all(size == 1 for size in b.shape):
         return b if b.rank <= a.rank else scalar(g, b)
@@ -55,7 +55,7 @@ def _declare_binary(name: str, onnx: str, torch: str, combine: Callable[..., Val
     def binary(
         g: Builder, A: Value, B: Value, *, broadcast: bool = False, **placement: Unpack[Placement]
     ) -> Value:
-        b = _placed(g, A, B, placement) if broadcast else B
+        b = laid_along(g, A, B, placement) if broadcast else B
         if combine is not None:
             return combine(g, A, b)
         if A.dtype == DType.BOOL and onnx.startswith(("Less", "Greater")):
@@ -108,7 +108,7 @@ def pow_(
 ) -> Value:
     """The exponent is an argument or a second input."""
     if Y is not None:
-        return X ** (_placed(g, X, Y, placement) if broadcast else Y)
+        return X ** (laid_along(g, X, Y, placement) if broadcast else Y)
     if exponent is None:
         raise Error("it needs the argument exponent or a second input")
     return X**exponent
@@ -125,7 +125,7 @@ def mod(g: Builder, X: Value, *, divisor: int, sign_follow_divisor: bool = False
 @caffe2.op("SumReduceLike", onnx="ReduceSum", torch="torch.Tensor.sum_to_size")
 def sum_reduce_like(g: Builder, A: Value, B: Value, **placement: Unpack[Placement]) -> Value:
     """Undoes a legacy broadcast: sums A down to the shape of B."""
-    placed = g.static_shape(_placed(g, A, g.full(g.static_shape(B), 0, B.dtype), placement))
+    placed = g.static_shape(laid_along(g, A, g.full(g.static_shape(B), 0, B.dtype), placement))
     sizes = (1,) * (A.rank - len(placed)) + placed
     return g.reshape(g.sum(A, [axis for axis, size in enumerate(sizes) if size == 1]), g.static_shape(B))
 

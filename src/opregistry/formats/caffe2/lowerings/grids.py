@@ -6,14 +6,15 @@ operators that wrote each input.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.caffe2.framework import caffe2
+from opregistry.formats.caffe2.lowerings.common import Order
 from opregistry.graph import Builder, DType, Floats, Ints, Value
 
 
@@ -23,6 +24,13 @@ class Quantization(TypedDict, total=False):
     input_zero_points: Ints
     Y_scale: float
     Y_zero_point: int
+
+
+class EitherEngine(Quantization, total=False):
+    """For the operators that the servers' engine had too. It rounds otherwise than the default, QNNPACK."""
+
+    engine: Literal["", "DNNLOWP", "DNNLOWP_ROWWISE"]
+    followed_by: Literal["Relu", "Sigmoid", "Tanh"]
 
 
 @dataclass(frozen=True)
@@ -37,22 +45,28 @@ class Grid:
             raise Error(f"the scale {self.scale} must be positive, and the zero point {self.zero} a uint8")
 
     @property
+    def step(self) -> np.float32:
+        """The scale, for arithmetic that must round as Caffe2's did."""
+        return np.float32(self.scale)
+
+    @property
     def operands(self) -> tuple[np.float32, np.uint8]:
-        return np.float32(self.scale), np.uint8(self.zero)
+        return self.step, np.uint8(self.zero)
 
-    def centred(self, g: Builder, codes: Value) -> Value:
-        return g.cast(codes, DType.FLOAT) - self.zero
+    def centred(self, g: Builder, codes: Value, dtype: DType = DType.FLOAT) -> Value:
+        wide = g.cast(require_codes(codes), dtype)
+        return wide - self.zero if self.zero else wide
 
-    def real(self, g: Builder, codes: Value) -> Value:
-        if g.differentiable or codes.dtype != DType.UINT8:
-            return self.centred(g, codes) * self.scale
-        return g.DequantizeLinear(codes, *self.operands)
 
-    def codes(self, g: Builder, real: Value, relu: bool = False) -> Value:
-        real = g.Relu(real) if relu else real
-        if not g.differentiable:
-            return g.QuantizeLinear(real, *self.operands)
-        return g.cast(g.Clip(g.Round(real / self.scale) + self.zero, 0, 255), DType.UINT8)
+# Those that DNNLOWP's tables of tanh and of the sigmoid read and write.
+TANH_INPUT, TANH_OUTPUT = Grid(3 / 127, 128), Grid(1 / 127, 128)
+SIGMOID_INPUT, SIGMOID_OUTPUT = Grid(6 / 127, 128), Grid(0.5 / 127, 0)
+
+
+def require_codes(x: Value) -> Value:
+    if x.dtype != DType.UINT8:
+        raise Error(f"it needs a quantised tensor, of uint8, got {x}")
+    return x
 
 
 def input_grid(arguments: Mapping[str, Any], index: int = 0) -> Grid:
@@ -69,23 +83,37 @@ def output_grid(arguments: Mapping[str, Any]) -> Grid:
     return Grid(arguments.get("Y_scale", 1.0), arguments.get("Y_zero_point", 0))
 
 
+def server_grid(arguments: Mapping[str, Any], relu: bool = False) -> Grid:
+    """DNNLOWP moves the output's grid to suit the activation that follows."""
+    activation = "Relu" if relu else arguments.get("followed_by")
+    if activation in ("Sigmoid", "Tanh"):
+        return SIGMOID_INPUT if activation == "Sigmoid" else TANH_INPUT
+    if "Y_scale" not in arguments:
+        raise UnsupportedError("it needs Y_scale; without it, DNNLOWP chose a scale for each batch")
+    grid = output_grid(arguments)
+    if activation != "Relu":
+        return grid
+    return Grid(float(grid.step * np.float32(255 - grid.zero)) / 255 or 0.1, 0)
+
+
 def kept_grid(arguments: Mapping[str, Any], inputs: int = 1) -> Grid:
     """For the operators that cannot requantise."""
     grids = [input_grid(arguments, index) for index in range(inputs)]
-    grids += [output_grid(arguments)] if "Y_scale" in arguments else []
+    grids += [output_grid(arguments)] if "Y_scale" in arguments and not arguments.get("engine") else []
     if len({grid.operands for grid in grids}) > 1:
         raise Error("its inputs and its output must have one scale and one zero point")
     return grids[0]
 
 
-def int8_op(name: str, onnx: str, **more: Any) -> Callable[..., Any]:
-    return caffe2.op(name, onnx=onnx, torch="torch.ao.nn.quantized", **more)
+def layout(order: Order | None, arguments: Mapping[str, Any]) -> Order:
+    """QNNPACK has only NHWC, and DNNLOWP the usual default."""
+    if arguments.get("engine"):
+        return order or "NCHW"
+    if order is not None and order.upper() != "NHWC":
+        raise UnsupportedError("order must be NHWC, except with the engine DNNLOWP")
+    return "NHWC"
 
 
-def linear(
-    g: Builder, layer: Callable[..., Value], x: Value, weight: Value, bias: Value | None, q: Mapping[str, Any]
-) -> Value:
-    """The layer's real result. It sums integers, which float32 holds exactly up to 2 ** 24."""
-    own, filters = input_grid(q), input_grid(q, 1)
-    offsets = None if bias is None else g.cast(bias, DType.FLOAT)
-    return layer(own.centred(g, x), filters.centred(g, weight), offsets) * (own.scale * filters.scale)
+def int8_op(name: str, onnx: str, ignore: Sequence[str] = (), **more: Any) -> Callable[..., Any]:
+    ignored = [*ignore, "measure_quantization_error"]
+    return caffe2.op(name, onnx=onnx, torch="torch.ao.nn.quantized", ignore=ignored, **more)

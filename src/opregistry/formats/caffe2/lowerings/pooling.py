@@ -14,7 +14,7 @@ from opregistry.graph import Builder, Value
 from opregistry.graph.recipes import pooling
 
 
-def _windows_on(
+def windows_on(
     g: Builder, x: Value, order: Order, window: Mapping[str, Any]
 ) -> tuple[Value, pooling.Windows | None]:
     """x with its channels first, and its windows, or None for global pooling."""
@@ -40,7 +40,7 @@ def _ties(g: Builder, x: Value) -> pooling.Ties:
 @caffe2.op("MaxPool", "MaxPool1D", "MaxPool2D", "MaxPool3D", onnx="MaxPool", torch="torch.nn.MaxPool2d")
 def max_pool(g: Builder, X: Value, *, order: Order = "NCHW", **window: Unpack[DilatedWindow]) -> Value:
     """legacy_pad=3 rounds the size up, as Caffe did. Every tied maximum gets the whole gradient."""
-    x, placed = _windows_on(g, X, order, window)
+    x, placed = windows_on(g, X, order, window)
     ties = _ties(g, X)
     y = pooling.global_max_pool(g, x, ties) if placed is None else pooling.max_pool(g, x, placed, ties)
     return in_order(g, y, order)
@@ -63,7 +63,7 @@ def average_pool(
     **window: Unpack[DilatedWindow],
 ) -> Value:
     """Padding is left out of the divisor by default. legacy_pad=3 rounds the size up, as Caffe did."""
-    x, placed = _windows_on(g, X, order, window)
+    x, placed = windows_on(g, X, order, window)
     if placed is None:
         return in_order(g, g.GlobalAveragePool(x), order)
     return in_order(g, pooling.average_pool(g, x, placed, "kernel" if count_include_pad else "inside"), order)
@@ -76,7 +76,7 @@ def lp_pool(
     """It takes absolute values, which torch does not."""
     if p == 0:
         raise UnsupportedError("p must not be 0")
-    return in_order(g, pooling.lp_pool(g, *_windows_on(g, X, order, window), p), order)
+    return in_order(g, pooling.lp_pool(g, *windows_on(g, X, order, window), p), order)
 
 
 @caffe2.op("MaxPoolWithIndex", onnx="MaxPool", torch="torch.nn.MaxPool2d", outputs=["Y"])
@@ -84,5 +84,5 @@ def max_pool_with_index(
     g: Builder, X: Value, *, order: Order = "NCHW", **window: Unpack[DilatedWindow]
 ) -> Value:
     """The first maximum gets the gradient. The index, which only served that gradient, is not given."""
-    x, placed = _windows_on(g, X, order, window)
+    x, placed = windows_on(g, X, order, window)
     return in_order(g, g.GlobalMaxPool(x) if placed is None else pooling.max_pool(g, x, placed), order)

@@ -21,7 +21,7 @@ from opregistry.graph import Builder, DType, Value, control_flow
 from opregistry.graph.recipes import rnn, segments
 
 
-def _while_running(
+def while_running(
     g: Builder, timing: tuple[Value, ...], has_lengths: bool, drop_states: bool, *pairs: tuple[Value, Value]
 ) -> list[Value]:
     """The new one of each pair of states, or past a sequence's end the old one."""
@@ -50,7 +50,7 @@ def lstm_unit(
     kept = g.Sigmoid(forget + forget_bias if forget_bias else forget)
     new_cell = kept * cell + g.Sigmoid(admit) * g.Tanh(candidate)
     new_hidden = g.Sigmoid(emit) * g.Tanh(new_cell)
-    return _while_running(g, timing, sequence_lengths, drop_states, (new_hidden, hidden), (new_cell, cell))
+    return while_running(g, timing, sequence_lengths, drop_states, (new_hidden, hidden), (new_cell, cell))
 
 
 @caffe2.op("GRUUnit", onnx="Sigmoid, Tanh", torch="torch.nn.GRUCell")
@@ -67,7 +67,7 @@ def gru_unit(
     _, update, candidate = g.split(gates, 3, 2)
     kept = g.Sigmoid(update)
     new_hidden = hidden * kept + g.Tanh(candidate) * (1 - kept)
-    return _while_running(g, timing, sequence_lengths, drop_states, (new_hidden, hidden))[0]
+    return while_running(g, timing, sequence_lengths, drop_states, (new_hidden, hidden))[0]
 
 
 @caffe2.op("InferenceLSTM", onnx="LSTM", torch="torch.nn.LSTM", outputs=["output", "hidden", "cell"])
