@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opregistry.backends.onnxruntime.session import NodeFailure
-from opregistry.core.arrays import dense
+from opregistry.core.arrays import dense_or_text
 from opregistry.errors import Error, FileError, UnsupportedError
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import ExampleNeeded, Examples, lower, with_inner_nodes
@@ -35,11 +35,11 @@ def checked_arrays(source: LegacyGraph, given: Mapping[str, Any], complete: bool
     arrays = {}
     for name in names if complete else given:
         value, declared = given[name], inputs[name].dtype
-        array = dense(_on_host(value), f"The input {name!r}")
+        array = dense_or_text(_on_host(value), f"The input {name!r}")
         if not hasattr(value, "dtype"):
             array = _like_the_model(array, declared)
         # An integer image would often run, with its arithmetic truncated.
-        if declared and declared.is_floating_point() and array.dtype.kind in "iub":
+        if declared and declared.is_floating_point() and array.dtype.kind in "iubO":
             raise _wrong_dtype(name, DType.from_numpy(array.dtype), _expected_dtype(source, inputs[name]))
         arrays[name] = array
     return arrays

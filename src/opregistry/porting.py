@@ -66,7 +66,7 @@ def _tidy(lowered: Lowered, examples: Examples, opset: int | None) -> None:
     editor = Editor(graph)
     simplify(editor, may_be_empty)
     remove_dead(model)
-    if opset is not None:
+    if (opset := opset or opsets.needed(model)) is not None:
         opsets.convert(model, editor, opset, may_be_empty)
         remove_dead(model)
     restore_legacy_names(editor, lowered.tensors)

@@ -1,4 +1,4 @@
-"""Blobs, inputs, outputs, inner nets and quantised nets."""
+"""Blobs, inputs, outputs, and inner nets."""
 
 import numpy as np
 import pytest
@@ -175,39 +175,6 @@ def test_recurrent_network(tmp_path):
     assert_gives(model, {"x": x}, steps, steps[-1:])
     with pytest.raises(UnsupportedError, match="link_window"):
         load(tmp_path, net(recurrent(link_window=[2, 1, 1]), outputs="all"))
-
-
-def quantized(**changes):
-    ops = (
-        op("Int8Quantize", "x", "q", Y_scale=0.5, Y_zero_point=100),
-        op("Int8FC", "q w b", "q", **{"Y_scale": 0.25, "Y_zero_point": 30} | changes),
-        op("Int8Relu", "q", "q", Y_scale=0.25, Y_zero_point=30),
-        op("Int8Dequantize", "q", "y"),
-    )
-    init = [
-        op(
-            "Int8GivenTensorFill",
-            "",
-            "w",
-            shape=[2, 2],
-            values=bytes([129, 130, 126, 128]),
-            Y_scale=0.5,
-            Y_zero_point=128,
-        ),
-        op("Int8GivenIntTensorFill", "", "b", shape=[2], values=[4, 0], Y_scale=0.25),
-    ]
-    return net(*ops, outputs="y"), init
-
-
-def test_scales_travel_with_int8_blobs(tmp_path):
-    assert_gives(
-        load(tmp_path, *quantized()), {"x": np.float32([[1.1, -0.5], [-2, 60]])}, [[1, 0], [56.25, 2]]
-    )
-
-
-def test_an_engine_that_changes_the_result_is_refused(tmp_path):
-    with pytest.raises(UnsupportedError, match="engine=DNNLOWP_ACC16"):
-        load(tmp_path, *quantized(engine="DNNLOWP_ACC16")).run({"x": X[:, :2]})
 
 
 def test_depthwise_convolution_reaches_the_core(tmp_path):

@@ -90,7 +90,7 @@ def test_the_stylizer_adds_one_cycle_of_noise():
     ("name", "inputs", "attributes", "message"),
     [
         ("Conv", [floats(1, 2, 4, 4), floats(2, 2, 3, 3)], {}, "kernel"),
-        ("Conv", [floats(1, 2, 4, 4), floats(2, 2, 3, 3)], {"kernel": 3, "legacy_pad": 3}, "legacy_pad"),
+        ("Conv", [floats(1, 2, 4, 4), floats(2, 2, 3, 3)], {"kernel": 3, "legacy_pad": 4}, "legacy_pad"),
         ("MaxPool", [floats(1, 2, 4, 4)], {"kernel": 2, "dilation": 2}, "dilation"),
         ("Im2Col", [floats(1, 2, 4, 4)], {"kernel": 100_000}, "too large"),
         ("Cast", [floats(2)], {"to": 4}, "data type 4"),

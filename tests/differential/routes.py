@@ -61,7 +61,8 @@ def in_plain_onnx(call, answer, device="cpu"):
 
 def on_tensors(call, answer, device="cpu"):
     """A direct call on torch tensors, with gradients."""
-    if not call.inputs:
+    arrays = flat([*call.inputs, *answer["outputs"]])
+    if not call.inputs or any(each is not None and each.dtype.hasobject for each in arrays):
         return
     leaves = []
 

@@ -14,7 +14,8 @@ from opregistry.errors import Error, NoKernelError
 
 
 def call(entry: Entry, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Any]:
-    dense = [None if value is None else arrays.dense(value, f"input {i}") for i, value in enumerate(inputs)]
+    convert = arrays.dense if entry.kernel else arrays.dense_or_text
+    dense = [None if value is None else convert(value, f"input {i}") for i, value in enumerate(inputs)]
     if "out" not in attributes and "req" not in attributes:
         return _fresh(entry, dense, attributes)
     buffers = given_outputs.take(entry, attributes)

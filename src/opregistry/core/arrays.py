@@ -32,6 +32,21 @@ def dense(value: Any, what: str) -> np.ndarray:
     return array.astype(native)
 
 
+def text_array(strings: Any, what: str) -> np.ndarray:
+    """An array of Python strings, which is how onnxruntime takes them. Bytes must be UTF-8."""
+    array = np.array(strings, object)
+    try:
+        items = [each if isinstance(each, str) else str(each, "utf-8") for each in array.flat]
+    except (TypeError, UnicodeError):
+        raise Error(f"{what} holds something that is neither a number nor UTF-8 text") from None
+    return np.array(items, object).reshape(array.shape)
+
+
+def dense_or_text(value: Any, what: str) -> np.ndarray:
+    is_text = isinstance(value, np.ndarray) and value.dtype.kind in "OSU"
+    return text_array(value, what) if is_text else dense(value, what)
+
+
 def run(op: _core.Operator, inputs: Sequence[np.ndarray | None], attributes: dict[str, Any]) -> list[Any]:
     """The inputs must have been through `dense`."""
     views = [None if array is None else (array, _CODES[array.dtype], array.shape) for array in inputs]

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from opregistry.catalog import lists
 from opregistry.errors import Error
+from opregistry.graph.tape import tensor_of
 from opregistry.graph.training import FROZEN
 
 if TYPE_CHECKING:
@@ -187,7 +188,7 @@ def attributes_of(node: ir.Node) -> dict[str, Any]:
 
 
 def weight(name: str, array: np.ndarray, trains: bool = True) -> ir.Value:
-    value = ir.Value(name=name, const_value=ir.Tensor(array, name=name))
+    value = ir.Value(name=name, const_value=tensor_of(array, name))
     value.meta[FROZEN] = not trains
     return value
 

@@ -152,7 +152,7 @@ class Tape:
             dtype = DType.FLOAT if array.size else DType.INT64
         with np.errstate(all="ignore"):
             array = array if dtype is None else array.astype(dtype.numpy(), copy=False)
-        if array.size > inference.SMALL:
+        if array.size > inference.SMALL or array.dtype.hasobject:
             return self.stored(self.unique(f"{self.prefix}/constant"), array, foldable=True)
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._small_constants:
@@ -161,7 +161,7 @@ class Tape:
 
     def stored(self, name: str, array: np.ndarray, foldable: bool) -> Value:
         value = self.placeholder(name, DType.from_numpy(array.dtype), array.shape)
-        value.inner.const_value = ir.Tensor(array, name=name)
+        value.inner.const_value = tensor_of(array, name)
         self.constants.append(value.inner)
         if foldable:
             value.const = array
@@ -253,6 +253,18 @@ class Tape:
 
 
 _FIXED_TYPES = {"tensor(int64)": DType.INT64, "tensor(int32)": DType.INT32, "tensor(float)": DType.FLOAT}
+
+
+def tensor_of(array: np.ndarray, name: str) -> ir.TensorProtocol:
+    """An array of objects holds strings."""
+    if not array.dtype.hasobject:
+        return ir.Tensor(array, name=name)
+    return _Strings(onnx.numpy_helper.from_array(array, name))
+
+
+class _Strings(ir.serde.TensorProtoTensor):
+    def numpy(self) -> np.ndarray:
+        return onnx.numpy_helper.to_array(self.raw)
 
 
 def standard_attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:

@@ -105,3 +105,10 @@ def pool_regions(d):
     drawn = call(x, regions, order=order, sampling_ratio=d.maybe(0, 2), aligned=d.maybe(0, 1), **arguments)
     # Caffe2's gradient read every input as NCHW.
     return drawn.differentiating() if order == "NHWC" else drawn
+
+
+@draws("RoIAlignGradient")
+def roi_align_gradient(d):
+    inputs = d.smooth(2, 2, 5, 6), rois(d, 3, 12, 2), d.smooth(3, 2, 2, 3)
+    arguments = {"spatial_scale": d.maybe(0.5), "sampling_ratio": d.maybe(0, 2), "aligned": d.maybe(0, 1)}
+    return call(*inputs, pooled_h=2, pooled_w=3, **arguments).differentiating()

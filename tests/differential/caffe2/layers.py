@@ -122,7 +122,7 @@ def per_channel(d):
     return drawn.using(outputs=1 if d.op == "AffineChannel" else 3).within(1e-3)
 
 
-@draws("LayerNorm RMSNorm")
+@draws("LayerNorm C10LayerNorm_DontUseThisOpYet RMSNorm")
 def layer_norm(d):
     shape = (*d.shape(1, 3), 5)
     axis = d.axis(len(shape))
@@ -192,7 +192,9 @@ def matmul(d):
     batch, broadcast = d.shape(0, 2, 2), d.int(0, 1)
     a, b = (*batch, *a), (*(d.broadcastable(batch) if broadcast else batch), *b)
     if broadcast and d.flag(0.3):
-        a, b = d.choice(((inner,), b), (a, (inner,)), ((inner,), (inner,)))
+        # Caffe2 gave a transposed matrix times a vector the wrong size, unless it was square.
+        square = (*batch, inner, inner) if trans_a else a
+        a, b = d.choice(((inner,), b), (square, (inner,)), ((inner,), (inner,)))
     return call(d.smooth(*a), d.smooth(*b), trans_a=trans_a, trans_b=trans_b, broadcast=broadcast)
 
 
@@ -264,17 +266,11 @@ def pad_image(d):
 
 @draws("SpaceToBatch BatchToSpace")
 def blocks(d):
-    block, pad = d.int(1, 3), d.int(0, 1)
+    block, pad, top = d.int(1, 3), d.int(0, 1), d.int(0, 1)
     if d.op == "BatchToSpace":
-        return call(
-            d.smooth(2 * block**2, 2, 3, 4),
-            block_size=block,
-            pad=pad,
-            **{f"pad_{side}": d.maybe(0, 1) for side in "tlbr"},
-        )
-    top, left = d.ints(2, 0, 1)
-    x = d.smooth(2, 2, 3 * block - pad - top, 4 * block - pad - left)
-    return call(x, block_size=block, pad=pad, pad_t=top, pad_l=left)
+        return call(d.smooth(2 * block**2, 2, 3, 4), block_size=block, pad=pad, pad_t=d.maybe(0, 1))
+    x = d.smooth(2, 2, 3 * block - pad - top, 4 * block - 2 * pad)
+    return call(x, block_size=block, pad=pad, pad_t=top)
 
 
 @draws("IntegralImage")

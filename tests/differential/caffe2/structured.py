@@ -33,6 +33,22 @@ def hierarchical_softmax(d):
     return call(*operands, labels, hierarchy=tree.SerializeToString().decode()).using(outputs=2)
 
 
+@draws("HSoftmaxSearch")
+def tree_search(d):
+    tree = SCHEMA.new("Tree", root_node={"name": "root", "offset": 0, "word_ids": [7]})
+    tree.root_node.children.add(name="left", offset=3, word_ids=[1]).children.add(
+        name="deep", offset=5, word_ids=[2, 3]
+    )
+    tree.root_node.children.add(name="right", offset=7, word_ids=[4, 5, 6])
+    operands = d.smooth(d.int(1, 3), 2, low=-0.5, high=0.5), d.smooth(10, 2), d.smooth(10, low=-0.5, high=0.5)
+    arguments = {
+        "tree": tree.SerializeToString().decode(),
+        "beam": d.choice(1.3, 2.0, 9.0),
+        "topN": d.maybe(2, 12),
+    }
+    return call(*operands, **arguments).differentiating().using(outputs=2)
+
+
 @draws("LambdaRankNdcg")
 def lambda_rank(d):
     counts = np.append(lengths(d)[0], d.int(1, 9)).astype("int32")

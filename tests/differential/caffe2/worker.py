@@ -13,6 +13,8 @@ workspace.GlobalInit(["caffe2", "--caffe2_log_level=3"])
 
 
 def feed(name, array, scale, zero_point):
+    if array.dtype.hasobject:
+        array = np.array([each.encode() for each in array.flat], object).reshape(array.shape)
     if not scale:
         workspace.FeedBlob(name, array)
         return
@@ -34,6 +36,8 @@ def fetch(name):
         return np.array(workspace.FetchInt8Blob(name).data)
     except AssertionError:
         result = workspace.FetchBlob(name)
+        if isinstance(result, np.ndarray) and result.dtype.hasobject:
+            return np.array([each.decode() for each in result.flat], object).reshape(result.shape)
         return np.array(result) if isinstance(result, (np.ndarray, np.generic)) else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -20,6 +21,18 @@ NEWEST = min(26, onnx.defs.onnx_opset_version())
 def check_opset(opset: int) -> None:
     if not OLDEST <= opset <= NEWEST:
         raise Error(f"The opset must be from {OLDEST} to {NEWEST}, not {opset}.")
+
+
+def needed(model: ir.Model) -> int | None:
+    """A later opset than the model's, if a lowering wrote an operator that only came then."""
+    own = model.opset_imports[""]
+    kinds = {node.op_type for node in model.graph.all_nodes() if not node.domain}
+    later = [kind for kind in kinds if not onnx.defs.has(kind, own) and onnx.defs.has(kind, NEWEST)]
+    return max((_first_opset(kind, own) for kind in later), default=None)
+
+
+def _first_opset(op_type: str, start: int) -> int:
+    return next(version for version in itertools.count(start) if onnx.defs.has(op_type, version))
 
 
 def convert(model: ir.Model, editor: Editor, opset: int, may_be_empty: Collection[ir.Value]) -> None:
@@ -53,8 +66,7 @@ def convert(model: ir.Model, editor: Editor, opset: int, may_be_empty: Collectio
 def _fit_to_schema(node: ir.Node, own: int, opset: int) -> str:
     """Drops attributes that the opset lacks, if they hold their defaults. Says what still does not fit."""
     if not onnx.defs.has(node.op_type, opset):
-        first = next(version for version in range(opset, own + 1) if onnx.defs.has(node.op_type, version))
-        return f"needs opset {first}"
+        return f"needs opset {_first_opset(node.op_type, opset)}"
     schema = onnx.defs.get_schema(node.op_type, opset)
     for name in set(node.attributes) - set(schema.attributes):
         given = ir.serde.serialize_attribute(node.attributes[name])

@@ -10,7 +10,8 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from opregistry.backends.onnxruntime import empty_tensors
+from opregistry.backends.onnxruntime import empty_tensors, opsets
+from opregistry.backends.onnxruntime.editor import Editor
 from opregistry.backends.onnxruntime.export import external, split_off_weights, stub
 from opregistry.backends.onnxruntime.widen import HALF_TYPES, widen
 from opregistry.core import ort_library_path
@@ -37,6 +38,8 @@ class Session:
     def __init__(self, lowered: Lowered) -> None:
         graph = lowered.model.graph
         _require_recurrent_kernels(graph)
+        if not lowered.untouched and (opset := opsets.needed(lowered.model)):
+            opsets.convert(lowered.model, Editor(graph), opset, ())
         half_types = () if lowered.untouched else HALF_TYPES
         self._widened = {value.name for value in graph.inputs if int(value.dtype or 0) in half_types}
         self._output_dtypes = [value.dtype for value in graph.outputs]

@@ -30,7 +30,8 @@ def attributes_of(op: Op, input_grids: Sequence[Grid | None]) -> tuple[dict[str,
     if engine := engines.server_engine(op):
         return attributes | {"engine": engine}, []
     if op.type == "ATen":
-        return attributes, []
+        name = str(attributes.get("operator"))
+        return attributes | ({} if catalog.find("aten", name) else {f"operator={name}": True}), []
     unread = [name for name in attributes if name not in entry.attributes]
     kept = {name: value for name, value in attributes.items() if name not in unread}
     return kept, [name for name in unread if not caffe2.ignores(name)]

@@ -13,7 +13,7 @@ from opregistry.errors import Error, FileError
 from opregistry.formats.caffe2.arguments import attributes_of
 from opregistry.formats.caffe2.dtypes import dtype_of
 from opregistry.formats.caffe2.engines import grids_of
-from opregistry.formats.caffe2.lowerings.fills import GIVEN, fill_dtype, given_array
+from opregistry.formats.caffe2.lowerings.fills import GIVEN, fill_dtype, given_array, given_strings
 from opregistry.formats.caffe2.netdef import Net, Op
 from opregistry.formats.caffe2.weights import Weights
 from opregistry.graph.legacy import LegacyGraph, legacy_node, weight
@@ -37,7 +37,7 @@ def run_init_net(net: Net, file: Path, weights: Weights | None = None) -> Weight
             if op.type in GIVEN:
                 raise FileError(f"{file} is damaged: the {op.type} of {op.outputs}: {error}.") from None
             results, reason = [], str(error)
-        room += sum(array.size for array in results) * (_GROWTH if op.type in GIVEN else -1)
+        room += sum(array.size for array in results) * (_GROWTH if "Given" in op.type else -1)
         grids = grids_of(op, [weights.grids.get(name) for name in op.inputs])
         for index, name in enumerate(op.outputs):
             for table in (weights.arrays, weights.grids, weights.unavailable):
@@ -75,9 +75,12 @@ def _results(op: Op, weights: Weights, room: int) -> list[np.ndarray]:
     if op.type in GIVEN and not op.inputs:
         kind = arguments.get("dtype", "float") if op.type == "GivenTensorFill" else GIVEN[op.type]
         return [given_array(arguments.get("values", ()), dtype_of(kind), _shape(op))]
-    if op.type == "GivenTensorStringFill" and isinstance(values := arguments.get("values"), tuple) and values:
+    if op.type == "GivenTensorStringFill" and not op.inputs:
+        values = arguments.get("values", ())
         # The mobile exporter's form of a uint8 tensor.
-        return [np.frombuffer(values[0], np.uint8)] if len(values) == 1 else []
+        if isinstance(values, tuple) and len(values) == 1 and not _is_text(values[0]):
+            return [np.frombuffer(values[0], np.uint8)]
+        return [given_strings(values, _shape(op))]
     if math.prod(_shape(op) if op.type.endswith("Fill") else ()) > room:
         raise Error(f"is too large a constant, of shape {list(_shape(op))}")
     if op.type == "ConstantFill" and not op.inputs:
@@ -90,10 +93,28 @@ def _results(op: Op, weights: Weights, room: int) -> list[np.ndarray]:
     if op.type == "Int8Dequantize" and op.inputs and op.inputs[0] in weights.grids:
         scale, zero = weights.grids[op.inputs[0]]
         return [(weights.arrays[op.inputs[0]].astype(np.float32) - zero) * np.float32(scale)]
+    if op.type == "IndexGet" and len(op.inputs) == 2:
+        return [_numbered(weights, *op.inputs)]
     try:
         return _evaluated(op, weights, room)
     except Error as error:
         raise Error(f"cannot be computed: {error}") from None
+
+
+def _is_text(contents: bytes) -> bool:
+    decoded = contents.decode("utf-8", "replace")
+    return decoded.isprintable() and "\ufffd" not in decoded
+
+
+def _numbered(weights: Weights, handle: str, blob: str) -> np.ndarray:
+    """IndexGet, which adds unknown keys to an index that is not frozen."""
+    index, keys = weights.arrays[handle], weights.arrays[blob]
+    if index.dtype != keys.dtype:
+        raise Error(f"looks up {keys.dtype} keys in an index of {index.dtype}")
+    if index.ndim == 1:
+        weights.arrays[handle] = index = np.array([*dict.fromkeys([*index, *keys.flat])], index.dtype)
+    numbers = {key: number for number, key in enumerate(index.flat, 1)}
+    return np.array([numbers.get(key, 0) for key in keys.flat], np.int64).reshape(keys.shape)
 
 
 def _evaluated(op: Op, weights: Weights, room: int) -> list[np.ndarray]:
@@ -113,4 +134,4 @@ def _evaluated(op: Op, weights: Weights, room: int) -> list[np.ndarray]:
             results = ReferenceEvaluator(ir.to_proto(model)).run(None, {})
     except (ValueError, IndexError, TypeError, RuntimeError, MemoryError) as error:
         raise Error(f"{op.type} failed: {error}") from None
-    return [np.asarray(result) for result in results]
+    return [each.astype(object) if each.dtype.kind == "U" else each for each in map(np.asarray, results)]

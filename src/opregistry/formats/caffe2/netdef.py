@@ -26,8 +26,8 @@ SCHEMA = Schema(
         "BlobProto": "1 name string, 2 type string, 3 tensor TensorProto, 4 content bytes,"
         "5 qtensor QTensorProto",
         "TensorProto": "1 dims int64*, 2 data_type int32, 3 float_data float*, 4 int32_data int32*,"
-        "5 byte_data bytes, 9 double_data double*, 10 int64_data int64*, 11 segment Segment,"
-        "13 raw_data bytes",
+        "5 byte_data bytes, 6 string_data bytes*, 9 double_data double*, 10 int64_data int64*,"
+        "11 segment Segment, 13 raw_data bytes",
         "Segment": "1 begin int64, 2 end int64",
         "QTensorProto": "1 dims int64*, 3 scale double, 4 bias double, 6 data int32*, 8 data_type int32",
         "MetaNetDef": "1 blobs BlobsMap*, 2 nets NetsMap*",

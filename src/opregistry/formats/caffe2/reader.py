@@ -42,7 +42,8 @@ def read_weights(file: Path) -> dict[str, np.ndarray] | None:
     if not (is_pickle(file) or is_minidb(file) or pairing.is_net(file)):
         return None
     weights = _stored(file)
-    if not (arrays := {name: a for name, a in weights.arrays.items() if name not in weights.placeholders}):
+    numeric = {name: array for name, array in weights.arrays.items() if not array.dtype.hasobject}
+    if not (arrays := {name: array for name, array in numeric.items() if name not in weights.placeholders}):
         raise FileError(f"{file} holds no weights.")
     return arrays
 

@@ -20,6 +20,7 @@ _LAYER = re.compile(
     r"(Int8)?(Conv(\dD|Relu|Transpose)?|FC(Transposed|Relu)?)|LC(\dD)?|SpatialBN|AffineChannel|PRelu"
     r"|(Instance|Group|Layer|RMS)Norm|ElementwiseLinear"
 )
+_WEIGHTS = {("GenerateProposals", 3), ("Recurrent", 3), ("IndexGet", 0)}
 _WINDOWED = re.compile(r"Conv(\dD|Relu|Transpose)?|(Max|Average|Lp)Pool(\dD)?")
 _KEEPS_TYPE = re.compile(
     r"Copy\w*|Alias\w*|StopGradient|Scale|Relu|Clip|SpatialBN|AffineChannel|Add|Sub|Mul|Div|NCHW2NHWC|NHWC2NCHW"
@@ -31,6 +32,7 @@ _OPERANDS: dict[str, list[tuple[ir.DataType, int] | None]] = {
     "BBoxTransform": [(_FLOAT, 2)] * 3,
     "BoxWithNMSLimit": [(_FLOAT, 2), (_FLOAT, 2), (_FLOAT, 1)],
     "SoftmaxWithLoss": [None, (_INT32, 1), (_FLOAT, 1)],
+    "Recurrent": [(_FLOAT, 3)] * 3,
     "Accuracy": [(_FLOAT, 2), (_INT32, 1)],
     "LabelCrossEntropy": [None, (_INT32, 1)],
     "SpatialSoftmaxWithLoss": [(_FLOAT, 4), (_INT32, 3), (_FLOAT, 3)],
@@ -44,7 +46,7 @@ _OPERANDS: dict[str, list[tuple[ir.DataType, int] | None]] = {
 
 def is_weight(value: ir.Value) -> bool:
     return any(
-        (index > 0 and _LAYER.fullmatch(node.op_type)) or (node.op_type, index) == ("GenerateProposals", 3)
+        (index > 0 and _LAYER.fullmatch(node.op_type)) or (node.op_type, index) in _WEIGHTS
         for node, index in value.uses()
     )
 

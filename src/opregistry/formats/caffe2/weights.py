@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from opregistry.core.arrays import text_array
 from opregistry.errors import Error, FileError
 from opregistry.files import read_bytes
 from opregistry.formats.caffe2.dtypes import NUMBERS, dtype_of
@@ -81,18 +82,24 @@ def _blobs(file: Path) -> Iterator[Any]:
 
 
 def read_minidb(file: Path) -> Weights:
-    """Blobs that are not tensors of numbers, such as mutexes and text, are passed over."""
-    weights, chunks = Weights(), defaultdict(list)
+    """Blobs that are not tensors or indexes, such as mutexes, are passed over, and so is binary text."""
+    weights, chunks, frozen = Weights(), defaultdict(list), set()
     for blob in _blobs(file):
         if blob.HasField("qtensor"):
             weights.grids[text(blob.name)] = float(np.float32(blob.qtensor.scale)), int(blob.qtensor.bias)
             chunks[text(blob.name)].append(blob.qtensor)
-        elif blob.HasField("tensor") and blob.tensor.data_type != NUMBERS["STRING"]:
+        elif blob.HasField("tensor"):
             chunks[text(blob.name)].append(blob.tensor)
+            if "IndexBase" in text(blob.type) and blob.content.endswith(b" 1"):
+                frozen.add(text(blob.name))
     for name, parts in chunks.items():
         try:
-            weights.arrays[name] = _quantized(parts[0]) if name in weights.grids else _tensor(parts)
+            array = _quantized(parts[0]) if name in weights.grids else _tensor(parts)
+            weights.arrays[name] = array.reshape(array.size, 1) if name in frozen else array
         except (Error, ValueError) as error:
+            if parts[0].data_type == NUMBERS["STRING"]:
+                weights.unavailable[name] = "is not a tensor of UTF-8 text"
+                continue
             raise FileError(f"{file} has a blob {name!r} that cannot be read: {error}.") from None
     return weights
 
@@ -104,7 +111,8 @@ def _quantized(message: Any) -> np.ndarray:
 
 
 def _tensor(chunks: list[Any]) -> np.ndarray:
-    shape, dtype = tuple(chunks[0].dims), dtype_of(chunks[0].data_type or "float")
+    shape, kind = tuple(chunks[0].dims), chunks[0].data_type or "float"
+    dtype = np.dtype(object) if kind == NUMBERS["STRING"] else dtype_of(kind)
     parts, position = [], 0
     for chunk in sorted(chunks, key=lambda each: each.segment.begin):
         if chunk.segment.begin != position:
@@ -117,6 +125,8 @@ def _tensor(chunks: list[Any]) -> np.ndarray:
 
 
 def _elements(chunk: Any, dtype: np.dtype) -> np.ndarray:
+    if dtype.hasobject:
+        return text_array(list(chunk.string_data), "it")
     if raw := chunk.raw_data or chunk.byte_data:
         return np.frombuffer(raw, dtype)
     if dtype == np.float16:

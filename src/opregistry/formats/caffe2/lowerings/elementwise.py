@@ -13,6 +13,7 @@ from opregistry import limits
 from opregistry.errors import Error
 from opregistry.formats.caffe2.dtypes import dtype_of
 from opregistry.formats.caffe2.framework import caffe2
+from opregistry.formats.caffe2.lowerings import strings
 from opregistry.formats.caffe2.lowerings.common import (
     in_groups,
     int64,
@@ -20,7 +21,7 @@ from opregistry.formats.caffe2.lowerings.common import (
     require_same_shape,
     scalar,
 )
-from opregistry.graph import Builder, DType, Ints, Value, training
+from opregistry.graph import Builder, DType, Value, training
 
 _LEGACY_BROADCAST = "NumPy's rules, but with broadcast=1, B is laid along A's axes from `axis` on."
 
@@ -203,7 +204,9 @@ def conditional(g: Builder, condition: Value, DataT: Value, DataF: Value) -> Val
 
 
 @caffe2.op("IsMemberOf", onnx="Equal, ReduceMax", torch="torch.isin")
-def is_member_of(g: Builder, X: Value, *, value: Ints = (), dtype: int = 0) -> Value:
+def is_member_of(g: Builder, X: Value, *, value: tuple[int | str, ...] = (), dtype: int = 0) -> Value:
+    if X.dtype == DType.STRING:
+        return strings.place_among(g, X, [str(each) for each in value]) > 0
     if not value:
         return g.full_like(X, False, DType.BOOL)
     return g.sum(int64(g, g.Equal(g.unsqueeze(int64(g, X), [-1]), list(value))), [-1]) > 0

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from opregistry.core.arrays import text_array
 from opregistry.errors import Error
 from opregistry.formats.caffe2.dtypes import dtype_of
 from opregistry.formats.caffe2.framework import caffe2
@@ -46,6 +47,13 @@ def given_array(values: Any, dtype: np.dtype, shape: Ints) -> np.ndarray:
     return array.astype(dtype, copy=False).reshape(shape)
 
 
+def given_strings(values: Any, shape: Ints) -> np.ndarray:
+    listed = values if isinstance(values, list | tuple) else [values]
+    if len(listed) != math.prod(shape) or not all(isinstance(each, bytes | str) for each in listed):
+        raise Error(f"its {len(listed)} values are not the strings of a tensor of shape {list(shape)}")
+    return text_array(listed, "one of its values").reshape(shape)
+
+
 def fill_dtype(value: Any, dtype: int | None) -> np.dtype:
     if not isinstance(value, int | float | None):
         raise Error(f"value must be a number, got {value!r}")
@@ -66,6 +74,10 @@ def _sizes(g: Builder, like: Value | None, extent: Mapping[str, Any]) -> list[Si
     return [*sizes, *extent.get("extra_shape", ())]
 
 
+def given_shape(g: Builder, like: Value | None, extent: Mapping[str, Any]) -> Ints:
+    return g.static_ints(g.vector(_sizes(g, like, extent)))
+
+
 def _declare_given(name: str, own_type: str) -> None:
     @caffe2.op(name, onnx="Constant", torch="torch.tensor", ignore=["Y_scale", "Y_zero_point"])
     def given(
@@ -77,8 +89,7 @@ def _declare_given(name: str, own_type: str) -> None:
         **extent: Unpack[Extent],
     ) -> Value:
         kind = dtype_of(dtype if dtype is not None and name == "GivenTensorFill" else own_type)
-        shape = g.static_ints(g.vector(_sizes(g, like, extent)))
-        return g.const(given_array(values, kind, shape))
+        return g.const(given_array(values, kind, given_shape(g, like, extent)))
 
 
 for _name, _type in GIVEN.items():

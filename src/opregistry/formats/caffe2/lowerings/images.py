@@ -220,7 +220,9 @@ def rmac_regions(g: Builder, X: Value, *, scales: int = 3, overlap: float = 0.4)
     require_rank(X, 4)
     height, width = g.static_size(X, 2), g.static_size(X, 3)
     short, spare = min(height, width), abs(height - width)
-    extra = min(range(1, 7), key=lambda count: abs(1 - spare / count / max(short, 1) - overlap))
+    # Two counts can tie, and float32's rounding then decides.
+    area, shifts = np.float32(max(short, 1) ** 2), np.float32(spare / np.arange(1, 7))
+    extra = 1 + int(np.argmin(abs((area - np.float32(short) * shifts) / area - np.float32(overlap))))
     regions = []
     for level in range(1, min(scales, 2 * short - 1) + 1):
         side = 2 * short // (level + 1)

@@ -107,7 +107,9 @@ def _declare_with_relu(suffix: str, relu: bool) -> None:
     def add(g: Builder, A: Value, B: Value, **q: Unpack[Placed]) -> Value:
         """Only DNNLOWP broadcasts."""
         if q.get("engine") and q.get("broadcast") and math.prod(g.static_shape(B)) != g.count(A):
-            return dnnlowp.add_widely(g, _terms([A, elementwise.laid_along(g, A, B, q)], q), server_grid(q, relu))
+            return dnnlowp.add_widely(
+                g, _terms([A, elementwise.laid_along(g, A, B, q)], q), server_grid(q, relu)
+            )
         return cast(Value, sum_(g, A, B, **q))
 
 

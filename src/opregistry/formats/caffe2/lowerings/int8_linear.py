@@ -23,6 +23,7 @@ from opregistry.formats.caffe2.lowerings.grids import (
 )
 from opregistry.formats.caffe2.lowerings.windows import DilatedWindow, TransposedWindow
 from opregistry.graph import Builder, DType, Value
+from opregistry.graph.tape import attribute
 
 # A packed weight is a float64 matrix. A row has a filter's codes, its scale, its zero point and its bias,
 # which is NaN if none was packed.
@@ -155,10 +156,11 @@ def _declare_conv(suffix: str) -> None:
         # Runtimes' float kernels are far faster, and sum these two kinds directly.
         is_direct = group > 1 or set(attributes["kernel_shape"]) == {1}
         if is_direct and not g.differentiable and _fits_float32(weight, bias, zeros[1]):
-            centred = (
-                g.DequantizeLinear(each, np.float32(1), zero)
-                for each, zero in zip((x, weight), zeros, strict=True)
+            # Written past the builder's folding, so that the file keeps the weight in bytes.
+            [taps] = g.node(
+                "", "Cast", [weight], [attribute("to", int(DType.FLOAT))], [(DType.FLOAT, weight.dims)]
             )
+            centred = input_grid(q).centred(g, x), taps - int(zeros[1])
             sums, bias = g.Conv(*centred, g.cast(bias, DType.FLOAT), **attributes), None
         else:
             sums = g.ConvInteger(x, weight, *zeros, **attributes)
@@ -217,8 +219,8 @@ def _server_fc(g: Builder, x: Value, weight: Value, bias: Value, q: Mapping[str,
     if q.get("dequantize_output"):
         if bias.dtype == _PACKED:
             raise Error("dequantize_output needs a bias that is not packed")
-        offsets = bias if bias.is_float else g.cast(bias, DType.FLOAT) * input_grid(q, 2).scale
-        y = g.cast(sums, DType.FLOAT) * unit + _per_filter(g, offsets, sums)
+        y = g.cast(sums, DType.FLOAT) * unit
+        y = y + _per_filter(g, bias, sums) if bias.is_float else y
         y = g.Relu(y) if relu else y
     else:
         # A float bias is always quantised on the first row's scale.
@@ -229,7 +231,7 @@ def _server_fc(g: Builder, x: Value, weight: Value, bias: Value, q: Mapping[str,
 
 @int8_op("Int8FC", "MatMulInteger")
 def fc(g: Builder, X: Value, W: Value, b: Value, **q: Unpack[Dense]) -> Value:
-    """Only DNNLOWP reads axis and axis_w, or takes floats."""
+    """Only DNNLOWP reads axis and axis_w, or takes floats. With dequantize_output it loses an int32 bias."""
     if q.get("engine"):
         return _server_fc(g, X, W, b, q, relu=False)
     operands = g.flatten(require_codes(X)), g.transpose(g.flatten(require_codes(W)), [1, 0])

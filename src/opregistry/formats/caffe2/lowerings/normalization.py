@@ -169,6 +169,7 @@ def _shaped_as_tail(g: Builder, parameter: Value, x: Value, axis: int) -> Value:
 
 @caffe2.op(
     "LayerNorm",
+    "C10LayerNorm_DontUseThisOpYet",
     onnx="LayerNormalization",
     torch="torch.nn.LayerNorm",
     outputs=["output", "mean", "stddev"],
