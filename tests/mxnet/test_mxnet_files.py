@@ -1,13 +1,15 @@
 """Finding and reading symbols and params."""
 
+import io
 import json
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import opregistry
 from opregistry.formats.mxnet.framework import parse
-from support.mxnet_files import NUMPY_MODE, V1, V2, Symbol, dense, params, sparse
+from support.mxnet_files import NUMPY_MODE, V1, V2, Symbol, archive, dense, params, sparse
 
 X = np.float32([[1, 2, 3]])
 WEIGHT = np.float32([[1, 0, 1], [0, 2, 0]])
@@ -75,6 +77,48 @@ def test_sparse_arrays_become_dense(tmp_path):
 def test_bad_sparse_arrays(tmp_path, entry, cause):
     with pytest.raises(opregistry.FileError, match=cause):
         read_back(tmp_path, entry)
+
+
+def test_the_archives_of_version_2(tmp_path):
+    rows = {"data": WEIGHT, "indices": [0, 2], "shape": [3, 3], "format": b"\x93NUMPY, but no valid header"}
+    csr = rows | {"data": np.float32([1, 1, 2]), "indices": [0, 2, 1], "indptr": [0, 2, 3], "shape": [2, 3]}
+    entries = {"arg:fc_weight": WEIGHT, "aux:half": WEIGHT.astype(bfloat16).view([("bfloat16", "<u2")])}
+    entries |= {f"arg:rows/{key}": part for key, part in rows.items()}
+    entries |= {f"csr/{key}": part for key, part in csr.items()}
+    dense_layer(tmp_path)
+    (tmp_path / "model-0000.params").write_bytes(archive(entries))
+    assert opregistry.load(tmp_path).run({"data": X})[0].tolist() == [[4, 4]]
+    arrays = opregistry.load_weights(tmp_path / "model-0000.params")
+    assert arrays.pop("rows").tolist() == [[1, 0, 1], [0, 0, 0], [0, 2, 0]]
+    assert arrays["half"].dtype == bfloat16
+    assert {name: each.tolist() for name, each in arrays.items()} == dict.fromkeys(
+        ("fc_weight", "half", "csr"), WEIGHT.tolist()
+    )
+
+
+def header_of_a_huge_array():
+    stream = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        stream, {"descr": "<f4", "fortran_order": False, "shape": (1 << 40,)}
+    )
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (archive({"w": WEIGHT})[:-9], "damaged"),
+        (archive({"w": header_of_a_huge_array()}), "too short"),
+        (archive({"w": np.array([{}])}), "plain arrays"),
+        (archive({"w": np.array(["text"])}), "dtype"),
+        (archive({"w/data": WEIGHT, "w/indices": [0, 7], "w/shape": [3, 3]}), "indices"),
+    ],
+    ids=range(5),
+)
+def test_bad_archives(tmp_path, contents, cause):
+    (tmp_path / "w.params").write_bytes(contents)
+    with pytest.raises(opregistry.FileError, match=rf"w\.params.*{cause}"):
+        opregistry.load_weights(tmp_path / "w.params")
 
 
 def test_every_truncation_of_params_is_an_error(tmp_path):

@@ -1,7 +1,9 @@
 """Writes MXNet's files without MXNet."""
 
+import io
 import json
 import struct
+import zipfile
 
 import numpy as np
 
@@ -73,3 +75,13 @@ def params(entries):
     names = b"".join(struct.pack("<Q", len(name.encode())) + name.encode() for name in entries)
     count = struct.pack("<Q", len(entries))
     return struct.pack("<QQ", 0x112, 0) + count + b"".join(entries.values()) + count + names
+
+
+def archive(entries):
+    """MXNet 2's params. An entry is an array, or the bytes of a file."""
+    contents = io.BytesIO()
+    with zipfile.ZipFile(contents, "w") as folder:
+        for name, entry in entries.items():
+            with folder.open(f"{name}.npy", "w") as stream:
+                stream.write(entry) if isinstance(entry, bytes) else np.save(stream, entry)
+    return contents.getvalue()

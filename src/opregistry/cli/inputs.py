@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from opregistry.cli.arrays import read_arrays, with_prefix
+from opregistry.cli.arrays import with_prefix
 from opregistry.cli.images import SIZE_INPUTS, image_feed, size_input
 from opregistry.cli.options import ImageOptions
 from opregistry.cli.terminal import say
 from opregistry.errors import Error
 from opregistry.graph.legacy import LegacyGraph
+from opregistry.numpy_files import read_arrays
 
 
 @dataclass

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opregistry.cli.arrays import read_arrays, type_text, with_prefix
+from opregistry.cli.arrays import type_text, with_prefix
 from opregistry.cli.comparison import Tolerance, compare
 from opregistry.cli.loading import read_quietly, read_source
 from opregistry.cli.options import Source
@@ -18,6 +18,7 @@ from opregistry.graph.legacy import LegacyGraph, needed_nodes
 from opregistry.graph.lower import lower
 from opregistry.graph.tape import Target
 from opregistry.model import Model
+from opregistry.numpy_files import read_arrays
 from opregistry.runner import examples_of
 
 Arrays = Mapping[str, np.ndarray]

@@ -13,11 +13,13 @@ from ml_dtypes import bfloat16
 from opregistry import limits
 from opregistry.errors import FileError
 from opregistry.files import read_bytes
+from opregistry.numpy_files import read_arrays
 
 MAGIC = struct.pack("<Q", 0x112)
 
 _V1, _V2, _NUMPY_MODE = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?", "<i2", "<u2", "<u4", "<u8", bfloat16)
+_ARCHIVED_BFLOAT16 = np.dtype([("bfloat16", "<u2")])
 _UNDEFINED, _DENSE, _ROW_SPARSE, _CSR = range(-1, 3)
 
 
@@ -61,6 +63,10 @@ class _Cursor:
 
 def read_params(path: Path) -> dict[str, np.ndarray]:
     """Names lose their `arg:` or `aux:`. A bare list is named by position."""
+    # The header that MXNet 2 gives a sparse array's format is no valid one.
+    archived = read_arrays(path, skips=lambda name: name.endswith("/format"))
+    if archived is not None:
+        return bare_names(_from_archive(path, archived if isinstance(archived, dict) else {"0": archived}))
     cursor = _Cursor(path)
     if cursor.take(8) != MAGIC:
         raise FileError(f"{path} is not an MXNet .params file.")
@@ -76,6 +82,22 @@ def read_params(path: Path) -> dict[str, np.ndarray]:
 
 def bare_names(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name.removeprefix("arg:").removeprefix("aux:"): array for name, array in arrays.items()}
+
+
+def _from_archive(path: Path, entries: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """MXNet 2 writes a .npz, in which a sparse array is a folder of its parts."""
+    arrays = {
+        name: array.view(bfloat16) if array.dtype == _ARCHIVED_BFLOAT16 else array
+        for name, array in entries.items()
+    }
+    if odd := [name for name, array in arrays.items() if array.dtype not in _DTYPES]:
+        raise FileError(f"{path} holds {odd[0]!r} in the dtype {arrays[odd[0]].dtype}, which MXNet lacks.")
+    for name in [key.removesuffix("/indices") for key in arrays if key.endswith("/indices")]:
+        if f"{name}/shape" in arrays and f"{name}/data" in arrays:
+            shape, values = tuple(arrays.pop(f"{name}/shape").tolist()), arrays.pop(f"{name}/data")
+            indices = [arrays.pop(key) for key in (f"{name}/indptr", f"{name}/indices") if key in arrays]
+            arrays[name] = _densified(path, shape, values, indices)
+    return arrays
 
 
 def _array(cursor: _Cursor) -> np.ndarray:
@@ -97,14 +119,14 @@ def _array(cursor: _Cursor) -> np.ndarray:
     index_types = [(cursor.dtype(), cursor.shape("q")) for _ in range(storage)]
     # The stored shape of the values can be stale, so the last indices tell how many there are.
     values = cursor.array(dtype, (*index_types[-1][1], *(shape[1:] if storage == _ROW_SPARSE else ())))
-    return _densified(cursor, shape, values, [cursor.array(*each) for each in index_types])
+    return _densified(cursor.path, shape, values, [cursor.array(*each) for each in index_types])
 
 
 def _densified(
-    cursor: _Cursor, shape: tuple[int, ...], values: np.ndarray, indices: list[np.ndarray]
+    path: Path, shape: tuple[int, ...], values: np.ndarray, indices: list[np.ndarray]
 ) -> np.ndarray:
     if math.prod(shape) > limits.MOST_FILLED_ELEMENTS:
-        raise FileError(f"{cursor.path} has a sparse array of the shape {shape}, too large to make dense.")
+        raise FileError(f"{path} has a sparse array of the shape {shape}, too large to make dense.")
     try:
         dense = np.zeros(shape, values.dtype)
         if values.size and len(indices) == 1:
@@ -115,5 +137,5 @@ def _densified(
                 raise ValueError
             dense[np.repeat(np.arange(len(counts)), counts), indices[1]] = values
     except (IndexError, ValueError, TypeError):
-        raise cursor.damaged("the indices of a sparse array do not fit it") from None
+        raise FileError(f"{path} is damaged: the indices of a sparse array do not fit it.") from None
     return dense

@@ -15,6 +15,7 @@ from opregistry.formats.mxnet.params import MAGIC, bare_names, read_params
 from opregistry.formats.mxnet.symbol import read_symbol
 from opregistry.formats.mxnet.to_graph import to_graph
 from opregistry.graph.legacy import LegacyGraph
+from opregistry.numpy_files import ZIP
 
 _SUFFIX = "-symbol.json"
 _HOW_TO_EXPORT = (
@@ -26,7 +27,7 @@ _HOW_TO_EXPORT = (
 def find(path: Path) -> Path | None:
     """A params file stands for itself, since it also chooses the epoch."""
     if path.is_dir():
-        weights = [file for file in _files_in(path) if _is_params(file) and _head(file, len(MAGIC)) == MAGIC]
+        weights = [file for file in _files_in(path) if _is_params(file) and _holds_arrays(file)]
         return _only_symbol(path) or (weights[0] if weights else None)
     if not path.exists():
         completed = [
@@ -54,7 +55,12 @@ def read(graph_file: Path, request: Request) -> LegacyGraph:
 
 
 def read_weights(file: Path) -> dict[str, np.ndarray] | None:
-    return read_params(file) if _head(file, len(MAGIC)) == MAGIC else None
+    return read_params(file) if _holds_arrays(file) else None
+
+
+def _holds_arrays(file: Path) -> bool:
+    head = _head(file, len(MAGIC))
+    return head == MAGIC or (head.startswith(ZIP) and _is_params(file))
 
 
 def _head(file: Path, size: int) -> bytes:
