@@ -61,6 +61,8 @@ class Tape:
         self._taken = set(reserved_names)
         self._next_suffix: Counter[str] = Counter()
         self._small_constants: dict[tuple[Any, ...], Value] = {}
+        # For the result of a cast that loses nothing, the same numbers in the types that they had before.
+        self._uncast: dict[ir.Value, dict[DType, Value]] = {}
 
     @property
     def differentiable(self) -> bool:
@@ -94,6 +96,11 @@ class Tape:
             return [self._folded(array, op_type, values[0]) for array in folded]
 
         dtype, sizes = types[0]
+        source = values[0] if op_type == "Cast" else None
+        earlier = {} if source is None else self._uncast.get(source.inner, {})
+        if dtype in earlier:
+            # onnxruntime removes such a round trip itself, and forgets the subgraphs that read its result.
+            return [earlier[dtype]]
         items = None
         if dtype in (DType.INT64, DType.INT32) and sizes is not None and len(sizes) <= 1:
             items = inference.size_items(op_type, values, attributes, self.symbols)
@@ -101,6 +108,8 @@ class Tape:
             return [self.const(items if sizes else items[0], dtype)]
         results = self.node("", op_type, values, typed, types)
         results[0].items = items
+        if source is not None and _is_wider(dtype, source.dtype):
+            self._uncast[results[0].inner] = earlier | {source.dtype: source}
         return results
 
     def node(
@@ -253,6 +262,12 @@ class Tape:
 
 
 _FIXED_TYPES = {"tensor(int64)": DType.INT64, "tensor(int32)": DType.INT32, "tensor(float)": DType.FLOAT}
+
+
+def _is_wider(new: DType, old: DType) -> bool:
+    wide, narrow = new.numpy(), old.numpy()
+    is_larger = narrow.kind == "b" or wide.itemsize > narrow.itemsize
+    return wide.kind in "iuf" and narrow.kind in "biuf" and is_larger and np.can_cast(narrow, wide)
 
 
 def tensor_of(array: np.ndarray, name: str) -> ir.TensorProtocol:
