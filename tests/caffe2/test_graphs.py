@@ -110,6 +110,27 @@ def test_if_reads_and_writes_outer_blobs(tmp_path):
     assert_gives(model, {"x": X, "c": np.array(False)}, X, X.clip(0))
 
 
+@pytest.mark.parametrize(("dtype", "wide"), [("int32", "int64"), ("bool", "float"), ("float", "double")])
+def test_a_branch_reads_a_blob_that_was_cast_there_and_back(tmp_path, dtype, wide):
+    casts = op("Cast", "x", "wide", to=wide), op("Cast", "wide", "back", to=dtype)
+    choice = op("If", "c", "", then_net=net(op("Copy", "back", "y")), else_net=net(op("Copy", "x", "y")))
+    x = X.astype(dtype.replace("float", "float32"))
+    assert_gives(load(tmp_path, net(*casts, choice, outputs="y")), {"x": x, "c": np.array(True)}, x)
+
+
+def test_slice_bounds_as_the_onnx_importer_builds_them_keep_the_sizes_known(tmp_path):
+    ops = [op("Shape", "x", "shape")]
+    for name, rest in (("starts", 0), ("ends", -1)):
+        ops += [
+            op("ConstantFill", "shape", name, value=rest),
+            op("ScatterAssign", f"{name} axis {name}_at", name),
+        ]
+    init = fills(axis=np.int32([1]), starts_at=np.int64([1]), ends_at=np.int64([3]))
+    model = load(tmp_path, net(*ops, op("Slice", "x starts ends", "y"), outputs="y"), init)
+    assert_gives(model, {"x": X}, X[:, 1:3])
+    assert [node.op_type for node in model.to_onnx({"x": X}).graph.node] == ["Slice"]
+
+
 def test_a_dummy_result_may_have_another_rank(tmp_path):
     choice = op("If", "none", "", then_net=net(), else_net=net(op("Tanh", "x", "y")))
     model = load(
@@ -146,7 +167,7 @@ def test_deeply_nested_loops_are_refused(tmp_path):
 def test_onnx_while_collects_its_steps(tmp_path):
     body = net(op("Scale", "v", "w", scale=2.0), op("Negative", "w", "s"), inputs="i go v", outputs="go w s")
     model = load(tmp_path, net(op("ONNXWhile", "n c x", "y all", body=body, has_trip_count=1, has_cond=1)))
-    assert_gives(model, {"x": X, "n": np.array(2), "c": np.array(True)}, X * 4, [X * -2, X * -4])
+    assert_gives(model, {"x": X, "n": np.array(2), "c": np.array(True)}, X * 4, [*X * -2, *X * -4])
 
 
 def recurrent(**changes):
@@ -162,8 +183,7 @@ def recurrent(**changes):
         "RecurrentNetwork",
         "x h0 decay",
         "all last scratch",
-        step_net=step,
-        **links | aliases | states | changes,
+        **{"step_net": step} | links | aliases | states | changes,
     )
 
 
@@ -173,8 +193,16 @@ def test_recurrent_network(tmp_path):
     for row in x:
         steps.append(state := state * 0.5 + row)
     assert_gives(model, {"x": x}, steps, steps[-1:])
-    with pytest.raises(UnsupportedError, match="link_window"):
-        load(tmp_path, net(recurrent(link_window=[2, 1, 1]), outputs="all"))
+    with pytest.raises(opregistry.FileError, match="RecurrentNetwork"):
+        load(tmp_path, net(recurrent(link_window=[3, 1, 1]), outputs="all"))
+
+
+def test_a_link_may_span_steps(tmp_path):
+    """Each state is the sum of the two before it, and of its input."""
+    step = net(op("ReduceSum", "prev", "kept", axes=[0]), op("Add", "kept x_t", "next"))
+    predict = net(recurrent(step_net=step, link_offset=[0, 2, 0], link_window=[2, 1, 1]), outputs="all last")
+    model = load(tmp_path, predict, fills(h0=np.ones((2, 1, 1), "f")))
+    assert_gives(model, {"x": np.zeros((3, 1, 1), "f")}, np.reshape([1, 2, 3, 5], (4, 1, 1)), [[[5]]])
 
 
 def test_depthwise_convolution_reaches_the_core(tmp_path):

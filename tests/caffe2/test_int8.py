@@ -33,9 +33,15 @@ def test_scales_travel_with_blobs_and_each_engine_breaks_a_tie_its_own_way(tmp_p
     np.testing.assert_array_equal(y, [[tie, 0], [78, 2]])
 
 
-def test_an_engine_with_narrow_sums_is_refused(tmp_path):
-    with pytest.raises(UnsupportedError, match="engine=DNNLOWP_ACC16"):
-        load(tmp_path, *dense(engine="DNNLOWP_ACC16")).run({"x": floats(1, 2)})
+def test_an_engine_with_wider_codes_is_refused(tmp_path):
+    with pytest.raises(UnsupportedError, match="engine=DNNLOWP_16"):
+        load(tmp_path, *dense(engine="DNNLOWP_16")).run({"x": floats(1, 2)})
+
+
+def test_the_engine_with_narrow_sums_gets_exact_ones_and_a_note(tmp_path):
+    model = load(tmp_path, *dense(engine="DNNLOWP_ACC16", nbits_in_non_outlier=7))
+    np.testing.assert_array_equal(model.run({"x": np.float32([[1.1, -0.5]])})[0], [[1, 0]])
+    assert "saturated" in model.notes[0]
 
 
 def test_an_argument_of_the_server_engine_is_never_dropped(tmp_path):

@@ -68,6 +68,25 @@ def test_a_prediction_needs_no_labels_and_no_gradient_overwrites_it(tmp_path):
     np.testing.assert_allclose(softmax, torch.tensor(scores).softmax(1), atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["gpu", "cpu"])
+def test_devices_share_the_parameters_that_the_first_one_saved(tmp_path, kind):
+    """The memory optimiser has renamed the gradients. The fill of zeros starts no backward pass."""
+    scopes, ops = [f"{kind}_{device}/" for device in (0, 1)], []
+    for at in scopes:
+        ops += [op("FC", f"{at}x {at}fc_w {at}fc_b", f"{at}y"), op("SumElements", f"{at}y", f"{at}loss")]
+    for at in scopes:
+        ops += [
+            op("ConstantFill", f"{at}loss", f"{at}__m0_shared", value=1.0),
+            op("ConstantFill", f"{at}x", f"{at}x_grad", value=0.0),
+            op("SumElementsGradient", f"{at}y {at}__m0_shared", f"{at}__m1_shared"),
+        ]
+    model = load(tmp_path, net(*ops), weights={scopes[0] + name: WEIGHTS[name] for name in ("fc_w", "fc_b")})
+    assert model.output_names == [f"{at}loss" for at in scopes]
+    module = model.to_torch({f"{at}x": floats(2, 12) for at in scopes}, losses=True)
+    sum(module(torch.ones(2, 12), torch.ones(3, 12))).backward()
+    assert [each.grad.unique().tolist() for each in module.parameters()] == [[5], [5]]
+
+
 def narrow_weights(file):
     """Random weights that make every layer of a RetinaNet 4 wide, with one anchor."""
     weights = {}

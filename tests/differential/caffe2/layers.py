@@ -248,8 +248,8 @@ def resize(d):
 
 @draws("ResizeNearest3D")
 def resize_3d(d):
-    scales = {f"{axis}_scale": d.maybe(1.5, 2.0, 3.0) for axis in ("temporal", "height", "width")}
-    return call(d.smooth(1, 2, 2, 3, 2), **scales)
+    """Caffe2 took no other scales."""
+    return call(d.smooth(1, 2, 2, 3, 2), temporal_scale=d.maybe(1.0, 2.0), height_scale=2.0, width_scale=2.0)
 
 
 @draws("UpsampleNearest")

@@ -67,11 +67,12 @@ def server_operands(d, x_shape, weight_shape):
     """Pairs of products saturate at 16 bits on some processors, which one small operand stays clear of."""
     own, filters, count = grid(d), (grid(d, 0.01)[0], d.int(120, 136)), weight_shape[0]
     x, weight = codes(d, *x_shape), d.whole(*weight_shape, low=100, high=156, dtype="uint8")
-    operands = d.choice(
+    choices = (
         [(own, x), (filters, weight), ((own[0] * filters[0], 0), offsets(d, count))],
         [(own, x // 2), (PLAIN, d.smooth(*weight_shape, low=-0.3, high=0.5)), (PLAIN, d.smooth(count))],
         [(PLAIN, d.smooth(*x_shape, low=-4)), (filters, weight), (PLAIN, d.smooth(count))],
     )
+    operands = d.choice(*choices[: 3 if "FC" in d.op else 2])  # only FC quantises its own input
     return (*zip(*operands, strict=True), operands[1][0] == PLAIN)
 
 
@@ -101,6 +102,21 @@ def server_fc(d):
     return on_server(
         d, grids, grid(d), *inputs, axis=axis, dequantize_output=d.maybe(0, 1), **rowwise, **sparsity(d)
     )
+
+
+@draws("Int8Conv Int8ConvRelu Int8FC")
+def narrow_sums(d):
+    """The codes are too small for a sum to saturate."""
+    own, filters = (grid(d)[0], d.int(0, 9)), (grid(d, 0.01)[0], d.int(126, 130))
+    arguments = {"engine": "DNNLOWP_ACC16", "nbits_in_non_outlier": d.maybe(0, 4, 7)}
+    if d.op == "Int8FC":
+        shapes = (3, 8), (4, 8)
+    else:
+        (kernel, placement), group = window(d, 2), d.int(1, 2)
+        shapes = (1, 5, 6, 4), (4, *kernel, 4 // group)
+        arguments |= placement | {"group": group, "order": "NHWC"}
+    operands = codes(d, *shapes[0]) // 16, d.whole(*shapes[1], low=80, high=176, dtype="uint8"), offsets(d, 4)
+    return on_server(d, [own, filters, (own[0] * filters[0], 0)], grid(d, 0.02), *operands, **arguments)
 
 
 @draws("Int8MaxPool Int8MaxPoolRelu Int8AveragePool Int8AveragePoolRelu")
@@ -165,7 +181,9 @@ def server_activation(d):
 def moved(d):
     own, count = grid(d), 1 + (d.op == "Int8Concat")
     arguments = {
-        "Int8ResizeNearest": d.choice({"width_scale": 1.5, "height_scale": 2.0}, {"output_size": (4, 9)}),
+        "Int8ResizeNearest": d.choice(
+            {"width_scale": 1.5, "height_scale": 2.0}, {"output_size": d.ints(2, 3, 9)}
+        ),
         "Int8Concat": {
             "axis": d.maybe(d.int(0, 3)),
             "order": d.maybe("NCHW", "NHWC"),

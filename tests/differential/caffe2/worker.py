@@ -4,7 +4,9 @@ import os
 
 import numpy as np
 import torch
+from caffe2.proto import caffe2_pb2
 from caffe2.python import core, dyndep, utils, workspace
+from google.protobuf import text_format
 
 from differential import protocol
 
@@ -51,9 +53,20 @@ def dense(gradient, like):
     return total
 
 
-def run(op, inputs, attributes, wanted, outputs=1, in_place=(), vouched=None):
+def run_nets(files, inputs):
+    for index, array in enumerate(inputs):
+        feed(f"data{index}", array, 0, 0)
+    for name in sorted(files):  # the init net first
+        net = text_format.Parse(files[name], caffe2_pb2.NetDef())
+        workspace.RunNetOnce(net)
+    return [fetch(name) for name in net.external_output], None
+
+
+def run(op, inputs, attributes, wanted, outputs=1, in_place=(), vouched=None, files=None):
     """`in_place` has a pair (output, input) for each blob that must be both. `vouched` lists outputs."""
     workspace.ResetWorkspace()
+    if files:
+        return run_nets(files, inputs)
     attributes = dict(attributes)
     outputs, engine = attributes.pop("num_outputs", outputs), attributes.pop("engine", "")
     grids = [attributes.pop(key, [0] * len(inputs)) for key in ("input_scales", "input_zero_points")]
@@ -87,5 +100,12 @@ def run(op, inputs, attributes, wanted, outputs=1, in_place=(), vouched=None):
         return values, None
 
 
+def answer(*arguments, **options):
+    try:
+        return run(*arguments, **options)
+    except RuntimeError as error:  # the operator's own text would crowd out the cause
+        raise RuntimeError(str(error).partition("Error from operator")[0]) from None
+
+
 if __name__ == "__main__":
-    protocol.serve(run)
+    protocol.serve(answer)

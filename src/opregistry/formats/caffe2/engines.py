@@ -16,6 +16,7 @@ _HAS_ENGINE = {
         r"(?!Int8((Add|\w+Pool)Relu|ConvTranspose|Flatten|LeakyRelu|Res\w+|RoIAlign|Slice|Softmax|Transpose"
         r"|Given\w+)$)(Int8\w+|Quantize|Dequantize)"
     ),
+    "DNNLOWP_ACC16": re.compile(r"Int8(Conv(Relu)?|FC|\w+PackWeight)"),
     "DNNLOWP_ROWWISE": re.compile(r"Int8FC\w*|(Int8)?(Quantize|Dequantize)"),
 }
 _SERVER_ONLY = re.compile(
@@ -34,7 +35,7 @@ def server_engine(op: Op) -> str:
 
 
 def is_refused(op: Op) -> bool:
-    """GREEDY searches for each row's range. The others narrow their sums, or widen their codes."""
+    """GREEDY searches for each row's range. The others widen their codes, or narrow their floats."""
     return op.engine not in _HAS_ENGINE and re.search("DNNLOWP|GREEDY|FAKE", op.engine.upper()) is not None
 
 

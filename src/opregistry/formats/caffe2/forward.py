@@ -65,11 +65,12 @@ def _is_gradient(op: Op) -> bool:
 
 
 def _seeds_gradient(op: Op) -> bool:
-    """The backward pass starts from a fill in the shape of each loss."""
-    return (
-        op.type == "ConstantFill"
-        and len(op.inputs) == 1
-        and any(name.endswith("_grad") for name in op.outputs)
+    """The backward pass starts from a fill in the shape of each loss. The memory optimiser renames it."""
+    value = op.arguments.get("value")
+    if op.type != "ConstantFill" or len(op.inputs) != 1 or not value:
+        return False
+    return any(
+        name.endswith("_grad") or (value == 1 and re.search(r"__m\d+_shared$", name)) for name in op.outputs
     )
 
 

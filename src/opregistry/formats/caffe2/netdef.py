@@ -39,7 +39,8 @@ SCHEMA = Schema(
 # Under the DNNLOWP engine, each of these is another name for its Int8 twin.
 _QUANTIZED_TWINS = re.compile(
     r"DNNLOWP (Add|(Average|Max)Pool|BatchMatMul|ChannelShuffle|Concat|(Conv|Sum)(Relu)?|ElementwiseLinear|FC"
-    r"|Gather|GroupNorm|LSTMUnit|Mul|Relu|Sigmoid|SpatialBN|Tanh)|DNNLOWP_ROWWISE FC"
+    r"|Gather|GroupNorm|LSTMUnit|Mul|Relu|Sigmoid|SpatialBN|Tanh)"
+    r"|DNNLOWP_ROWWISE FC|DNNLOWP_ACC16 (Conv(Relu)?|FC)"
 )
 
 

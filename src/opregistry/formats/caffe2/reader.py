@@ -12,7 +12,7 @@ import onnx_ir as ir
 from opregistry.errors import FileError
 from opregistry.files import read_bytes
 from opregistry.formats import Request
-from opregistry.formats.caffe2 import pairing, roles
+from opregistry.formats.caffe2 import engines, pairing, roles
 from opregistry.formats.caffe2.forward import Forward, forward_part
 from opregistry.formats.caffe2.init_net import run_init_net
 from opregistry.formats.caffe2.netdef import read_net
@@ -23,6 +23,7 @@ from opregistry.formats.caffe2.weights import (
     is_pickle,
     read_detectron,
     read_minidb,
+    unscoped,
 )
 from opregistry.formats.caffe2.workspace import Shared, Workspace
 from opregistry.graph.legacy import LegacyGraph, needed_nodes, values_read, weight
@@ -109,6 +110,7 @@ class _Blobs:
     def __init__(self, forward: Forward, weights: Weights, wanted: Sequence[str] | None) -> None:
         self._forward, self._weights = forward, weights
         self._external: dict[str, ir.Value] = {}
+        self._replicated: dict[tuple[str, str], ir.Value] = {}
         listed = set(forward.net.inputs)
         self._shared = Shared(
             self._value,
@@ -136,12 +138,17 @@ class _Blobs:
     def _value(self, name: str) -> ir.Value:
         if name not in self._external:
             key = None if name in self._forward.loaded else self._weights.key_of(name)
-            self._external[name] = (
-                ir.Value(name=name) if key is None else weight(name, self._weights.arrays[key])
-            )
+            self._external[name] = ir.Value(name=name) if key is None else self._weight(name, key)
             if key in self._weights.grids:
                 self._shared.grids[self._external[name]] = self._weights.grids[key]
         return self._external[name]
+
+    def _weight(self, name: str, key: str) -> ir.Value:
+        """A training net's devices kept their parameters equal, though not their statistics."""
+        value = weight(name, self._weights.arrays[key])
+        if not self._forward.trains or name.endswith(("_rm", "_riv")):
+            return value
+        return self._replicated.setdefault((unscoped(name), key), value)
 
     def missing(self, may_be_fed: bool) -> list[str]:
         """The weights that are needed and not stored. A net may have a filter or two among its inputs."""
@@ -160,9 +167,10 @@ class _Blobs:
 
     def _filled_inputs(self) -> list[ir.Value]:
         """The real inputs that the stored blobs hold a dummy, a default or an example for."""
-        stored = [v for v in self._external.values() if v.const_value is not None and not roles.is_weight(v)]
+        blobs = dict.fromkeys(self._external.values())
+        stored = [value for value in blobs if value.const_value is not None and not roles.is_weight(value)]
         found = [value for value in stored if roles.is_image_info(value.name or "") or self._is_dummy(value)]
-        fed = found + [value for value in self._external.values() if value.const_value is None]
+        fed = found + [value for value in blobs if value.const_value is None]
         if all(roles.is_image_info(value.name or "") for value in fed):
             found += [value for value in stored if value not in found and roles.is_data(value)][:1]
         return found
@@ -182,7 +190,7 @@ class _Blobs:
                 defaults[value.name or ""] = value.const_value.numpy()
             value.const_value = None
         order = dict.fromkeys([*self._forward.net.inputs, *self._external])
-        for value in (self._external[each] for each in order if each in self._external):
+        for value in dict.fromkeys(self._external[each] for each in order if each in self._external):
             if value.const_value is not None or value.name in missing:
                 graph.initializers[value.name or ""] = value
             elif value in self._needed or self._outputs_are_listed:
@@ -192,6 +200,10 @@ class _Blobs:
             f"Caffe2 never read the argument {argument} of {', '.join(sorted(ops))}, so it is ignored."
             for argument, ops in self._shared.unread.items()
         ]
+        if any(engines.server_engine(op) == "DNNLOWP_ACC16" for op in self._forward.net.all_ops()):
+            notes.append(
+                "Sums are exact here. In DNNLOWP_ACC16 they saturated at 16 bits on some processors."
+            )
         unused = [each for each in self._forward.net.inputs if each not in self._external]
         return LegacyGraph(
             graph,

@@ -37,9 +37,13 @@ class Weights:
 
     def key_of(self, blob: str) -> str | None:
         """Detectron saves a blob without its device's scope, and starts a head's copy of a layer from it."""
-        bare = re.sub(r"^(gpu|cpu)_\d+/", "", blob)
-        candidates = (blob, bare, "gpu_0/" + bare, re.sub(r"^_\[\w+\]_", "", bare))
+        bare = unscoped(blob)
+        candidates = (blob, bare, "gpu_0/" + bare, "cpu_0/" + bare, re.sub(r"^_\[\w+\]_", "", bare))
         return next((name for name in candidates if name in self.arrays), None)
+
+
+def unscoped(blob: str) -> str:
+    return re.sub(r"^(gpu|cpu)_\d+/", "", blob)
 
 
 def is_pickle(file: Path) -> bool:

@@ -13,6 +13,7 @@ from opregistry import limits
 from opregistry.errors import FileError, UnsupportedError
 from opregistry.formats.caffe2.arguments import attributes_of
 from opregistry.formats.caffe2.engines import grids_of
+from opregistry.formats.caffe2.links import linked_step
 from opregistry.formats.caffe2.netdef import Net, Op
 from opregistry.formats.caffe2.weights import Grid
 from opregistry.graph.legacy import legacy_node
@@ -185,27 +186,16 @@ def _onnx_while(outer: Workspace, op: Op, later: set[str] | None) -> None:
 
 
 def _recurrent_network(outer: Workspace, op: Op, later: set[str] | None) -> None:
-    """A link gives the step net one step of an outer blob. A state is read at offset 0 and written at 1."""
     given = op.arguments
     states = list(given.get("recurrent_states", ()))
-    links = list(
-        zip(*(given.get(f"link_{part}", ()) for part in ("internal", "external", "offset")), strict=True)
-    )
-    if set(given.get("link_window", ())) - {1} or any(
-        offset not in (0, blob in states) for _, blob, offset in links
-    ):
-        raise UnsupportedError(
-            "caffe2::RecurrentNetwork: a link_window or link_offset that spans steps is not supported"
-        )
-    linked = {(blob, offset): name for name, blob, offset in links}
-    sequences = [(name, blob) for name, blob, _ in links if blob not in states]
-    arguments = [given.get("timestep", "timestep"), *(name for name, _ in sequences)]
-    arguments += [linked.get((state, 0), state) for state in states]
-    results = [linked[state, 1] for state in states]
+    step = linked_step(_net(op, "step_net").ops, given, states)
+    arguments = [given.get("timestep", "timestep"), *(link.name for link in step.sequences), *step.states]
     firsts = [op.inputs[index] for index in given.get("initial_recurrent_state_ids", ())]
     attributes = {
-        "step_net": outer.inner(_net(op, "step_net").ops, arguments, results).graph(results),
-        "state_count": len(states),
+        "step_net": outer.inner(step.ops, arguments, step.results).graph(step.results),
+        "state_lengths": step.lengths,
+        "sequence_offsets": [link.offset for link in step.sequences],
+        "sequence_windows": [link.window for link in step.sequences],
         "alias_state": [states.index(name) for name in given.get("alias_src", ())],
         "alias_offset": given.get("alias_offset", ()),
     }
@@ -214,7 +204,7 @@ def _recurrent_network(outer: Workspace, op: Op, later: set[str] | None) -> None
         or len({len(given.get(f"alias_{part}", ())) for part in ("src", "dst", "offset")}) > 1
     ):
         raise ValueError("lists of unequal length")
-    inputs = [outer.read(name) for name in (op.inputs[0], *(blob for _, blob in sequences), *firsts)]
+    inputs = [outer.read(name) for name in (op.inputs[0], *(link.blob for link in step.sequences), *firsts)]
     outer.emit(op, inputs, attributes, list(given.get("alias_dst", ())))
 
 

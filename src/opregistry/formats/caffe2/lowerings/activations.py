@@ -71,10 +71,10 @@ def prelu(g: Builder, X: Value, slope: Value, *, order: Order = "NCHW") -> Value
 
 @caffe2.op("Elu", onnx="Elu", torch="torch.nn.ELU")
 def elu(g: Builder, X: Value, *, alpha: float = 1.0) -> Value:
-    """The slope at 0 is alpha."""
+    """The slope at 0 is 1."""
     if alpha == 1 or not keeps_kinks(g):
         return g.Elu(X, alpha=alpha)
-    return with_slope(g, X, lambda x: g.Elu(x, alpha=alpha), lambda x, y: g.Where(y > 0, 1, y + alpha))
+    return with_slope(g, X, lambda x: g.Elu(x, alpha=alpha), lambda x, y: g.Where(y < 0, y + alpha, 1))
 
 
 @caffe2.op("Selu", onnx="Selu", torch="torch.nn.SELU")

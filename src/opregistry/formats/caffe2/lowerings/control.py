@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from opregistry.errors import UnsupportedError
 from opregistry.formats.caffe2.framework import caffe2
-from opregistry.formats.caffe2.lowerings.common import int32, scalar
+from opregistry.formats.caffe2.lowerings.common import counting, int32, scalar
+from opregistry.formats.caffe2.lowerings.shapes import merge_dim
 from opregistry.graph import Builder, Ints, Size, Value, control_flow
 from opregistry.graph.legacy import Body
 
@@ -31,6 +32,7 @@ def onnx_while(
     has_trip_count: bool = False,
     has_cond: bool = False,
 ) -> list[Value]:
+    """What the steps collect is joined along its first axis, where ONNX's Loop adds an axis."""
     if not (has_trip_count or has_cond):
         raise UnsupportedError("with neither has_trip_count nor has_cond it never ends")
 
@@ -39,15 +41,18 @@ def onnx_while(
         return [going, *results] if has_cond else results
 
     count = scalar(g, max_trip_count) if has_trip_count else None
-    return control_flow.loop(
-        g, step, initial, count=count, condition=first_iter_condition if has_cond else None
-    )
+    condition = first_iter_condition if has_cond else None
+    results = control_flow.loop(g, step, initial, count=count, condition=condition)
+    joined = [merge_dim(g, each) if each.rank > 1 else each for each in results[len(initial) :]]
+    return [*results[: len(initial)], *joined]
 
 
-def _first_state(g: Builder, given: Value, batch: Size) -> Value:
-    if given.rank == 3 and g.static_size(given, 0) != 1:
-        raise UnsupportedError(f"an initial state of several steps, {given}, is not supported")
-    return g.Expand(given, [1, batch, g.size(given, -1)])
+def _first_state(g: Builder, given: Value, length: int, batch: Size) -> Value:
+    if (g.static_size(given, 0) if given.rank == 3 else 1) != length:
+        raise UnsupportedError(
+            f"the initial state {given} must have the {length} steps before the one written"
+        )
+    return g.Expand(given, [length, batch, g.size(given, -1)])
 
 
 @caffe2.op("RecurrentNetwork", onnx="Scan", torch="for")
@@ -56,27 +61,37 @@ def recurrent_network(
     first_input: Value,
     *sequences_and_states: Value,
     step_net: Body,
-    state_count: int,
+    state_lengths: Ints,
+    sequence_offsets: Ints,
+    sequence_windows: Ints,
     alias_state: Ints,
     alias_offset: Ints,
 ) -> list[Value]:
-    """Runs step_net on each step of its inputs. Links that span several steps are not supported."""
-    sequence_count = len(sequences_and_states) - state_count
-    sequences = sequences_and_states[:sequence_count]
-    firsts = [_first_state(g, each, g.size(first_input, 1)) for each in sequences_and_states[sequence_count:]]
+    """Runs step_net on each step of its inputs. It reads a state's last steps, and writes the next."""
+    count = len(sequence_offsets)
+    sequences = list(zip(sequences_and_states[:count], sequence_offsets, sequence_windows, strict=True))
+    initial = zip(sequences_and_states[count:], state_lengths, strict=True)
+    firsts = [_first_state(g, given, length, g.size(first_input, 1)) for given, length in initial]
+
+    def moved_on(state: Value, new: Value) -> Value:
+        return new if state.shape[0] == 1 else g.concat([g.slice(state, 0, 1), new], 0)
 
     def step(index: Value, *states: Value) -> list[Value]:
         at = g.unsqueeze(index, [0])
-        results = step_net(int32(g, at), *(g.Gather(each, at) for each in sequences), *states)
-        following = [g.reshape(new, g.Shape(old)) for new, old in zip(results, states, strict=True)]
-        return [*following, *(g.squeeze(each, [0]) for each in following)]
+        views = [
+            g.Gather(each, at if (offset, window) == (0, 1) else at + offset + counting(g, window))
+            for each, offset, window in sequences
+        ]
+        results = zip(step_net(int32(g, at), *views, *states), states, strict=True)
+        written = [g.reshape(new, [1, *g.sizes(old)[1:]]) for new, old in results]
+        return [*map(moved_on, states, written), *(g.squeeze(each, [0]) for each in written)]
 
     results = control_flow.loop(g, step, firsts, count=g.size(first_input, 0))
-    lasts, histories = results[:state_count], results[state_count:]
+    lasts, histories = results[: len(firsts)], results[len(firsts) :]
 
     def aliased(state: int, offset: int) -> Value:
-        if offset in (-1, 1):
-            return (lasts if offset == -1 else histories)[state]
+        if abs(offset) == state_lengths[state]:
+            return (lasts if offset < 0 else histories)[state]
         return g.slice(g.concat([firsts[state], histories[state]], 0), 0, offset)
 
     return [aliased(*each) for each in zip(alias_state, alias_offset, strict=True)]

@@ -29,7 +29,7 @@ class Quantization(TypedDict, total=False):
 class EitherEngine(Quantization, total=False):
     """For the operators that the servers' engine had too. It rounds otherwise than the default, QNNPACK."""
 
-    engine: Literal["", "DNNLOWP", "DNNLOWP_ROWWISE"]
+    engine: Literal["", "DNNLOWP", "DNNLOWP_ACC16", "DNNLOWP_ROWWISE"]
     followed_by: Literal["Relu", "Sigmoid", "Tanh"]
 
 

@@ -67,7 +67,13 @@ def assigned(g: Builder, data: Value, rows: Value, updates: Value) -> Value:
 
 @caffe2.op("ScatterAssign", onnx="ScatterND", torch="torch.Tensor.index_copy")
 def scatter_assign(g: Builder, DATA: Value, INDICES: Value, SLICES: Value) -> Value:
-    return assigned(g, DATA, INDICES, SLICES)
+    data, rows, slices = DATA.const, INDICES.const, SLICES.const
+    if data is None or rows is None or slices is None or data.ndim != 1 or DATA.dtype != SLICES.dtype:
+        return assigned(g, DATA, INDICES, SLICES)
+    # Caffe2's ONNX importer builds each Slice's bounds this way, and known bounds keep the sizes known.
+    result = data.copy()
+    result[rows.reshape(-1)] = slices.reshape(-1)
+    return g.const(result)
 
 
 @caffe2.op("ScatterWeightedSum", onnx="ScatterElements", torch="torch.index_add")

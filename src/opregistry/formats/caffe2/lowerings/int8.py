@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 
-from opregistry.errors import Error, UnsupportedError
+from opregistry.errors import Error
 from opregistry.formats.caffe2.lowerings import dnnlowp, elementwise, images, pooling, qnnpack, shapes
 from opregistry.formats.caffe2.lowerings.common import (
     Order,
@@ -184,17 +184,16 @@ def resize_nearest(
     output_size: Ints = (),
     **q: Unpack[Quantization],
 ) -> Value:
-    """output_size, as (height, width), overrides the scales."""
+    """output_size, as (height, width), overrides the scales, and is rounded down to a multiple of X's."""
     kept_grid(q)
     require_rank(X, 4)
     if output_size:
         sizes = g.static_size(X, 1), g.static_size(X, 2)
-        # Releases of Caffe2 disagree on any other.
-        if len(output_size) != 2 or any(
-            not old or new % old for new, old in zip(output_size, sizes, strict=True)
+        if len(output_size) != 2 or not all(
+            0 < old <= new for old, new in zip(sizes, output_size, strict=True)
         ):
-            raise UnsupportedError(f"output_size {output_size} must be whole multiples of the size of {X}")
-        height_scale, width_scale = output_size[0] / sizes[0], output_size[1] / sizes[1]
+            raise Error(f"output_size {output_size} must be at least the height and width of {X}")
+        height_scale, width_scale = float(output_size[0] // sizes[0]), float(output_size[1] // sizes[1])
     x = g.cast(X, DType.FLOAT)
     y = images.resize_nearest(g, x, None, width_scale=width_scale, height_scale=height_scale, order="NHWC")
     return g.cast(y, DType.UINT8)

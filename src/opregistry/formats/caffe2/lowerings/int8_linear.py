@@ -28,6 +28,8 @@ from opregistry.graph.tape import attribute
 # A packed weight is a float64 matrix. A row has a filter's codes, its scale, its zero point and its bias,
 # which is NaN if none was packed.
 _PACKED = DType.DOUBLE
+# They tell DNNLOWP_ACC16 how to keep its sums from saturating. Here no sum does.
+_SUM_HINTS = ["nbits_in_non_outlier", "copy_to_32bit_frequency"]
 
 
 class Weighted(EitherEngine, total=False):
@@ -135,7 +137,7 @@ def _server_conv(
 
 
 def _declare_conv(suffix: str) -> None:
-    @int8_op(f"Int8Conv{suffix}", "ConvInteger")
+    @int8_op(f"Int8Conv{suffix}", "ConvInteger", _SUM_HINTS)
     def conv(
         g: Builder,
         X: Value,
@@ -229,7 +231,7 @@ def _server_fc(g: Builder, x: Value, weight: Value, bias: Value, q: Mapping[str,
     return y if axis == 1 else g.reshape(y, [*g.sizes(x)[:axis], g.size(y, 1)])
 
 
-@int8_op("Int8FC", "MatMulInteger")
+@int8_op("Int8FC", "MatMulInteger", _SUM_HINTS)
 def fc(g: Builder, X: Value, W: Value, b: Value, **q: Unpack[Dense]) -> Value:
     """Only DNNLOWP reads axis and axis_w, or takes floats. With dequantize_output it loses an int32 bias."""
     if q.get("engine"):
@@ -255,7 +257,7 @@ def _pack(g: Builder, filters: Quantized, bias: Value | None, in_scale: float | 
     return [g.concat([g.cast(filters.codes, _PACKED), *columns], 1), *offsets]
 
 
-@int8_op("Int8FCPackWeight", "Round, Concat", ["save_unpacked_weights"], outputs=["W_q", "B_q?"])
+@int8_op("Int8FCPackWeight", "Round, Concat", [*_SUM_HINTS, "save_unpacked_weights"], outputs=["W_q", "B_q?"])
 def pack_dense(
     g: Builder, W: Value, b: Value | None, *, in_scale: float | None = None, **q: Unpack[Dense]
 ) -> list[Value]:
@@ -265,7 +267,7 @@ def pack_dense(
     return _pack(g, dnnlowp.weights(g, rows, q, 0, parts), b, in_scale)
 
 
-@int8_op("Int8ConvPackWeight", "Round, Concat", ["save_unpacked_weights"])
+@int8_op("Int8ConvPackWeight", "Round, Concat", [*_SUM_HINTS, "save_unpacked_weights"])
 def pack_filters(
     g: Builder,
     W: Value,
