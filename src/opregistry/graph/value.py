@@ -115,6 +115,9 @@ class Value:
         return self.g.Pow(self, other if isinstance(other, Value) else self.g.const(other, self.dtype))
 
     def __matmul__(self, other: Any) -> Value:
+        if isinstance(other, Value) and len(other.dims or ()) == 1 and len(self.dims or ()) > 1:
+            # onnxruntime fuses a Transpose into a product with a vector, and then overlooks it.
+            return self.g.squeeze(self.g.MatMul(self, self.g.unsqueeze(other, [1])), [-1])
         return self.g.MatMul(self, other)
 
     def __and__(self, other: Any) -> Value:
