@@ -47,14 +47,29 @@ def resize(
     kept = x.rank - len(wanted)
     if not wanted or kept < 0 or any(not isinstance(each, Value) and each <= 0 for each in wanted):
         raise Error(f"{x} cannot be resized {'by' if sizes is None else 'to'} {wanted}")
-    if sizes is not None and (factors := _whole_factors(x.shape[kept:], sizes)):
+    if scales is None and sizes is not None and (factors := _whole_factors(x.shape[kept:], sizes)):
         sizes, scales = None, factors
     repeats = scales is not None and all(not isinstance(s, Value) and s in _EXACT_FACTORS for s in scales)
     if mode == "nearest" and not (repeats and coordinates == "asymmetric"):
         return _nearest(g, x, sizes, scales, coordinates, rounding)
+    if mode == "cubic" and kept == 2 and x.shape[1] != 1 and not g.differentiable:
+        # onnxruntime moves a Transpose past a Resize, and then has no kernel that shrinks channels-last.
+        planes = g.reshape(x, [g.count(x, [0, 1]), 1, *g.sizes(x)[2:]])
+        y = resize(
+            g,
+            planes,
+            mode,
+            sizes=sizes,
+            scales=scales,
+            coordinates=coordinates,
+            cubic_coefficient=cubic_coefficient,
+        )
+        return g.reshape(y, [*g.sizes(x)[:2], *g.sizes(y)[2:]])
     if scales is not None and coordinates == "align_corners":
         # Runtimes disagree on whether the corner is at the scaled size or at its floor.
         sizes = [scaled_size(g, g.size(x, kept + i), scale) for i, scale in enumerate(scales)]
+    if sizes is None:
+        scales = [_as_inferred(dim, scale) for dim, scale in zip(x.shape[kept:], scales or (), strict=True)]
     operands = (
         [g.vector([1.0] * kept + list(scales or ()), DType.FLOAT)]
         if sizes is None
@@ -73,6 +88,14 @@ def resize(
 
 # Multiplying by the reciprocal of these in float32 never falls short of a whole quotient.
 _EXACT_FACTORS = range(1, 33)
+
+
+def _as_inferred(dim: object, scale: float | Value) -> float | Value:
+    """Shape inference multiplies in doubles and Resize in floats, so 10 * 0.7 would be both 6 and 7."""
+    if isinstance(scale, Value) or not isinstance(dim, int):
+        return scale
+    single = np.float32(scale)
+    return scale if int(dim * float(single)) == int(dim * single) else float(np.nextafter(single, np.inf))
 
 
 def _whole_factors(dims: Sequence[object], sizes: Sequence[Size]) -> list[float]:
