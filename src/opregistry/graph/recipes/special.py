@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import ml_dtypes
 
-from opregistry.graph import Builder, DType, Value, training
+from opregistry.graph import Builder, DType, Value, control_flow, training
 
 # Stirling's series for log(gamma) and for its derivative, in powers of 1 / x**2.
 _LOG_GAMMA_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -140,6 +140,56 @@ def digamma(g: Builder, x: Value) -> Value:
     turn = (wide - g.Floor(wide)) * math.pi
     cotangent = g.Sin(math.pi / 2 - turn) / g.Where(reflected, g.Sin(turn), 1)
     return g.cast(g.Where(reflected, result - cotangent * math.pi, result), x.dtype)
+
+
+def polygamma(g: Builder, x: Value, order: int) -> Value:
+    """The derivative of `digamma` of this order, from 1 on. Below -1000 it is NaN."""
+
+    def of_order(x: Value, n: int) -> Value:
+        # Hurwitz's zeta function: plain terms up to Stirling's range, and Euler and Maclaurin's for the rest.
+        wide = g.cast(x, DType.DOUBLE)
+        lowest = g.min(
+            g.concat([g.reshape(g.Where(wide > -1000, wide, 0), [-1]), g.const([0], wide.dtype)], 0)
+        )
+        count = g.Ceil(-lowest) + (_STIRLING_SHIFT + n)
+        steps = g.unsqueeze(wide, [-1]) + g.Range(g.const(0, wide.dtype), count, 1)
+        z = wide + count
+        series = [each * math.comb(2 * k + n - 1, n) for k, each in enumerate(_DIGAMMA_SERIES, 1)]
+        tail = (1 / n + 0.5 / z + polynomial(1 / (z * z), [0, *series])) / z**n
+        total = (g.sum(steps ** -(n + 1), [-1]) + tail) * float((-1) ** (n + 1) * math.factorial(n))
+        return g.cast(g.Where(wide > -1000, total, math.nan), x.dtype)
+
+    return with_derivative(g, x, lambda x: of_order(x, order), lambda x, y: of_order(x, order + 1))
+
+
+def upper_gamma(g: Builder, a: Value, x: Value) -> Value:
+    """The regularised upper incomplete gamma function. Only x has a gradient."""
+
+    def density(a: Value, x: Value) -> Value:
+        return g.Exp((a - 1) * g.Log(x) - x - _log_gamma(g, a))
+
+    def forward(*operands: Value) -> list[Value]:
+        a, x = (g.cast(each, DType.DOUBLE) for each in operands)
+        a, x = g.Expand(a, g.Shape(x)), g.Expand(x, g.Shape(a))
+        reach = g.max(g.concat([g.reshape(g.Where(a < 1e8, a, 0), [-1]), g.const([0], a.dtype)], 0))
+        depth = g.cast(g.Sqrt(reach) * 10, DType.INT64) + 100
+
+        # A series for the lower function and a continued fraction for the upper, each from its far end.
+        def step(index: Value, series: Value, fraction: Value) -> list[Value]:
+            k = g.cast(depth - index, a.dtype)
+            results = 1 + series * x / (a + k), k * (a - k) / (x + 2 * k + 1 - a + fraction)
+            return [g.reshape(each, g.Shape(a)) for each in results]
+
+        series, fraction = control_flow.loop(g, step, [g.full_like(a, 1), g.full_like(a, 0)], count=depth)
+        front = density(a, x) * x
+        upper = g.Where(x < a + 1, 1 - front * series / a, front / (x + 1 - a + fraction))
+        upper = g.Where(g.Equal(x, 0), 1, g.Where(g.Equal(x, math.inf), 0, upper))
+        return [g.cast(g.Where(a < 1e8, upper, math.nan), operands[0].dtype)]
+
+    def backward(a: Value, x: Value, y: Value, dy: Value) -> list[Value | None]:
+        return [None, -dy * g.cast(density(g.cast(a, DType.DOUBLE), g.cast(x, DType.DOUBLE)), dy.dtype)]
+
+    return training.custom_gradient(g, [a, g.Expand(x, g.Shape(a))], forward, backward)[0]
 
 
 def _log_gamma(g: Builder, x: Value) -> Value:
