@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opregistry.errors import Error, UnsupportedError
+from opregistry.formats.paddle import lod
 from opregistry.graph import Builder, DType, Size, Value, control_flow
 from opregistry.graph.value import Dim
 
@@ -25,10 +27,17 @@ class Packed:
     table: Value
     # An empty batch of elements. What the builder infers of its sizes holds for all of them.
     witness: Value
+    # The lengths of each element, if they have a LoD.
+    lengths: Packed | None = None
 
     @property
     def tensors(self) -> list[Value]:
-        return [self.data, self.table, self.witness]
+        return [self.data, self.table, self.witness, *(self.lengths.tensors if self.lengths else ())]
+
+    @staticmethod
+    def of(tensors: Iterator[Value], levels: int) -> Packed:
+        own = next(tensors), next(tensors), next(tensors)
+        return Packed(*own, Packed.of(tensors, levels - 1) if levels else None)
 
 
 TensorArray = Listed | Packed
@@ -39,10 +48,20 @@ def length(g: Builder, array: TensorArray) -> Size:
 
 
 def example_of(g: Builder, array: TensorArray) -> Value | None:
-    """A value with the dtype and the rank of the elements, if there are any."""
+    """A value with the dtype, the rank and the levels of LoD of the elements, if there are any."""
     if isinstance(array, Listed):
-        return array.items[0] if array.items else None
-    return dataclasses.replace(array.witness, dims=array.witness.shape[1:])
+        return _deepest(*array.items) if array.items else None
+    example = dataclasses.replace(array.witness, dims=array.witness.shape[1:])
+    return lod.with_lengths(example, example_of(g, array.lengths) if array.lengths else None)
+
+
+def _deepest(*values: Value) -> Value:
+    return max(values, key=lambda value: len(lod.levels_of(value)))
+
+
+def _lengths(g: Builder, x: Value) -> Value:
+    """Among elements that have a LoD, one without it has a sequence for each row."""
+    return g.full([g.size(x, 0)], 1, DType.INT64) if lod.lengths_of(x) is None else lod.required_lengths(g, x)
 
 
 def packed(g: Builder, array: TensorArray, example: Value) -> Packed:
@@ -50,10 +69,12 @@ def packed(g: Builder, array: TensorArray, example: Value) -> Packed:
     if isinstance(array, Packed):
         return array
     sizes = [size if isinstance(size, int) else 0 for size in example.shape]
+    levels = [g.placeholder("lengths", DType.INT64, each.dims) for each in lod.levels_of(example)]
     result = Packed(
         g.full([0], 0, example.dtype),
         g.full([0, example.rank + 1], 0, DType.INT64),
         g.full([0, *sizes], 0, example.dtype),
+        packed(g, Listed(), lod.with_levels(levels[0], levels[1:])) if levels else None,
     )
     for index, item in enumerate(array.items):
         result = _write_packed(g, result, index, item)
@@ -63,7 +84,8 @@ def packed(g: Builder, array: TensorArray, example: Value) -> Packed:
 def write(g: Builder, array: TensorArray, index: Size, x: Value) -> TensorArray:
     if isinstance(array, Listed) and isinstance(index, int) and 0 <= index <= len(array.items):
         return Listed((*array.items[:index], x, *array.items[index + 1 :]))
-    return _write_packed(g, packed(g, array, x), index, x)
+    example = _deepest(x, *array.items) if isinstance(array, Listed) else x
+    return _write_packed(g, packed(g, array, example), index, x)
 
 
 def _write_packed(g: Builder, array: Packed, index: Size, x: Value) -> Packed:
@@ -84,6 +106,7 @@ def _write_packed(g: Builder, array: Packed, index: Size, x: Value) -> Packed:
         g.concat(data, 0),
         g.concat([g.slice(table, 0, 0, index), row, g.slice(table, 0, index + 1)], 0),
         dataclasses.replace(witness, dims=(0, *shared), const=None),
+        array.lengths and _write_packed(g, array.lengths, index, _lengths(g, x)),
     )
 
 
@@ -105,10 +128,11 @@ def read(g: Builder, array: TensorArray, index: Size) -> Value:
             raise Error(f"it reads past the end of an array of {len(array.items)} tensors")
         if isinstance(index, int):
             return array.items[index]
-        array = packed(g, array, array.items[0])
+        array = packed(g, array, _deepest(*array.items))
     start = _offset(g, array.table, index)
     flat = g.slice(array.data, 0, start, start + g.Gather(g.Gather(array.table, index), 0))
-    return g.reshape(flat, _sizes(g, array, index))
+    element = g.reshape(flat, _sizes(g, array, index))
+    return lod.with_lengths(element, read(g, array.lengths, index) if array.lengths else None)
 
 
 def sliced(g: Builder, array: TensorArray, start: Size, stop: Size) -> TensorArray:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opregistry.errors import UnsupportedError
-from opregistry.formats.paddle import arrays, lod
+from opregistry.formats.paddle import arrays, complexes, lod
 from opregistry.graph import Builder, DType, Value
 
 
@@ -28,7 +28,7 @@ class Form:
 
     example: Value | None
     is_array: bool = False
-    has_lod: bool = False
+    levels: int = 0
     constant: Any = None
 
     def tensors(self, g: Builder, variable: Any) -> list[Value]:
@@ -36,31 +36,37 @@ class Form:
             return []
         if self.is_array:
             array = variable if isinstance(variable, arrays.TensorArray) else arrays.Listed()
-            return arrays.packed(g, array, self.example).tensors
+            tensors = arrays.packed(g, array, self.example).tensors
+            if len(tensors) < 3 * (self.levels + 1):
+                raise UnsupportedError("the elements of an array have a LoD on one path, and none on another")
+            return tensors[: 3 * (self.levels + 1)]
         value = _conformed(g, variable, self.example)
-        if not self.has_lod:
-            return [value]
-        lengths = lod.lengths_of(variable) if isinstance(variable, Value) else None
-        return [value, g.vector([g.size(value, 0) if lengths is None else lengths], DType.INT64)]
+        tensors = [value, *(lod.levels_of(variable) if isinstance(variable, Value) else ())]
+        while len(tensors) <= self.levels:
+            tensors.append(g.vector([g.size(tensors[-1], 0)]))
+        return [value, *(g.cast(each, DType.INT64) for each in tensors[1 : self.levels + 1])]
 
     def variable(self, tensors: Iterator[Value]) -> Any:
         if self.example is None:
             return self.constant
         if self.is_array:
-            return arrays.Packed(next(tensors), next(tensors), next(tensors))
-        return lod.with_lengths(next(tensors), next(tensors)) if self.has_lod else next(tensors)
+            return arrays.Packed.of(tensors, self.levels)
+        return lod.with_levels(next(tensors), [next(tensors) for _ in range(self.levels)])
 
 
 def common_form(g: Builder, *variables: Any) -> Form:
     """For a variable that has these values on different paths. The first real one decides the type."""
     if listed := [each for each in variables if isinstance(each, arrays.TensorArray)]:
         examples = [example for each in listed if (example := arrays.example_of(g, each)) is not None]
-        return Form(examples[0] if examples else None, is_array=True, constant=listed[0])
+        if not examples:
+            return Form(None, is_array=True, constant=listed[0])
+        return Form(examples[0], is_array=True, levels=len(lod.levels_of(examples[0])))
     values = [each for each in variables if isinstance(each, Value)]
+    complexes.refuse(values)
     real = [value for value in values if not _is_placeholder(value)] or values
     if not real:
         return Form(None, constant=Undefined())
-    return Form(real[0], has_lod=any(lod.lengths_of(value) is not None for value in values))
+    return Form(real[0], levels=max(len(lod.levels_of(value)) for value in values))
 
 
 def tensors_of(g: Builder, forms: Sequence[Form], variables: Sequence[Any]) -> list[Value]:

@@ -13,6 +13,11 @@ def is_number(scalar: Any, number: float) -> bool:
     return not isinstance(scalar, Value) and scalar == number
 
 
+def is_data(size: Size) -> bool:
+    """Whether it is not computed from sizes alone, and so may be a code such as -1."""
+    return isinstance(size, Value) and size.items is None
+
+
 def as_float(g: Builder, x: Value) -> Value:
     """Paddle's float functions take integers, and give float32."""
     return x if x.is_float else g.cast(x, DType.FLOAT)
@@ -55,3 +60,11 @@ def with_slope(
     return training.custom_gradient(
         g, [x], lambda x: [formula(x)], lambda x, y, dy: [dy * g.cast(slope(x), x.dtype)]
     )[0]
+
+
+def checked(g: Builder, x: Value, faults: Value, message: str) -> Value:
+    """`x`, unless the 0-d count of faults is positive. ONNX cannot raise, so a node of this name fails."""
+    prefix, g.prefix = g.prefix, f"{g.prefix}: {message}"
+    result = g.Gather(g.unsqueeze(x, [0]), faults)
+    g.prefix = prefix
+    return result

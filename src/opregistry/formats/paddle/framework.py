@@ -27,7 +27,7 @@ from typing import Any
 
 from opregistry.catalog.sources import legacy_record
 from opregistry.errors import Error, UnsupportedError
-from opregistry.formats.paddle import lod
+from opregistry.formats.paddle import complexes, lod
 from opregistry.formats.paddle.operands import ATTRIBUTE_TYPES, Era, dtype_of, from_tensors
 from opregistry.graph import Builder, DType, Framework, Ints, Value
 from opregistry.graph.lowering import Function
@@ -68,7 +68,7 @@ def op(
 ) -> Callable[[Function], Function]:
     """Either argument may be empty. The function comes back as it is, for other lowerings to call.
 
-    reads_lod: the parameter whose LoD a direct call may give, as the lengths in an attribute `lod`.
+    reads_lod: the parameters whose LoD a direct call may give, as the lengths in an attribute `lod`.
     """
 
     def declare(function: Function) -> Function:
@@ -105,7 +105,7 @@ class Spelling:
         self._function, self._is_pir = function, framework is paddle
         self.reads_lod = reads_lod
         self._record = legacy_record(framework.name, self.name)
-        self._types = typing.get_type_hints(function)
+        self.types = typing.get_type_hints(function)
         self._parameters = dict(list(inspect.signature(function).parameters.items())[1:])
         self.tensors = [name for name, each in self._parameters.items() if each.kind is not each.KEYWORD_ONLY]
         self._renamed = dict(pair.split("=") for pair in pairs)
@@ -158,14 +158,14 @@ class Spelling:
         parameters = []
         for slot in self.slots:
             optional = list[Value] | None if slot.is_list else Value | None
-            annotation = self._types[slot.parameter] if slot.parameter in self.tensors else optional
+            annotation = self.types[slot.parameter] if slot.parameter in self.tensors else optional
             parameters.append(
                 inspect.Parameter(slot.name, inspect.Parameter.POSITIONAL_ONLY, annotation=annotation)
             )
         recorded = {} if self._is_pir else self._record.get("attributes", {})
         operands = {slot.parameter for slot in self.slots}
         for name, legacy in self.attributes.items():
-            annotation = ATTRIBUTE_TYPES.get(self._types[name], self._types[name])
+            annotation = ATTRIBUTE_TYPES.get(self.types[name], self.types[name])
             default = recorded.get(legacy, {}).get("default", self._parameters[name].default)
             if isinstance(default, DType):
                 default = default.numpy().name
@@ -188,15 +188,18 @@ class Spelling:
             if slot.parameter is None:
                 raise UnsupportedError(f"input {slot.name} is not supported")
             if slot.parameter not in self.tensors:
-                value = from_tensors(g, slot.name, value, self._types[slot.parameter])
+                value = from_tensors(g, slot.name, value, self.types[slot.parameter])
             arguments[slot.parameter] = value
         for name, legacy in self.attributes.items():
             if name not in arguments and self._parameters[name].default is inspect.Parameter.empty:
                 raise Error(f"attribute {legacy} is required")
         if lengths := attributes.get("lod"):
-            arguments[self.reads_lod] = lod.given_lengths(g, arguments[self.reads_lod], lengths)
-        results = self._function(g, **arguments)
+            named = {name: arguments[name] for name in self.reads_lod.split() if arguments[name] is not None}
+            arguments |= lod.given_lengths(g, named, lengths)
+        results = complexes.dispatch(g, self.name, self._function, arguments)
         first = given[0][1] if given else None
+        if era == "1.8" and self.name.startswith("squeeze"):  # the one way in which it made a 0-d tensor
+            era = "2.6"
         return [
             _finished(g, each, first, era) for each in (results if isinstance(results, tuple) else [results])
         ]
@@ -206,10 +209,10 @@ class Spelling:
         values = {}
         for name, legacy in self.attributes.items():
             value = given.get(legacy, recorded.get(legacy, {}).get("default"))
-            if self._types[name] in (DType, DType | None):
+            if self.types[name] in (DType, DType | None):
                 value = dtype_of(value)
             if value is not None:
-                is_list = typing.get_origin(self._types[name]) is tuple
+                is_list = typing.get_origin(self.types[name]) is tuple
                 values[name] = (
                     tuple(value if isinstance(value, list | tuple) else [value]) if is_list else value
                 )
@@ -233,7 +236,7 @@ def _is_given(operand: Any) -> bool:
 def _finished(g: Builder, result: Any, first_input: Any, era: Era) -> Any:
     if isinstance(result, list):
         return [_finished(g, each, first_input, era) for each in result]
-    if not isinstance(result, Value) or result.dims is None:
+    if not isinstance(result, Value) or result.dims is None or isinstance(result, complexes.Complex):
         return result
     if not result.dims:
         return g.unsqueeze(result, [0]) if era in ("1.8", "2.4") else result

@@ -14,6 +14,8 @@ Sizes: TypeAlias = tuple[int | Value, ...]
 Count: TypeAlias = int | Value
 Scalar: TypeAlias = float | Value
 Scalars: TypeAlias = tuple[float | Value, ...]
+# A ProgramDesc has it as text.
+Tolerance: TypeAlias = float | str | Value
 
 # Who wrote the graph: up to 1.8, 2.0 to 2.4, a later ProgramDesc, or PIR. The first two have no 0-d tensors.
 Era: TypeAlias = Literal["1.8", "2.4", "2.6", "3"]
@@ -38,6 +40,7 @@ ATTRIBUTE_TYPES: dict[Any, Any] = {
     Sizes: Ints,
     Count: int,
     Scalar: float,
+    Tolerance: float | str,
     Scalars: Floats,
     DType: str | int,
     DType | None: str | int | None,
@@ -57,17 +60,25 @@ def dtype_of(spelling: str | int | None) -> DType | None:
 def from_tensors(g: Builder, name: str, given: Value | list[Value], annotation: Any) -> Any:
     """An operand, as the attribute of this type that it stands for."""
     parts = given if isinstance(given, list) else [given]
-    if annotation in (Scalar, Scalars, float, Floats, Scalar | None):
+    is_vector = annotation in (Sizes, Scalars, Ints, Floats, Ints | None)
+    if not is_vector or (isinstance(given, list) and g.output_count is not None):
+        # Each holds one number, even where its size is computed, as that of x[i : i + 1] is.
+        parts = [each if _is_sized(each) else g.reshape(each, []) for each in parts]
+    if annotation in (Scalar, Scalars, float, Floats, Scalar | None, Tolerance):
         items = [item for part in parts for item in _elements(g, part)]
     else:
         items = [item for part in parts for item in _elements(g, g.cast(part, DType.INT64))]
-    if annotation not in (Sizes, Count, Scalar, Scalars, Scalar | None, Count | None):
+    if annotation not in (Sizes, Count, Scalar, Scalars, Scalar | None, Count | None, Tolerance):
         items = [_number(g, item) for item in items]
-    if annotation in (Sizes, Scalars, Ints, Floats, Ints | None):
+    if is_vector:
         return tuple(items)
     if len(items) != 1:
         raise Error(f"{name} must have one element, got {given}")
     return items[0]
+
+
+def _is_sized(x: Value) -> bool:
+    return x.dims is not None and all(isinstance(size, int) for size in x.dims)
 
 
 def _elements(g: Builder, x: Value) -> list[Any]:
@@ -84,3 +95,15 @@ def _number(g: Builder, item: Any) -> Any:
     if not isinstance(item, Value):
         return item
     return g.static_value(item).item() if item.is_float else g.static_ints(item)[0]
+
+
+def exact_number(value: Any, text: str) -> Any:
+    """A ProgramDesc has the value as a float32 and, in full, as text."""
+    if isinstance(value, Value) or not text:
+        return value
+    try:
+        return int(text) if text.lstrip("-").isdigit() else float(text)
+    except ValueError:
+        if text in ("True", "False"):
+            return text == "True"
+        raise Error(f"the text {text!r} must be a number") from None

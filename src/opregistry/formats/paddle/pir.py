@@ -84,6 +84,11 @@ class _Parser:
         if not block.results:
             raise FileError(f"{self._file} has no fetch operators, so it is not an inference model.")
         program = Program(block, self._inputs, self._weights, f"Paddle PIR, version {version}")
+        if any(op.type == "dequantize_linear" for op in block.walk()):
+            program.notes.append(
+                "Paddle 3.3's executor quantises a second time where this file says dequantize_linear. "
+                "The results here are those of the layer before it was exported."
+            )
         if version > NEWEST_VERSION:
             program.notes.append(
                 f"The file is of PIR version {version}. The newest known is {NEWEST_VERSION}."
@@ -140,6 +145,9 @@ class _Parser:
             blocks = dict(zip(_BLOCK_NAMES[kind], bodies, strict=True))
             operands = [flat(inputs[1:]), inputs[0]] if kind == "while" else [inputs[0]]
             return Op("paddle", kind, operands, [flat(outputs)], {}, blocks)
+        if kind == "multiclass_nms3" and _declared(op["O"][0]["TT"]).shape[-1] not in (6, None):
+            # The core's operator takes no polygons.
+            return Op("paddle.fluid", kind, inputs, outputs, attributes)
         entry = catalog.find("paddle", kind)
         name = entry.name if entry else kind
         attributes = {_RENAMED.get(name, {}).get(key, key): value for key, value in attributes.items()}

@@ -16,7 +16,20 @@ from opregistry.formats.paddle.schema import ATTRIBUTE_FIELDS, DENSE_TENSOR, SCH
 FLUID = "paddle.fluid"
 
 # Operators that need their input's LoD, and the slots that they read it from.
-_LOD_READERS = ("sequence_", "lstm", "gru", "row_conv", "crf_decoding", "ctc_align", "lod_reset", "box_clip")
+_LOD_READERS = (
+    *("sequence_", "lstm", "gru", "row_conv", "crf_decoding", "ctc_align", "lod_reset", "box_clip"),
+    *("lod_rank_table", "beam_search", "fusion_gru", "fusion_lstm", "fusion_seq", "fused_embedding_seq"),
+    *("warpctc", "linear_chain_crf", "edit_distance", "chunk_eval", "detection_map", "filter_by_instag"),
+    *(
+        "match_matrix",
+        "var_conv",
+        "attention_lstm",
+        "fused_embedding_fc",
+        "target_assign",
+        "retinanet_target",
+    ),
+)
+_COUNT_SLOTS = ("RoisNum", "Length", "InputLength", "LogitsLength", "HypsLength", "SeqLength")
 _ROI_SLOTS = ("ROIs", "FpnRois", "MultiLevelRois")
 
 
@@ -173,7 +186,7 @@ class _Parser:
         for op in (op for block in self._desc.blocks for op in block.ops):
             slots = _slots(op.inputs)
             fed = [slot for slot, names in slots.items() if reached.intersection(names)]
-            has_counts = any(slot in slots for slot in ("RoisNum", "Length", "InputLength"))
+            has_counts = any(slot in slots for slot in _COUNT_SLOTS)
             reads_lod = op.type.startswith(_LOD_READERS) and op.type != "sequence_mask"
             if fed and not has_counts and (reads_lod or set(fed).intersection(_ROI_SLOTS)):
                 return True
@@ -182,11 +195,18 @@ class _Parser:
         return False
 
     def _add_lengths_input(self, program: Program, name: str) -> None:
-        lengths = f"{name}.lengths"
-        program.inputs[lengths] = Declared(dtype_of("int64"), (None,))
-        program.block.ops.insert(0, Op(FLUID, "feed", [name, lengths], [name]))
+        levels = self._variables[name].type.dense.lod_level
+        if levels > 2:
+            raise FileError(
+                f"The input {name!r} of {self._file} has {levels} levels of LoD; two are supported."
+            )
+        names = [f"{name}.lengths", f"{name}.outer_lengths"][:levels]
+        program.inputs |= dict.fromkeys(names, Declared(dtype_of("int64"), (None,)))
+        program.block.ops.insert(0, Op(FLUID, "feed", [name, *names], [name]))
         program.notes.append(
-            f"The input {name!r} has a LoD. Feed the length of each sequence as {lengths!r}."
+            f"The input {name!r} has a LoD. Feed the length of each sequence as {names[0]!r}"
+            + "".join(f", and the number of sequences in each group as {each!r}" for each in names[1:])
+            + "."
         )
 
 

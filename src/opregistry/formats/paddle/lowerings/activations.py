@@ -15,6 +15,7 @@ from opregistry.graph import Builder, Ints, Value, training
 from opregistry.graph.recipes.quantization import round_to_integer
 
 F = "torch.nn.functional."
+DropoutMode = Literal["downgrade_in_infer", "downscale_in_infer", "upscale_in_train"]
 
 
 @op("hardtanh", "brelu", onnx="Clip", torch=F + "hardtanh")
@@ -128,12 +129,18 @@ def softplus(g: Builder, x: Value, *, beta: float = 1.0, threshold: float = 20.0
 
 
 @op("mish lambda=threshold", "mish", onnx="Softplus, Tanh, Mul", torch=F + "mish")
-def mish(g: Builder, x: Value, *, threshold: float = 20.0) -> Value:
+def mish(g: Builder, x: Value, *, threshold: float = 20.0, era: Era) -> Value:
+    """Below minus the threshold, Paddle 1.8 takes exp(x) for the softplus."""
+
+    def softened(x: Value) -> Value:
+        soft = softplus(g, x, threshold=threshold)
+        return g.Where(x < -threshold, g.Exp(x), soft) if era == "1.8" and threshold < 20 else soft
+
     def formula(x: Value) -> Value:
-        return x * g.Tanh(softplus(g, x, threshold=threshold))
+        return x * g.Tanh(softened(x))
 
     def slope(x: Value) -> Value:
-        soft = softplus(g, x, threshold=threshold)
+        soft = softened(x)
         return g.Tanh(soft) + x * (1 - g.Tanh(soft) ** 2) * (1 - g.Exp(-soft))
 
     return formula(x) if threshold >= 20 else with_slope(g, x, formula, slope)
@@ -217,7 +224,7 @@ def dropout(
     seed_tensor: Value | None,
     *,
     p: float = 0.5,
-    mode: Literal["downgrade_in_infer", "downscale_in_infer", "upscale_in_train"] = "downgrade_in_infer",
+    mode: DropoutMode = "downgrade_in_infer",
     is_test: bool = False,
     axis: Ints = (),
 ) -> Value:

@@ -11,11 +11,14 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.common import as_float, is_number, select, through_numbers
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era, Scalar
+from opregistry.formats.paddle.operands import Era, Scalar, Tolerance, exact_number
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.graph.recipes import special
 
 Formula = Callable[[Builder, Value, Value, Era], Value]
+
+# Paddle 1.8 puts the operand of higher rank first in these, though not in their gradients.
+_SWAPPED_IN_1_8 = ("elementwise_mod", "elementwise_floordiv", "elementwise_pow")
 
 
 def _aligned(g: Builder, x: Value, y: Value, axis: int, era: Era) -> tuple[Value, Value]:
@@ -41,7 +44,16 @@ def _aligned(g: Builder, x: Value, y: Value, axis: int, era: Era) -> tuple[Value
 
 def _binary(pir: str, program_desc: str, onnx: str, torch: str, formula: Formula, quirk: str = "") -> None:
     def lowering(g: Builder, x: Value, y: Value, *, axis: int = -1, era: Era) -> Value:
-        return lod.shared(x, formula(g, *_aligned(g, x, y, axis, era), era))
+        a, b = _aligned(g, x, y, axis, era)
+        result = formula(g, a, b, era)
+        if era == "1.8" and x.rank < y.rank and program_desc in _SWAPPED_IN_1_8:
+            pair = [result, formula(g, b, a, era)]
+            [result] = (
+                training.custom_gradient(g, pair, lambda _, y: [y], lambda *given: [given[-1], None])
+                if a.is_float
+                else pair[1:]
+            )
+        return lod.shared(x, result)
 
     lowering.__doc__ = (
         f"{quirk} With an axis other than -1, the operand of lower rank lines up from that axis."
@@ -68,7 +80,7 @@ def _divide(g: Builder, x: Value, y: Value, era: Era) -> Value:
 
 def _remainder(g: Builder, x: Value, y: Value, era: Era) -> Value:
     if not x.is_float:
-        return x % y
+        return x - x / y * y if era == "1.8" else x % y
     rest = g.Mod(x, y, fmod=1)
     return g.Where(g.Sign(rest) * g.Sign(y) < 0, rest + y, rest)
 
@@ -137,7 +149,14 @@ _binary("subtract", "elementwise_sub, minus", "Sub", "sub", _node("Sub"))
 _binary("multiply", "elementwise_mul", "Mul", "mul", _node("Mul", "And"))
 _binary("divide", "elementwise_div", "Div", "div", _divide, "Integers truncate, but give float32 in PIR.")
 _binary("elementwise_pow", "elementwise_pow", "Pow", "pow", _node("Pow"))
-_binary("remainder", "elementwise_mod", "Mod", "remainder", _remainder, "The result has the divisor's sign.")
+_binary(
+    "remainder",
+    "elementwise_mod",
+    "Mod",
+    "remainder",
+    _remainder,
+    "The result has the divisor's sign, but for Paddle 1.8's integers.",
+)
 _binary(
     "floor_divide",
     "elementwise_floordiv",
@@ -193,24 +212,28 @@ def _none(g: Builder, flags: Value) -> Value:
     return g.Equal(g.sum(g.cast(flags, DType.INT64)), 0)
 
 
+def _tolerance(g: Builder, given: Tolerance, x: Value) -> Value:
+    return g.cast(exact_number(0, given) if isinstance(given, str) else given, x.dtype)
+
+
 @op("isclose", "isclose Other=y", onnx="Abs, LessOrEqual", torch="torch.isclose")
 def isclose(
     g: Builder,
     x: Value,
     y: Value,
     *,
-    rtol: Scalar = 1e-5,
-    atol: Scalar = 1e-8,
+    rtol: Tolerance = 1e-5,
+    atol: Tolerance = 1e-8,
     equal_nan: bool = False,
 ) -> Value:
-    limit = g.cast(atol, x.dtype) + g.cast(rtol, x.dtype) * g.Abs(y)
+    limit = _tolerance(g, atol, x) + _tolerance(g, rtol, x) * g.Abs(y)
     close = g.Equal(x, y) | (g.Abs(x - y) <= limit)
     return close | (g.IsNaN(x) & g.IsNaN(y)) if equal_nan else close
 
 
 @op("allclose", "allclose Other=y", onnx="Abs, LessOrEqual, ReduceSum", torch="torch.allclose")
 def allclose(
-    g: Builder, x: Value, y: Value, *, rtol: Scalar = 1e-5, atol: Scalar = 1e-8, equal_nan: bool = False
+    g: Builder, x: Value, y: Value, *, rtol: Tolerance = 1e-5, atol: Tolerance = 1e-8, equal_nan: bool = False
 ) -> Value:
     return _none(g, ~isclose(g, x, y, rtol=rtol, atol=atol, equal_nan=equal_nan))
 

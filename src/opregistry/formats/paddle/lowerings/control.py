@@ -111,13 +111,13 @@ def undefined(g: Builder) -> Any:
     return carried.Undefined()
 
 
-@op("", "feed Lengths=lengths", onnx="", torch="", ignore=["col"])
-def feed(g: Builder, x: Value, lengths: Value | None) -> Value:
+@op("", "feed Lengths=lengths OuterLengths=outer_lengths", onnx="", torch="", ignore=["col"])
+def feed(g: Builder, x: Value, lengths: Value | None, outer_lengths: Value | None) -> Value:
     """An input of a model, with the lengths of its sequences if it has a LoD."""
-    return lod.with_lengths(x, lengths)
+    return lod.with_levels(x, [each for each in (lengths, outer_lengths) if each is not None])
 
 
-def _array(operand: Any) -> TensorArray:
+def as_array(operand: Any) -> TensorArray:
     if operand is None or isinstance(operand, carried.Undefined):
         return arrays.Listed()
     if not isinstance(operand, TensorArray):
@@ -132,22 +132,22 @@ def create_array(g: Builder) -> TensorArray:
 
 @op("array_write_", "write_to_array Array=array", onnx="Concat", torch="list.append")
 def array_write(g: Builder, array: Value | None, x: Value, *, i: Count) -> TensorArray:
-    return arrays.write(g, _array(array), i, x)
+    return arrays.write(g, as_array(array), i, x)
 
 
 @op("array_read", "read_from_array", onnx="Slice, Reshape", torch="list[i]")
 def array_read(g: Builder, array: Value, *, i: Count) -> Value:
-    return arrays.read(g, _array(array), i)
+    return arrays.read(g, as_array(array), i)
 
 
 @op("array_length, lod_array_length", "lod_array_length", onnx="Shape", torch="len")
 def array_length(g: Builder, x: Value) -> Value:
-    return g.vector([arrays.length(g, _array(x))])
+    return g.vector([arrays.length(g, as_array(x))])
 
 
 @op("array_pop", onnx="Slice", torch="list.pop")
 def array_pop(g: Builder, input: Value, *, index: int = -1) -> tuple[TensorArray, Value]:
-    array = _array(input)
+    array = as_array(input)
     if isinstance(array, arrays.Listed):
         popped, items = arrays.read(g, array, index), list(array.items)
         del items[index]
@@ -162,17 +162,17 @@ def array_pop(g: Builder, input: Value, *, index: int = -1) -> tuple[TensorArray
 
 @op("array_to_tensor", "tensor_array_to_tensor", onnx="Concat", torch="torch.cat, torch.stack")
 def array_to_tensor(g: Builder, x: Value, *, axis: int = 0, use_stack: bool = False) -> tuple[Value, Value]:
-    return arrays.joined(g, _array(x), axis, use_stack)
+    return arrays.joined(g, as_array(x), axis, use_stack)
 
 
 @op("slice_array_dense Starts=start", onnx="Slice, Reshape", torch="list[i]")
 def slice_array_dense(g: Builder, input: Value, *, start: Count) -> Value:
-    return arrays.read(g, _array(input), start)
+    return arrays.read(g, as_array(input), start)
 
 
 @op("slice_array Starts=start Ends=end", onnx="Slice", torch="list[a:b]")
 def slice_array(g: Builder, input: Value, *, start: Count, end: Count) -> TensorArray:
-    return arrays.sliced(g, _array(input), start, end)
+    return arrays.sliced(g, as_array(input), start, end)
 
 
 @op("", "select_output", onnx="Identity", torch="if")

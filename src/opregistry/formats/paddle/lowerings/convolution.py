@@ -46,8 +46,10 @@ def convolution(
     data_format: Layout = "NCHW",
 ) -> Value:
     """Four paddings are top, bottom, left, right. SAME resets the dilations to 1. The filter is OIHW."""
-    x, (filters, _, *sizes) = channels_first(g, input, data_format), _filter_shape(g, input, filter)
-    kernel, rank = tuple(sizes), len(sizes)
+    x, kernel = channels_first(g, input, data_format), _kernel(g, input, filter)
+    # SOLOv2 computes its filters, one for each object that it found.
+    is_computed = groups == 1 and isinstance(filter.shape[0], str)
+    filters, rank = 0 if is_computed else g.static_size(filter, 0), len(kernel)
     strides = per_axis("strides", strides, rank)
     dilations = (1,) * rank if padding_algorithm == "SAME" else per_axis("dilations", dilations, rank)
     geometry = Geometry(kernel, strides, dilations, (0,) * rank, groups)
@@ -74,10 +76,10 @@ def convolution(
     return in_layout(g, y, data_format)
 
 
-def _filter_shape(g: Builder, x: Value, filter: Value) -> Ints:
+def _kernel(g: Builder, x: Value, filter: Value) -> Ints:
     if x.rank != filter.rank or x.rank < 3:
         raise Error(f"the filter {filter} does not fit {x}")
-    return g.static_shape(filter)
+    return tuple(g.static_size(filter, axis) for axis in range(2, filter.rank))
 
 
 _TRANSPOSED = "conv2d_transpose, conv3d_transpose, depthwise_conv2d_transpose, conv2d_transpose_bias"
@@ -100,7 +102,7 @@ def convolution_transpose(
     data_format: Layout = "NCHW",
 ) -> Value:
     """output_size beats output_padding. SAME pads as a convolution of the input would."""
-    kernel, x = _filter_shape(g, x, filter)[2:], channels_first(g, x, data_format)
+    kernel, x = _kernel(g, x, filter), channels_first(g, x, data_format)
     rank = len(kernel)
     strides = per_axis("strides", strides, rank)
     dilations = (1,) * rank if padding_algorithm == "SAME" else per_axis("dilations", dilations, rank)

@@ -9,9 +9,9 @@ import numpy as np
 
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
-from opregistry.formats.paddle.common import indices
+from opregistry.formats.paddle.common import indices, is_data
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Count, Scalar, Sizes
+from opregistry.formats.paddle.operands import Count, Scalar, Sizes, exact_number
 from opregistry.graph import Builder, DType, Floats, Ints, Value, training
 
 Numbers = tuple[Any, ...]
@@ -24,18 +24,6 @@ def _filled(g: Builder, shape: Sizes, value: Any, dtype: DType) -> Value:
         # A double cannot hold the largest int64, and rounds it up.
         value = min(max(int(value), -(2**63)), 2**63 - 1)
     return g.full(shape, value, dtype)
-
-
-def _exact(value: Any, text: str) -> Any:
-    """A ProgramDesc has the value as a float32 and, in full, as text."""
-    if isinstance(value, Value) or not text:
-        return value
-    try:
-        return int(text) if text.lstrip("-").isdigit() else float(text)
-    except ValueError:
-        if text in ("True", "False"):
-            return text == "True"
-        raise Error(f"str_value must be a number, got {text!r}") from None
 
 
 @op(
@@ -55,7 +43,9 @@ def full(
     str_value: str = "",
 ) -> Value:
     """A value tensor beats str_value, which beats value."""
-    return _filled(g, shape, _exact(value, str_value) if tensor is None else g.reshape(tensor, []), dtype)
+    return _filled(
+        g, shape, exact_number(value, str_value) if tensor is None else g.reshape(tensor, []), dtype
+    )
 
 
 @op("zeros, empty", "empty ShapeTensorList=shape ShapeTensor=shape", onnx="Expand", torch="torch.zeros")
@@ -102,7 +92,7 @@ def full_batch_size_like(
     lengths = lod.lengths_of(input) if input_dim_idx == 0 else None
     size = g.size(input, input_dim_idx) if lengths is None else g.size(lengths, 0)
     sizes = (*shape[:output_dim_idx], size, *shape[output_dim_idx + 1 :])
-    return _filled(g, sizes, _exact(value, str_value), dtype)
+    return _filled(g, sizes, exact_number(value, str_value), dtype)
 
 
 @op("full_int_array", "full_int_array", onnx="Constant", torch="torch.tensor")
@@ -154,7 +144,7 @@ def assign_value(
     )
 
 
-@op("arange, range_v2", "range, range_v2", onnx="Range", torch="torch.arange")
+@op("arange", "range", onnx="Range", torch="torch.arange")
 def arange(g: Builder, start: Value, end: Value, step: Value, *, dtype: DType | None = None) -> Value:
     dtype = dtype or start.dtype
     first, stop, stride = (g.reshape(training.stop_gradient(g, each), []) for each in (start, end, step))
@@ -162,6 +152,18 @@ def arange(g: Builder, start: Value, end: Value, step: Value, *, dtype: DType | 
         return g.cast(g.Range(*(g.cast(each, DType.INT64) for each in (first, stop, stride))), dtype)
     wide = DType.DOUBLE if dtype == DType.DOUBLE else DType.FLOAT
     return g.cast(g.Range(*(g.cast(each, wide) for each in (first, stop, stride))), dtype)
+
+
+@op("range_v2", "range_v2", onnx="Range", torch="torch.range")
+def inclusive_range(
+    g: Builder, start: Value, end: Value, step: Value, *, dtype: DType | None = None
+) -> Value:
+    """The end is included."""
+    dtype = dtype or start.dtype
+    first, last, stride = (
+        g.reshape(g.cast(training.stop_gradient(g, each), dtype), []) for each in (start, end, step)
+    )
+    return first + g.cast(indices(g, g.cast((last - first) / stride + 1, DType.INT64)), dtype) * stride
 
 
 @op("linspace", "linspace Num=number", onnx="Range, Mul, Add", torch="torch.linspace")
@@ -184,6 +186,7 @@ def logspace(g: Builder, start: Value, stop: Value, base: Value, *, num: Count, 
 @op("eye", "eye", onnx="Range, Equal", torch="torch.eye")
 def eye(g: Builder, *, num_rows: Count, num_columns: Count = -1, dtype: DType = DType.FLOAT) -> Value:
     columns = num_rows if isinstance(num_columns, int) and num_columns < 0 else num_columns
+    columns = g.Where(columns < 0, num_rows, columns) if is_data(columns) else columns
     return g.cast(g.Equal(g.unsqueeze(indices(g, num_rows), [1]), indices(g, columns)), dtype)
 
 

@@ -211,7 +211,12 @@ def lookup_table(g: Builder, w: Value, ids: Value, *, padding_idx: int = -1) -> 
     )
 
 
-@op("embedding_with_scaled_gradient", onnx="Gather", torch="torch.nn.functional.embedding")
+@op(
+    "embedding_with_scaled_gradient",
+    "embedding_with_scaled_gradient",
+    onnx="Gather",
+    torch="torch.nn.functional.embedding",
+)
 def embedding_with_scaled_gradient(g: Builder, x: Value, weight: Value, *, padding_idx: int = -1) -> Value:
     """The gradient of a row is divided by how often it is read."""
 

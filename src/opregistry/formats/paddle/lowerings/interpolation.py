@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle.common import indices, is_number
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import channels_first, in_layout
-from opregistry.formats.paddle.operands import Scalars, Sizes
-from opregistry.graph import Builder, DType, Size, Value
+from opregistry.formats.paddle.operands import Era, Scalars, Sizes
+from opregistry.graph import Builder, DType, Size, Value, control_flow
 from opregistry.graph.recipes.resize import Coordinates, Mode, resize, scaled_size
 
 Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
@@ -31,12 +31,58 @@ def _for_lone_cubic_pixels(g: Builder, x: Value, sizes: Sequence[Size]) -> Value
     return x
 
 
+def _is_short(scale: float | Value) -> bool:
+    """Whether its products with sizes are exact in float32, as those of 0.5 are."""
+    return not isinstance(scale, Value) and float(scale * 256).is_integer()
+
+
+def _scaled(g: Builder, size: Size, scale: float | Value, era: Era) -> Size:
+    """Paddle 3 multiplies in doubles."""
+    if era != "3" or _is_short(scale):
+        return scaled_size(g, size, scale)
+    product = g.cast(g.cast(size, DType.DOUBLE) * g.cast(scale, DType.DOUBLE), DType.INT64)
+    return product if product.const is None else int(product.const)
+
+
+def _reaching(g: Builder, size: Size, scale: float | Value, wanted: Size) -> float | Value:
+    """The scale, raised by a rounding error if Resize's product in float32 would fall short."""
+    lacks = g.Less(g.cast(scaled_size(g, size, scale), DType.INT64), wanted)
+    raised = g.cast(scale, DType.FLOAT) * (1 + g.cast(lacks, DType.FLOAT) * 2**-22)
+    return raised if raised.const is None else float(raised.const)
+
+
+def _by_fractions(
+    g: Builder,
+    x: Value,
+    mode: Mode,
+    sizes: list[Size],
+    scales: list[float | Value],
+    rules: dict[str, Any],
+    era: Era,
+) -> Value:
+    def resized() -> Value:
+        if era != "3" or all(map(_is_short, scales)):
+            return resize(g, x, mode, scales=scales, **rules)
+        if mode == "nearest" or rules["coordinates"] == "align_corners":
+            return resize(g, x, mode, sizes=sizes, scales=scales if mode == "nearest" else None, **rules)
+        enough = [_reaching(g, *each) for each in zip(g.sizes(x)[2:], scales, sizes, strict=True)]
+        y = resize(g, x, mode, scales=enough, **rules)
+        return g.Slice(y, [0] * len(sizes), sizes, list(range(2, x.rank)))
+
+    if not all(isinstance(scale, Value) or 1 <= scale < 2 for scale in scales):
+        return resized()
+    # A scale that leaves every size as it was copies.
+    growth = g.sum(g.Abs(g.vector(sizes) - g.vector(g.sizes(x)[2:])))
+    return control_flow.branch(g, growth, lambda: [resized()], lambda: [x])[0]
+
+
 def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
     def interpolate(
         g: Builder,
         x: Value,
         *,
         size: Sizes = (),
+        out_size: Sizes = (),
         scale: Scalars = (),
         out_d: int = 0,
         out_h: int = 0,
@@ -45,6 +91,7 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
         interp_method: Method | None = None,
         align_corners: bool = True,
         align_mode: Literal[0, 1] = 1,
+        era: Era,
     ) -> Value:
         x = channels_first(g, x, data_format)
         rank, kind = x.rank - 2, interp_method or method
@@ -55,44 +102,52 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
         )
         scales = [each for each in scale if isinstance(each, Value) or each > 0]
         scales = scales * rank if len(scales) == 1 else scales
-        sizes: list[Size] | None = list(size or (out_d, out_h, out_w)[-rank:])
+        if out_size and scales and ratio_from_scale and not size and not align_corners:
+            raise UnsupportedError("given a scale and OutSize, Paddle steps by one and stops at the other")
+        size = size or out_size
+        sizes: list[Size] = list(size or (out_d, out_h, out_w)[-rank:])
         if scales and not size:
             sizes = [
-                scaled_size(g, each, factor) for each, factor in zip(g.sizes(x)[2:], scales, strict=False)
+                _scaled(g, each, factor, era) for each, factor in zip(g.sizes(x)[2:], scales, strict=False)
             ]
-        if not 1 <= rank <= 3 or len(sizes or ()) != rank:
+        if not 1 <= rank <= 3 or len(sizes) != rank:
             raise Error(f"the size or the scale does not fit {x}")
         whole = all(not isinstance(each, Value) and float(each).is_integer() for each in scales)
         by_scale = bool(scales) and not size and (ratio_from_scale or whole)
         if by_scale and all(is_number(each, 1) for each in scales):
             return in_layout(g, x, data_format)
-        if coordinates == "half_pixel" and not all(
-            not isinstance(s, Value) and s >= 2 for s in (sizes if size or not scales else scales) or ()
+        # Paddle 3 centres a lone output pixel, but not in an image.
+        has_lone_rule = era != "3" or rank == 2
+        if (
+            coordinates == "half_pixel"
+            and has_lone_rule
+            and not all(
+                not isinstance(s, Value) and s >= 2 for s in (sizes if size or not scales else scales)
+            )
         ):
             coordinates = "pytorch_half_pixel"
-            x = _for_lone_cubic_pixels(g, x, sizes or ()) if mode == "cubic" else x
-        y = resize(
-            g,
-            x,
-            mode,
-            sizes=None if by_scale else sizes,
-            scales=scales if by_scale else None,
-            coordinates=coordinates,
-            rounding="round_prefer_ceil" if align_corners else "floor",
-        )
+            x = _for_lone_cubic_pixels(g, x, sizes) if mode == "cubic" else x
+        rules: dict[str, Any] = {
+            "coordinates": coordinates,
+            "rounding": "round_prefer_ceil" if align_corners else "floor",
+        }
+        if not by_scale:
+            y = resize(g, x, mode, sizes=sizes, **rules)
+        elif whole:
+            y = resize(g, x, mode, scales=scales, **rules)
+        else:
+            y = _by_fractions(g, x, mode, sizes, scales, rules, era)
         return in_layout(g, y, data_format)
 
     interpolate.__doc__ = _QUIRK + ("1 / scale." if ratio_from_scale else "in / out.")
     return interpolate
 
 
-_SLOTS = "data_layout=data_format OutSize=size SizeTensor=size"
+_SLOTS = "data_layout=data_format SizeTensor=size"
 for _method in _METHODS:
     _name = f"{_method}_interp"
     _equivalents: dict[str, Any] = {"onnx": "Resize", "torch": "torch.nn.functional.interpolate"}
-    op(f"{_name} out_size=size size_tensor=size", f"{_name}_v2 {_SLOTS}", **_equivalents)(
-        _interpolation(_method, True)
-    )
+    op(f"{_name} size_tensor=size", f"{_name}_v2 {_SLOTS}", **_equivalents)(_interpolation(_method, True))
     op("", f"{_name} {_SLOTS}", **_equivalents)(_interpolation(_method, False))
 
 

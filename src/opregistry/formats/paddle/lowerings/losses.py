@@ -152,12 +152,18 @@ def sigmoid_cross_entropy(
     *,
     normalize: bool = False,
     ignore_index: int = -100,
+    era: Era,
 ) -> Value:
-    """normalize divides by the number of labels that are not ignored."""
+    """normalize divides by the number of labels that are not ignored. pos_weight multiplies the logarithm
+    whatever the label: log(1 + exp(-x)) in PIR, and log(1 + exp(-|x|)) before."""
     label = _fixed(g, label)
     counts = g.cast(~g.Equal(g.cast(label, DType.INT64), ignore_index), x.dtype)
-    gain = 1 if pos_weight is None else (_fixed(g, pos_weight) - 1) * label + 1
-    losses = ((1 - label) * x + gain * g.Softplus(-x)) * counts
+    losses = (1 - label) * x + g.Softplus(-x)
+    if pos_weight is not None:
+        losses = losses + (_fixed(g, pos_weight) - 1) * g.Softplus(-x if era == "3" else -g.Abs(x))
+        if era != "3" and g.differentiable:  # its gradient is pos_weight * sigmoid(x) - label
+            losses = losses + (_fixed(g, pos_weight) - 1) * (g.Relu(x) - _fixed(g, g.Relu(x)))
+    losses = losses * counts
     return losses / g.Max(g.sum(counts), 1e-5) if normalize else losses
 
 

@@ -102,7 +102,7 @@ def fluid_multiclass_nms3(
     background_label: int = 0,
 ) -> tuple[Value, ...]:
     """As paddle::multiclass_nms3. Scores of [rois, classes] are batched by RoisNum, or by the boxes' LoD.
-    A box of 8, 16, 24 or 32 numbers is a polygon, which must not cross itself."""
+    A box of 8, 16, 24 or 32 numbers is a polygon. One of more than four corners must not cross itself."""
     if bboxes.inner.producer() is None:
         # Only the width tells polygons from boxes, and a direct call leaves it free.
         g.static_size(bboxes, -1)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
+from opregistry.formats.paddle.common import checked
 from opregistry.graph import Builder, DType, Value
 from opregistry.graph.control_flow import loop
-from opregistry.graph.recipes import multiclass, nms, overlap, ranking
+from opregistry.graph.recipes import linalg, multiclass, nms, overlap, ranking
 
 
 def are_polygons(boxes: Value) -> bool:
@@ -18,6 +20,44 @@ def _edges(g: Builder, polygons: Value) -> list[Value]:
     width, points = g.static_size(polygons, -1), g.cast(polygons, DType.DOUBLE)
     columns = [[(first + i) % width for i in range(0, width, 2)] for first in range(4)]
     return [g.Gather(points, each, axis=-1) for each in columns]
+
+
+def _crossings(g: Builder, edges: list[Value]) -> tuple[Value, Value]:
+    """For each pair of edges, whether they cross, and at what share of the first one's length."""
+    (x0, y0, x1, y1), (u0, v0, u1, v1) = ([g.unsqueeze(each, [axis]) for each in edges] for axis in (-1, -2))
+    before, after = ((u1 - u0) * (y - v0) - (v1 - v0) * (x - u0) for x, y in ((x0, y0), (x1, y1)))
+    straddles = before * after < 0
+    return straddles & linalg.transposed(g, straddles), before / (before - after)
+
+
+def _untwisted(g: Builder, quadrilaterals: Value) -> Value:
+    """Hexagons of the same areas. One whose edges cross goes round both of its triangles the same way."""
+    edges = _edges(g, quadrilaterals)
+    cross, share = (
+        g.Gather(g.reshape(each, [*g.sizes(each)[:-2], 16]), [2, 7], axis=-1) for each in _crossings(g, edges)
+    )
+    first, second = g.split(cross, 2, -1)
+    coordinates = []
+    for start, end in zip(edges[:2], edges[2:], strict=True):
+        # Places 4 and 5 are where edge 0 meets edge 2, and where edge 1 meets edge 3.
+        meetings = g.slice(start, -1, 0, 2) + share * g.slice(end - start, -1, 0, 2)
+        plain, one, other = (
+            g.Gather(g.concat([start, meetings], -1), order, axis=-1)
+            for order in ([0, 1, 2, 3, 3, 3], [0, 4, 2, 1, 4, 3], [1, 5, 3, 2, 5, 0])
+        )
+        coordinates.append(g.Where(first, one, g.Where(second, other, plain)))
+    return g.reshape(g.stack(coordinates, -1), [*g.sizes(quadrilaterals)[:-1], 12])
+
+
+def _outlines(g: Builder, polygons: Value, valid: Any = True) -> Value:
+    """Each polygon's area by the shoelace formula, as Paddle has it, and then corners that never cross."""
+    x0, y0, x1, y1 = edges = _edges(g, polygons)
+    areas = g.Abs(g.sum(x0 * y1 - x1 * y0, [-1], keepdims=True)) / 2
+    if polygons.shape[-1] == 8:
+        return g.concat([areas, _untwisted(g, polygons)], -1)
+    crossed = g.sum(g.cast(_crossings(g, edges)[0], DType.INT64), [-2, -1]) * g.cast(valid, DType.INT64)
+    areas = checked(g, areas, g.sum(crossed), "a polygon of more than four corners crosses itself")
+    return g.concat([areas, g.cast(polygons, DType.DOUBLE)], -1)
 
 
 def _shared_area(g: Builder, a: list[Value], b: list[Value]) -> Value:
@@ -39,25 +79,28 @@ def _shared_area(g: Builder, a: list[Value], b: list[Value]) -> Value:
     return g.Abs(g.sum(gap * (right - left) * signs[0] * signs[1], [-2, -1])) / 4
 
 
+def _outline_overlap(g: Builder, first: Value, second: Value) -> Value:
+    areas = [g.Gather(each, 0, axis=-1) for each in (first, second)]
+    shared = _shared_area(g, *(_edges(g, g.slice(each, -1, 1)) for each in (first, second)))
+    total = areas[0] + areas[1]
+    # Less is what rounding leaves of two that do not meet.
+    return g.Where((shared > total * 1e-9) & (g.Min(*areas) > 0), shared / (total - shared), 0)
+
+
 def _overlap(g: Builder, first: Value, second: Value, measure: overlap.Measure) -> Value:
     """Of boxes or of polygons, which broadcast."""
     if not are_polygons(first):
         a, b = (overlap.measured(g, each, measure) for each in (first, second))
         return overlap.overlap(g, a, b, measure)
-    a, b = _edges(g, first), _edges(g, second)
-    areas = [g.Abs(g.sum(x0 * y1 - x1 * y0, [-1])) / 2 for x0, y0, x1, y1 in (a, b)]
-    shared, total = _shared_area(g, a, b), areas[0] + areas[1]
-    # Less is what rounding leaves of two that do not meet.
-    meet = (shared > total * 1e-9) & (g.Min(*areas) > 0)
-    return g.cast(g.Where(meet, shared / (total - shared), 0), first.dtype)
+    return g.cast(_outline_overlap(g, _outlines(g, first), _outlines(g, second)), first.dtype)
 
 
 def _survivors(g: Builder, polygons: Value, valid: Value, method: nms.Hard) -> Value:
     """Of [lists, n] ranked polygons. Each step settles the next place of every list."""
-    places = ranking.positions(g, g.size(valid, 1))
+    places, outlines = ranking.positions(g, g.size(valid, 1)), _outlines(g, polygons, valid)
 
     def settle(step: Value, kept: Value, threshold: Value) -> list[Value]:
-        ratio = _overlap(g, g.slice(polygons, 1, step, step + 1), polygons, overlap.Measure())
+        ratio = g.cast(_outline_overlap(g, g.slice(outlines, 1, step, step + 1), outlines), polygons.dtype)
         beaten = ranking.count_true(g, kept & (ratio > threshold))
         stays = g.slice(valid, 1, step, step + 1) & g.unsqueeze(g.Equal(beaten, 0), [1])
         if method.eta < 1:

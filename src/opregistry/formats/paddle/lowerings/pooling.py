@@ -19,7 +19,7 @@ from opregistry.formats.paddle.layout import (
     padding,
     per_axis,
 )
-from opregistry.formats.paddle.operands import Sizes
+from opregistry.formats.paddle.operands import Era, Sizes
 from opregistry.graph import Builder, DType, Ints, Size, Value
 from opregistry.graph.recipes import pooling
 from opregistry.graph.recipes.pooling import Windows
@@ -48,17 +48,21 @@ def pool(
     adaptive: bool = False,
     padding_algorithm: PaddingAlgorithm = "EXPLICIT",
     norm_type: float = 0.0,
+    era: Era = "2.6",
 ) -> Value:
     """exclusive, the default, leaves the padding out of an average. With adaptive, the kernel is the output's
-    size. ceil_mode keeps a last window that lies wholly in the padding, unlike torch."""
+    size. ceil_mode keeps a last window that lies wholly in the padding, unlike torch. An adaptive maximum
+    has that size, but plain windows."""
     x = channels_first(g, x, data_format)
     rank = x.rank - 2
     if global_pooling and adaptive:  # the kernel becomes the input's size, which is then the output's
+        if pooling_type == "max":
+            raise UnsupportedError("global_pooling is not supported together with an adaptive maximum")
         return in_layout(g, x, data_format)
     kernel = (1,) * rank if global_pooling else per_axis("the kernel", kernel_size, rank)
     if adaptive and any(paddings) and padding_algorithm == "EXPLICIT":
         raise UnsupportedError("paddings are not supported together with adaptive")
-    if global_pooling or adaptive:
+    if global_pooling or (adaptive and pooling_type != "max"):
         if pooling_type == "lp":
             raise Error("an lp pool cannot be global or adaptive")
         y = pooling.adaptive_pool(g, x, kernel, "max" if pooling_type == "max" else "average")
@@ -66,13 +70,37 @@ def pool(
     strides = per_axis("strides", strides, rank)
     begins, ends = padding(g, x, paddings, padding_algorithm, kernel, strides)
     windows = Windows(kernel, strides, begins, ends, "ceil" if ceil_mode else "truncate")
-    if pooling_type == "max" or (pooling_type == "lp" and norm_type == math.inf):
-        y = pooling.max_pool(g, x, windows)
+    if adaptive:
+        reach = [(width - 1) * stride + width for width, stride in zip(kernel, strides, strict=True)]
+        y = _max_pool(g, x, Windows(kernel, strides, begins, reach))
+        y = g.Slice(y, [0] * rank, list(kernel), list(range(2, x.rank)))
+    elif pooling_type == "max" or (pooling_type == "lp" and norm_type == math.inf):
+        y = _max_pool(g, x, windows)
     elif pooling_type == "lp":
         y = pooling.sum_pool(g, x**norm_type, windows) ** (1 / norm_type)
+    elif exclusive or era == "1.8":
+        y = pooling.average_pool(g, x, windows, "inside" if exclusive else "kernel")
     else:
-        y = pooling.average_pool(g, x, windows, "inside" if exclusive else "padding")
+        y = _padded_average(g, x, windows)
     return in_layout(g, y, data_format)
+
+
+def _max_pool(g: Builder, x: Value, windows: Windows) -> Value:
+    y = pooling.max_pool(g, x, windows)
+    return g.Max(y, float(np.finfo(np.float32).min)) if x.dtype == DType.DOUBLE else y
+
+
+def _padded_average(g: Builder, x: Value, windows: Windows) -> Value:
+    """The divisor takes each axis to be padded at its end as it is at its beginning."""
+    if all(isinstance(a, int) and a == b for a, b in zip(windows.begins, windows.ends, strict=True)):
+        return pooling.average_pool(g, x, windows, "padding")
+    y = pooling.sum_pool(g, x, windows)
+    for axis, (width, stride, pad) in enumerate(
+        zip(windows.kernel, windows.strides, windows.begins, strict=True), 2
+    ):
+        room = g.size(x, axis) + 2 * pad - indices(g, g.size(y, axis)) * stride
+        y = y / g.along(g.cast(g.Min(room, width), y.dtype), axis, y.rank)
+    return y
 
 
 @op(
@@ -118,7 +146,8 @@ def max_pool_with_index(
     )
     if windows is None:
         return pooling.adaptive_pool(g, x, kernel, "max"), mask
-    return pooling.max_pool(g, x, windows), mask
+    y = _max_pool(g, x, windows)
+    return y, g.Where(y > float(np.finfo(np.float32).min), mask, -1) if ceil_mode else mask
 
 
 def _window_positions(g: Builder, size: Size, width: int, windows: Windows | None, axis: int) -> Value:

@@ -106,7 +106,7 @@ def dot(g: Builder, x: Value, y: Value, *, era: Era) -> Value:
 
 @op("multi_dot", "multi_dot", onnx="MatMul", torch="torch.linalg.multi_dot")
 def multi_dot(g: Builder, x: list[Value]) -> Value:
-    return reduce(g.MatMul, x)
+    return reduce(Value.__matmul__, x)
 
 
 @op("einsum", "einsum", onnx="Einsum", torch="torch.einsum")

@@ -104,11 +104,11 @@ def cudnn_lstm(
     return y, *states
 
 
-def _activated(g: Builder, x: Value, name: Activation) -> Value:
+def activated(g: Builder, x: Value, name: Activation) -> Value:
     return x if name in ("identity", "") else g.op(name.capitalize(), x)
 
 
-def _over_sequences(
+def over_sequences(
     g: Builder,
     x: Value,
     initial: Sequence[tuple[Value | None, int]],
@@ -160,24 +160,24 @@ def lstm(
     def gate(total: Value, index: int, cell: Value) -> Value:
         if use_peepholes:
             total = total + cell * g.slice(biases, 0, (4 + index) * units, (5 + index) * units)
-        return _activated(g, total, gate_activation)
+        return activated(g, total, gate_activation)
 
     def step(x: Value, hidden: Value, cell: Value) -> list[Value]:
         candidate, opening, keeping, showing = g.split(
             x + g.slice(biases, 0, 0, 4 * units) + hidden @ weight, 4, 1
         )
-        cell = _activated(g, candidate, candidate_activation) * gate(opening, 0, cell) + cell * gate(
+        cell = activated(g, candidate, candidate_activation) * gate(opening, 0, cell) + cell * gate(
             keeping, 1, cell
         )
         cell = g.Clip(cell, -cell_clip, cell_clip) if cell_clip > 0 else cell
-        hidden = gate(showing, 2, cell) * _activated(g, cell, cell_activation)
+        hidden = gate(showing, 2, cell) * activated(g, cell, cell_activation)
         if proj_weight is not None:
             hidden = hidden @ proj_weight
             # Paddle applies the cell's activation wherever the projection's is not the identity.
-            hidden = hidden if proj_activation == "identity" else _activated(g, hidden, cell_activation)
+            hidden = hidden if proj_activation == "identity" else activated(g, hidden, cell_activation)
         return [g.Clip(hidden, -proj_clip, proj_clip) if proj_clip > 0 else hidden, cell]
 
-    return tuple(_over_sequences(g, input, [(h0, g.static_size(weight, 0)), (c0, units)], is_reverse, step))
+    return tuple(over_sequences(g, input, [(h0, g.static_size(weight, 0)), (c0, units)], is_reverse, step))
 
 
 @op("", "lstm_unit", onnx="Sigmoid, Tanh", torch="torch.nn.LSTMCell")
@@ -204,12 +204,12 @@ def gru_unit(
     units = g.static_size(weight, 0)
     for_gates, for_candidate = g.split(g.reshape(weight, [-1]), [2 * units * units, units * units], 0)
     to_gates, to_candidate = g.split(input if bias is None else input + bias, [2 * units, units], 1)
-    gates = _activated(
+    gates = activated(
         g, to_gates + hidden_prev @ g.reshape(for_gates, [units, -1]), _NUMBERED[gate_activation]
     )
     update, reset = g.split(gates, 2, 1)
     kept = reset * hidden_prev
-    candidate = _activated(
+    candidate = activated(
         g, to_candidate + kept @ g.reshape(for_candidate, [units, -1]), _NUMBERED[activation]
     )
     first, second = (candidate, hidden_prev) if origin_mode else (hidden_prev, candidate)
@@ -238,4 +238,4 @@ def gru(
     def step(x: Value, hidden: Value) -> list[Value]:
         return [gru_unit(g, x, hidden, weight, bias, origin_mode=origin_mode, **numbers)[2]]
 
-    return None, None, None, *_over_sequences(g, input, [(h0, g.static_size(weight, 0))], is_reverse, step)
+    return None, None, None, *over_sequences(g, input, [(h0, g.static_size(weight, 0))], is_reverse, step)

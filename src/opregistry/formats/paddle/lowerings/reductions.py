@@ -41,7 +41,7 @@ def _reduction(pir: str, program_desc: str, onnx: str, torch: str, reducer: Redu
     lowering.__doc__ = quirk
     op(
         pir,
-        program_desc and f"{program_desc} {_FLUID}",
+        program_desc if program_desc in ("", "nansum") else f"{program_desc} {_FLUID}",
         onnx=onnx,
         torch=f"torch.{torch}",
         ignore=["in_dtype"],
@@ -96,7 +96,7 @@ _reduction("amin", "reduce_amin", "ReduceMin", "amin", _node("ReduceMin"))
 _reduction("prod", "reduce_prod", "ReduceProd", "prod", _node("ReduceProd"))
 _reduction("all", "reduce_all", "ReduceSum", "all", _all)
 _reduction("any", "reduce_any", "ReduceSum", "any", _any)
-_reduction("nansum", "", "ReduceSum", "nansum", _nansum)
+_reduction("nansum", "nansum", "ReduceSum", "nansum", _nansum)
 _reduction(
     "frobenius_norm keep_dim=keepdim", "frobenius_norm", "ReduceL2", "linalg.vector_norm", _node("ReduceL2")
 )
@@ -110,9 +110,10 @@ def mean_all(g: Builder, x: Value) -> Value:
 
 @op("logsumexp", "logsumexp", onnx="ReduceLogSumExp", torch="torch.logsumexp")
 def logsumexp(
-    g: Builder, x: Value, *, axis: Ints = (), keepdim: bool = False, reduce_all: bool = False
+    g: Builder, x: Value, *, axis: Ints = (), keepdim: bool = False, reduce_all: bool = False, era: Era
 ) -> Value:
-    return g.reduce("ReduceLogSumExp", x, axes_of(g, x, axis, reduce_all), keepdim)
+    """Paddle 3 overlooks reduce_all."""
+    return g.reduce("ReduceLogSumExp", x, axes_of(g, x, axis, reduce_all and era != "3"), keepdim)
 
 
 @op("var", "var", onnx="ReduceMean, ReduceSum", torch="torch.var", ignore=["unbiased"])

@@ -1,4 +1,4 @@
-"""Operators on sequences that lie end to end in one tensor, with one level of LoD."""
+"""Operators on sequences that lie end to end in one tensor, with a LoD."""
 
 from __future__ import annotations
 
@@ -19,30 +19,26 @@ PoolType = Literal["AVERAGE", "MEAN", "SUM", "SQRT", "MAX", "MIN", "FIRST", "LAS
 @op("lod_reset", "lod_reset", onnx="Identity", torch=_NESTED)
 def lod_reset(g: Builder, x: Value, y: Value | None, *, target_lod: Ints = (), append: bool = False) -> Value:
     """It takes the LoD of Y or, if Y has none, its contents as offsets."""
-    if append and lod.lengths_of(x) is not None:
-        raise UnsupportedError("append would make a second level of LoD")
     if y is not None and (lengths := lod.lengths_of(y)) is not None:
         return lod.with_lengths(x, lengths)
     if y is not None and y.is_float:
         raise UnsupportedError("its input Y has no LoD, and holds no offsets")
     offsets = g.vector(target_lod) if y is None else g.reshape(y, [-1])
-    return lod.with_lengths(x, g.slice(offsets, 0, 1) - g.slice(offsets, 0, 0, -1))
-
-
-def _runs(g: Builder, x: Value, firsts: Value, lengths: Value) -> Value:
-    """For each of `firsts`, that many rows from there on."""
-    rows = g.Gather(firsts, lod.run_of_each_row(g, lengths)) + lod.place_in_run(g, lengths)
-    return lod.with_lengths(g.Gather(x, rows), lengths)
+    lengths = g.slice(offsets, 0, 1) - g.slice(offsets, 0, 0, -1)
+    return lod.with_levels(x, [lengths, *(lod.levels_of(x) if append else ())])
 
 
 @op("sequence_expand", "sequence_expand", onnx="Gather", torch="torch.repeat_interleave", reads_lod="y")
-def sequence_expand(g: Builder, x: Value, y: Value, *, ref_level: Literal[-1, 0] = -1) -> Value:
+def sequence_expand(g: Builder, x: Value, y: Value, *, ref_level: int = -1) -> Value:
     """Repeats each sequence of x, or each row if it has no LoD, by the length of that sequence of y."""
-    sources = lod.run_of_each_row(g, lod.required_lengths(g, y))
+    levels = lod.levels_of(y)[::-1] or [lod.required_lengths(g, y)]
+    if not -1 <= ref_level < len(levels) or len(lod.levels_of(x)) > 1:
+        raise Error(f"ref_level {ref_level} is not a level of Y, or X has more than one")
+    sources = lod.run_of_each_row(g, levels[ref_level])
     if lod.lengths_of(x) is None:
         return g.Gather(x, sources)
     lengths = lod.required_lengths(g, x)
-    return _runs(g, x, g.Gather(lod.starts(g, lengths), sources), g.Gather(lengths, sources))
+    return lod.runs(g, x, g.Gather(lod.starts(g, lengths), sources), g.Gather(lengths, sources))
 
 
 @op("", "sequence_expand_as", onnx="Gather", torch="torch.repeat_interleave", reads_lod="y")
@@ -76,7 +72,8 @@ def pooled_runs(g: Builder, x: Value, lengths: Value, kind: PoolType, empty: flo
     reads_lod="x",
 )
 def sequence_pool(g: Builder, x: Value, *, pooltype: PoolType = "AVERAGE", pad_value: float = 0.0) -> Value:
-    return pooled_runs(g, x, lod.required_lengths(g, x), pooltype, pad_value)
+    lengths = lod.required_lengths(g, x)
+    return lod.with_lengths(pooled_runs(g, x, lengths, pooltype, pad_value), lod.lengths_of(lengths))
 
 
 @op("segment_pool", "segment_pool", onnx="ScatterElements, Gather", torch="torch.segment_reduce")
@@ -128,7 +125,7 @@ def sequence_reshape(g: Builder, x: Value, *, new_dim: int) -> Value:
 @op("", "sequence_slice", onnx="Gather", torch="torch.narrow", reads_lod="x")
 def sequence_slice(g: Builder, x: Value, offset: Value, length: Value) -> Value:
     firsts = lod.starts(g, lod.required_lengths(g, x)) + g.reshape(offset, [-1])
-    return _runs(g, x, firsts, g.reshape(length, [-1]))
+    return lod.runs(g, x, firsts, g.reshape(length, [-1]))
 
 
 @op("", "sequence_concat", onnx="Concat, Gather", torch="torch.cat", reads_lod="x")
@@ -137,7 +134,7 @@ def sequence_concat(g: Builder, x: list[Value]) -> Value:
     lengths = g.stack([lod.required_lengths(g, each) for each in x], 0)
     firsts = g.reshape(lod.starts(g, g.reshape(lengths, [-1])), g.Shape(lengths))
     by_sequence = (g.reshape(g.transpose(each, [1, 0]), [-1]) for each in (firsts, lengths))
-    return lod.with_lengths(_runs(g, g.concat(x, 0), *by_sequence), g.sum(lengths, [0]))
+    return lod.with_lengths(lod.runs(g, g.concat(x, 0), *by_sequence), g.sum(lengths, [0]))
 
 
 def _neighbours(g: Builder, x: Value, first: int, count: int, fill: float = 0) -> Value:

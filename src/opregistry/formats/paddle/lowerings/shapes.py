@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
-from opregistry.formats.paddle.common import flipped, indices, is_number
+from opregistry.formats.paddle.common import flipped, indices, is_data, is_number
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Sizes
 from opregistry.graph import Builder, DType, Ints, Size, Value
@@ -29,9 +29,15 @@ def reshape(g: Builder, x: Value, *, shape: Sizes = ()) -> Value:
             return g.reshape(x, [g.size(x, i) if size == 0 else size for i, size in enumerate(shape)])
         y = g.Reshape(x, g.vector(shape))
     else:
-        # A computed 0 is a size, as in a batch of no boxes. A written one copies.
-        y = g.reshape(x, [g.size(x, i) if is_number(size, 0) else size for i, size in enumerate(shape)])
+        y = g.reshape(x, [_copied_if_zero(g, x, axis, size) for axis, size in enumerate(shape)])
     return lod.shared(x, y)
+
+
+def _copied_if_zero(g: Builder, x: Value, axis: int, size: Size) -> Size:
+    """A computed 0 is a size if x is empty, as a batch of no boxes is."""
+    if is_data(size) and axis < len(x.dims or ()):
+        return size + g.size(x, axis) * g.cast(g.Equal(size, 0) & (g.Size(x) > 0), DType.INT64)
+    return g.size(x, axis) if is_number(size, 0) else size
 
 
 @op("flatten", "flatten_contiguous_range", onnx="Reshape", torch="torch.flatten")
@@ -144,6 +150,10 @@ def split(g: Builder, x: Value, *, sections: Sizes = (), num: int = 0, axis: int
     if any(is_number(size, -1) for size in sizes):
         rest = g.size(x, axis) - sum(size for size in sizes if not is_number(size, -1))
         sizes = [rest if is_number(size, -1) else size for size in sizes]
+    elif any(map(is_data, sizes)):
+        given = g.vector(sizes)
+        given = g.Where(given < 0, g.size(x, axis) - g.sum(given) - 1, given)
+        return g.ops("Split", len(sizes), x, given, axis=axis)
     return g.split(x, sizes, axis)
 
 

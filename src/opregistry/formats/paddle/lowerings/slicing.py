@@ -83,12 +83,19 @@ def strided_slice(
     decrease_axis: Ints = (),
     era: Era,
 ) -> Value:
-    """In a ProgramDesc, going backwards, an end of -1 means "through the first element"."""
+    """In a ProgramDesc, going backwards, an end of -1 means "through the first element". Paddle 1.8 then
+    counts the strides from the end, and not from the start."""
     if any(is_number(stride, 0) for stride in strides):
         raise Error("a stride must not be 0")
     bounds = _bounds(g, x, axes, starts, ends, strides)
     if era != "3":
         bounds = [(axis, start, _backward_end(g, end, step), step) for axis, start, end, step in bounds]
+    for index, (axis, start, end, step) in enumerate(bounds):
+        if era == "1.8" and (isinstance(step, Value) or step < -1) and axis not in decrease_axis:
+            step = g.cast(step, DType.INT64)
+            x = _sliced(g, x, [(axis, start, end, g.Sign(step))])
+            skipped = g.Where(step < 0, (g.size(x, axis) - 1) % g.Abs(step), 0)
+            bounds[index] = axis, skipped, END, g.Abs(step)
     return _read(g, x, bounds, decrease_axis)
 
 

@@ -45,14 +45,19 @@ def overlap_add(g: Builder, x: Value, *, hop_length: int, axis: Literal[-1, 0] =
     return g.move_axis(segments.sums(g, rows, places, (count - 1) * hop_length + length), 0, axis)
 
 
+def strided_places(g: Builder, dims: Ints, strides: Ints, first: int) -> Value:
+    if len(dims) != len(strides):
+        raise Error(f"the sizes {list(dims)} and the strides {list(strides)} must have as many entries")
+    places = g.const(first)
+    for size, step in zip(dims, strides, strict=True):
+        places = g.unsqueeze(places, [-1]) + indices(g, size) * step
+    return places
+
+
 @op("as_strided", "as_strided", onnx="Gather", torch="torch.as_strided")
 def as_strided(g: Builder, input: Value, *, dims: Ints = (), stride: Ints = (), offset: int = 0) -> Value:
     """The offset counts bytes, and the strides elements."""
-    if len(dims) != len(stride):
-        raise Error("dims and stride must have as many entries")
-    places = g.const(offset // int(input.dtype.itemsize))
-    for size, step in zip(dims, stride, strict=True):
-        places = g.unsqueeze(places, [-1]) + indices(g, size) * step
+    places = strided_places(g, dims, stride, offset // int(input.dtype.itemsize))
     return g.Gather(g.reshape(input, [-1]), places)
 
 
