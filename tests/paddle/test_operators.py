@@ -69,3 +69,18 @@ def test_a_shape_input_beats_the_attribute():
 def test_what_cannot_be_right_is_refused(name, attributes, words):
     with pytest.raises(opregistry.Error, match=words):
         opregistry.lookup(f"paddle.fluid::{name}")(np.ones((2, 2), "float32"), **attributes)
+
+
+def test_a_larger_polygon_that_crosses_itself_is_refused():
+    star = np.float32([[np.cos(3 * k * np.pi / 4), np.sin(3 * k * np.pi / 4)] for k in range(8)])
+    rules = {"score_threshold": 0.0, "nms_top_k": -1, "keep_top_k": -1, "background_label": -1}
+    with pytest.raises(opregistry.Error, match="crosses itself"):
+        opregistry.lookup("paddle.fluid::multiclass_nms")(
+            star.reshape(1, 1, 16), np.float32([[[1]]]), **rules
+        )
+
+
+def test_a_computed_size_may_be_a_code():
+    x = np.ones((2, 6), "float32")
+    assert opregistry.lookup("paddle::reshape")(x, np.int64([0, 3, -1])).shape == (2, 3, 2)
+    assert opregistry.lookup("paddle::reshape")(x[:, :0], np.int64([0, 3])).shape == (0, 3)

@@ -200,14 +200,14 @@ def density_prior_box(d):
     )
 
 
-@draws("", "anchor_generator")
+@draws("anchor_generator")
 def anchor_generator(d):
     shapes = {"anchor_sizes": (32.0, 50.0), "aspect_ratios": (0.5, 1.0, 2.0, 0.3), "variances": VARIANCES}
     drawn = call(maps(d)[0], **shapes, stride=d.choice((16.0, 16.0), (4.0, 10.0)), offset=d.choice(0.5, 0.0))
-    return drawn.using(outputs=[0, 1]).differentiating()
+    return drawn.using(outputs=[0, 1], in_program=True).differentiating()
 
 
-@draws("box_coder")
+@draws("box_coder", dtypes=())
 def box_coder(d):
     axis, encodes, variances = d.int(0, 1), d.flag(0.3), d.int(0, 2)
     # Paddle reads the attribute's floats as if they were doubles, and so past their end.
@@ -224,7 +224,7 @@ def box_coder(d):
     ).differentiating()
 
 
-@draws("", "box_clip")
+@draws("box_clip")
 def box_clip(d):
     return call(boxes(d, 5, 2, size=40), image_info(d, 2, 30, 25), lod=[2, 3]).differentiating()
 

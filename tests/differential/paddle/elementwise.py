@@ -14,13 +14,14 @@ def any_shape(d):
 
 @draws("abs sign relu floor ceil square sin cos tan atan sinh cosh tanh asinh exp expm1 erf sigmoid softsign")
 @draws("silu logsigmoid tanh_shrink trunc")
+@draws("", "rint", ["3"])
 @draws("rint hardswish swish relu6", "hard_swish swish relu6")
 def everywhere(d):
     return call(d.values(*any_shape(d), low=-7, high=7, dtype=d.choice("float32", "float32", "float64")))
 
 
 @draws("log log2 log10 log1p sqrt rsqrt reciprocal lgamma digamma")
-@draws("gammaln", "")
+@draws("gammaln", eras=["3"])
 def positive(d):
     return call(d.values(*any_shape(d), low=0.1, high=5))
 
@@ -50,11 +51,12 @@ def tests(d):
 def pair(d, make):
     """Two operands that broadcast, perhaps from an axis."""
     shape = any_shape(d)
-    if d.era != "3" and shape and d.op.startswith("elementwise") and d.flag():
+    if d.era != "3" and shape and d.op.startswith(("elementwise", "less", "greater")) and d.flag():
         axis = d.int(0, len(shape) - 1)
         operands = [make(*shape), make(*shape[axis : d.int(axis + 1, len(shape))])]
         return call(*operands[:: d.choice(1, -1)], axis=axis)
-    return call(*[make(*shape), make(*d.broadcastable(shape))][:: 1 if d.era == "1.8" else d.choice(1, -1)])
+    keeps_order = d.era == "1.8" and not d.op.startswith("elementwise")
+    return call(*[make(*shape), make(*d.broadcastable(shape))][:: 1 if keeps_order else d.choice(1, -1)])
 
 
 @draws("add subtract multiply", "elementwise_add elementwise_sub elementwise_mul")
@@ -65,6 +67,7 @@ def arithmetic(d):
     return pair(d, lambda *shape: (d.whole(*shape, low=-3, high=3) * 1.5).astype(dtype))
 
 
+@draws("", "trunc_divide", ["3"])
 @draws("divide remainder floor_divide trunc_divide", "elementwise_div elementwise_mod elementwise_floordiv")
 def division(d):
     dtype = d.choice("float32", "int32", "int64")
@@ -81,6 +84,7 @@ def power(d):
     return pair(d, lambda *shape: d.values(*shape, low=0.5))
 
 
+@draws("", "copysign", ["3"])
 @draws("atan2 heaviside copysign", "atan2 elementwise_heaviside", NEW)
 def signs(d):
     shape = d.shape()
@@ -95,22 +99,23 @@ def bits(d):
     )
 
 
-@draws("bitwise_left_shift bitwise_right_shift", "")
+@draws("bitwise_left_shift bitwise_right_shift", eras=["3"])
 def shifts(d):
     x, y = d.whole(6, low=-99, high=99, dtype="int32"), d.whole(6, low=0, high=34, dtype="int32")
     return call(x, y, is_arithmetic=d.flag())
 
 
+@draws("", "equal_reduce", ["1.8"])
 @draws("equal_all")
 def equal_all(d):
     return call(d.whole(2, low=0, high=1), d.whole(d.int(2, 3), low=0, high=1))
 
 
-@draws("isclose allclose", "")
+@draws("isclose allclose", eras=NEW)
 def close(d):
-    x = d.values(5)
+    x, spelled = d.values(5), float if d.era == "3" else str
     return call(
-        x, x + d.smooth(5) / 100, rtol=d.choice(0.01, 0.1), atol=0.001, equal_nan=d.flag()
+        x, x + d.smooth(5) / 100, rtol=spelled(d.choice(0.01, 0.1)), atol=spelled(0.001), equal_nan=d.flag()
     ).differentiating()
 
 
@@ -150,7 +155,7 @@ def where(d):
     return call(d.values(*shape) > 0, d.values(*shape), d.values(*shape))
 
 
-@draws("masked_fill", "")
+@draws("masked_fill", eras=["3"])
 def masked_fill(d):
     shape = d.shape()
     return call(d.values(*shape), d.values(*shape) > 0, d.values()).differentiating(0)
@@ -185,7 +190,7 @@ _ACTIVATIONS = {
     "stanh": ("stanh", {"scale_a": (0.5,), "scale_b": (2.0,)}),
     "hardshrink": ("hard_shrink", {"threshold": (1.0,)}),
     "softshrink": ("softshrink", {"threshold": (1.0,)}),
-    "thresholded_relu": ("thresholded_relu", {"threshold": (0.5,)}),
+    "thresholded_relu": ("thresholded_relu", {"threshold": (0.5,), "value": (0.0, 1.5)}),
     "": ("soft_relu", {"threshold": (2.0,)}),
 }
 for _pir, (_fluid, _choices) in _ACTIVATIONS.items():
@@ -193,7 +198,10 @@ for _pir, (_fluid, _choices) in _ACTIVATIONS.items():
     @draws(_pir, _fluid)
     def activation(d, choices=_choices):
         pick = d.choice if d.era == "3" else d.maybe
-        return call(d.values(3, 6), **{name: pick(*values) for name, values in choices.items()})
+        attributes = {
+            name: pick(*values) for name, values in choices.items() if name != "value" or d.era == "3"
+        }
+        return call(d.values(3, 6), **attributes)
 
 
 @draws("", "swish relu6 hard_swish", ("1.8",))
@@ -215,7 +223,7 @@ def rrelu(d):
     return call(d.smooth(6), lower=0.1, upper=0.3, is_test=True).differentiating()
 
 
-@draws("swiglu", "")
+@draws("swiglu", eras=["3"])
 def swiglu(d):
     return call(d.values(2, 4), d.values(2, 4) if d.flag() else None)
 
@@ -231,7 +239,8 @@ def maxout(d):
     return call(d.values(2, 6, 2, 6), groups=d.choice(2, 3), axis=d.choice(1, 3))
 
 
+@draws("", "dropout_nd", NEW)
 @draws("dropout")
 def dropout(d):
     mode = d.choice("downgrade_in_infer", "upscale_in_train")
-    return call(d.values(2, 3), p=d.choice(0.0, 0.3), mode=mode, is_test=True).differentiating()
+    return call(d.values(2, 3), p=d.choice(0.0, 0.3, 1.0), mode=mode, is_test=True).differentiating()

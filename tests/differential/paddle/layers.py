@@ -53,27 +53,34 @@ def transposed(d):
 @draws("pool2d pool3d")
 def pool(d):
     rank = 2 + ("3d" in d.op)
-    x, layout = image(d, 2, d.ints(rank, 3, 6))
+    x, layout = image(d, 2, sizes := d.ints(rank, 2, 7))
     flags = {name: d.flag(0.2) for name in ("global_pooling", "adaptive")}
     attributes = geometry(d, rank, 1) | flags | {"ceil_mode": d.flag(), "exclusive": d.flag()}
-    # After 1.8, the CPU kernel of a maximum overlooks `adaptive`.
-    kind = "avg" if flags["adaptive"] and d.era != "1.8" else d.choice("max", "avg")
-    if any(flags.values()):
+    kind = "avg" if all(flags.values()) else d.choice("max", "avg")
+    if flags["adaptive"]:
         attributes |= {"padding_algorithm": "EXPLICIT", "paddings": [0] * rank}
     return call(
         x,
-        kernel_size=d.ints(rank, 2, 3),
+        kernel_size=[
+            d.int(2, min(4, size + stride - 1))
+            for size, stride in zip(sizes, attributes["strides"], strict=True)
+        ],
         pooling_type=kind,
         data_format=layout,
         **attributes,
     )
 
 
-@draws("lp_pool2d", "")
+@draws("lp_pool2d", eras=["3"])
 def lp_pool(d):
-    x = d.values(1, 2, 5, 6, low=0.5)
+    x, layout = image(d, 2, (5, 6))
+    attributes = geometry(d, 2, 1) | {"ceil_mode": d.flag(), "exclusive": d.flag(), "data_format": layout}
     return call(
-        x, kernel_size=d.ints(2, 2, 3), pooling_type="lp", norm_type=d.choice(1.0, 2.0), **geometry(d, 2, 1)
+        np.abs(x) + 1,
+        kernel_size=d.ints(2, 2, 3),
+        pooling_type="lp",
+        norm_type=d.choice(1.0, 2.0),
+        **attributes,
     )
 
 
@@ -81,6 +88,7 @@ def lp_pool(d):
 def pool_with_index(d):
     rank = 2 + ("3d" in d.op)
     attributes = {"strides": d.ints(rank, 1, 2), "paddings": d.ints(rank, 0, 1), "adaptive": d.flag(0.3)}
+    attributes["ceil_mode"] = d.flag() if d.era == "3" else ABSENT
     x = d.values(1, 2, *d.ints(rank, 3, 6))
     return call(x, kernel_size=d.ints(rank, 2, 3), global_pooling=d.flag(0.2), **attributes).using(
         outputs=[0, 1]
@@ -207,7 +215,11 @@ def norm(d):
 def spectral_norm(d):
     dim = d.int(0, 1)
     u, v = (d.smooth(2), d.smooth(12)) if dim == 0 else (d.smooth(3), d.smooth(8))
-    return call(d.smooth(2, 3, 4), u, v, dim=dim, power_iters=d.int(1, 2)).differentiating().within(1e-3)
+    return (
+        call(d.smooth(2, 3, 4), u, v, dim=dim, power_iters=d.int(1, 2), eps=0.1)
+        .differentiating()
+        .within(1e-3)
+    )
 
 
 @draws("clip_by_norm")
@@ -230,14 +242,17 @@ _METHODS = {"linear": 1, "bilinear": 2, "nearest": 2, "bicubic": 2, "trilinear":
 def interpolate(d):
     method = d.op.partition("_")[0]
     rank = _METHODS[method]
-    x, layout = image(d, 2, d.ints(rank, 1, 6))
+    x, layout = image(d, 2, [d.choice(1, 2, 3, 4, 5, 6, 10) for _ in range(rank)])
     if d.flag():
         attributes = dict(zip(("out_d", "out_h", "out_w")[-rank:], d.ints(rank, 1, 9), strict=True))
     else:
-        factors = [d.choice(1.0, 2.0, 3.0, 1.5, 1.3, 2.7) for _ in range(rank)]
+        factors = [d.choice(1.0, 2.0, 3.0, 1.5, 1.3, 2.7, 0.5, 0.7, 1.1) for _ in range(rank)]
         attributes = {"scale": factors if d.era == "3" or d.op.endswith("v2") else factors[0]}
+    if d.flag(0.3):
+        name = "size" if "scale" in attributes else d.choice("size", "out_size")
+        attributes[name] = d.ints(rank, 1, 9)
     corners, layout = d.flag(), "NHWC" if layout.endswith("C") else "NCHW"
-    return call(
+    drawn = call(
         x,
         interp_method=method,
         align_corners=corners,
@@ -245,6 +260,8 @@ def interpolate(d):
         data_format=layout,
         **attributes,
     )
+    # Given both, the backward kernels prefer the scale, unlike the forward ones.
+    return drawn.differentiating() if {"size", "scale"} <= set(attributes) else drawn
 
 
 @draws("grid_sample", "grid_sampler")
@@ -278,7 +295,8 @@ def pad_image(d):
     return call(x, paddings=d.ints(2 * rank, 0, 2), mode=mode, pad_value=1.5, data_format=layout)
 
 
-@draws("", "pad_constant_like")
+# Paddle 1.8 misplaces the gradient of doubles.
+@draws("", "pad_constant_like", dtypes=())
 def pad_like(d):
     return call(d.values(3, 4), d.values(d.int(1, 3), 2), pad_value=1.5).differentiating(1)
 
@@ -289,14 +307,21 @@ def crop(d):
 
 
 @draws("pixel_shuffle pixel_unshuffle channel_shuffle temporal_shift")
-@draws("shuffle_channel", "shuffle_channel space_to_depth")
+# Paddle 3 shuffles only half of each plane of doubles.
+@draws("shuffle_channel", "shuffle_channel space_to_depth", dtypes=())
 def shuffles(d):
     layout = ABSENT if d.era == "1.8" else d.choice("NCHW", "NHWC")
     factors = dict.fromkeys(("upscale_factor", "downscale_factor", "groups", "blocksize", "seg_num"), 2)
-    return call(d.values(4, 8, 2, 4), data_format=layout, shift_ratio=d.choice(0.25, 0.2), **factors)
+    return call(
+        d.values(4, 8, 2, 4),
+        group=d.choice(2, 4),
+        data_format=layout,
+        shift_ratio=d.choice(0.25, 0.2),
+        **factors,
+    )
 
 
-@draws("", "rnn", NEW)
+@draws("rnn", eras=NEW)
 def rnn(d):
     mode, layers, both = d.choice("LSTM", "GRU", "RNN_TANH", "RNN_RELU"), d.int(1, 2), d.flag()
     rows, directions = 2 * {"LSTM": 4, "GRU": 3}.get(mode, 1), 1 + both
@@ -306,65 +331,29 @@ def rnn(d):
     states = [d.smooth(layers * directions, 2, 2) for _ in range(1 + (mode == "LSTM"))]
     lengths = np.int32([4, d.int(1, 4)]) if d.flag() else None
     sizes = {"num_layers": layers, "is_bidirec": both, "input_size": 3, "hidden_size": 2}
-    drawn = call(d.smooth(4, 2, 3), states, weights, lengths, mode=mode, is_test=True, **sizes)
+    scratch = np.zeros(1, "uint8") if d.era == "3" else None
+    drawn = call(
+        d.smooth(4, 2, 3),
+        states,
+        weights,
+        lengths,
+        scratch,
+        mode=mode,
+        is_test=True,
+        dropout_prob=0.3,
+        **sizes,
+    )
     return drawn.differentiating().using(outputs=[0, 2], counts=len(states))
 
 
-@draws("", "gru_unit")
+@draws("gru_unit")
 def gru_unit(d):
     inputs = d.smooth(2, 9), d.smooth(2, 3), d.smooth(3, 9), d.smooth(1, 9)
-    return call(*inputs, origin_mode=d.flag(), activation=d.maybe(3)).using(outputs=[2])
+    return call(*inputs, origin_mode=d.flag(), activation=d.maybe(3), gate_activation=d.maybe(2)).using(
+        outputs=[2]
+    )
 
 
 @draws("", "lstm_unit")
 def lstm_unit(d):
     return call(d.smooth(2, 8), d.smooth(2, 2), forget_bias=0.5).using(outputs=[0, 1])
-
-
-_STORED = "fake_quantize_moving_average_abs_max fake_quantize_dequantize_moving_average_abs_max"
-
-
-def levels(d):
-    return {"bit_length": d.choice(8, 4), "round_type": ABSENT if d.era == "1.8" else d.int(0, 1)}
-
-
-@draws("fake_quantize_abs_max fake_quantize_dequantize_abs_max")
-@draws("fake_channel_wise_quantize_abs_max fake_channel_wise_quantize_dequantize_abs_max")
-def by_largest(d):
-    axis = ABSENT if d.era == "1.8" else d.int(0, 1)
-    return call(d.values(3, 4, 2), quant_axis=axis, **levels(d)).using(outputs=[0, 1])
-
-
-@draws("", f"{_STORED} fake_quantize_range_abs_max")
-def by_stored_scale(d):
-    return call(d.values(3, 8), np.float32([d.choice(1.75, 2.54)]), is_test=True, **levels(d))
-
-
-@draws("", "quantize_linear dequantize_linear", NEW)
-def linear(d):
-    axis = d.int(-1, 1)
-    scale = d.values(1 if axis < 0 else 3, low=0.5)
-    drawn = call(
-        d.values(3, 3, 2),
-        scale,
-        0 * scale,
-        quant_axis=axis,
-        is_test=True,
-        only_observer=d.flag(0.2),
-        **levels(d),
-    )
-    return drawn.differentiating()
-
-
-@draws("fake_dequantize_max_abs")
-def dequantize(d):
-    return call(d.values(2, 3), d.values(1, low=0.5), max_range=127.0).differentiating()
-
-
-@draws("fake_channel_wise_dequantize_max_abs")
-def channel_wise_dequantize(d):
-    scales = [d.values(3, low=0.5), d.values(1, low=0.5)][: d.int(1, 2)]
-    axis = ABSENT if d.era == "1.8" else d.int(0, 1)
-    return call(
-        d.values(3, 3, 2), scales, quant_bits=[8, 4][: len(scales)], quant_axis=axis
-    ).differentiating()

@@ -17,7 +17,7 @@ def singular_values(d):
     return call(matrices(d), full_matrices=d.flag(0.3)).using(outputs=[1]).within(1e-3)
 
 
-@draws("svdvals", "")
+@draws("svdvals", eras=["3"])
 def singular_values_alone(d):
     return call(matrices(d)).within(1e-3)
 
@@ -25,7 +25,7 @@ def singular_values_alone(d):
 @draws("eigh", eras=NEW)
 def eigenvalues(d):
     drawn = call(x := matrices(d, 3, 3), uplo=d.choice("L", "U")).within(1e-3)
-    # Paddle's gradient is right only for the first matrix of a batch.
+    # Paddle sends the first matrix's gradient into every matrix of a batch.
     return drawn if x.ndim == 2 else drawn.differentiating()
 
 
@@ -52,13 +52,14 @@ def lu_unpack(d):
     return call(x, exchanges(d, x), unpack_ludata=True, unpack_pivots=True).using(outputs=[0, 1, 2])
 
 
-@draws("lu_solve", "")
+@draws("lu_solve", eras=["3"])
 def lu_solve(d):
     packed = d.smooth(2, 3, 3) + np.eye(3, dtype="float32") * 4
     drawn = call(d.smooth(2, 3, 2), packed, exchanges(d, packed), trans=d.choice("N", "T"))
     return drawn.differentiating().within(1e-3)
 
 
+@draws("", "matrix_rank_atol_rtol", ["3"])
 @draws("matrix_rank matrix_rank_tol matrix_rank_atol_rtol", "matrix_rank", NEW)
 def rank(d):
     root, hermitian = d.whole(2, 4, d.int(1, 4), low=-2, high=2, dtype="float64"), d.flag()

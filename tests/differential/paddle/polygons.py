@@ -23,17 +23,22 @@ def upright(corners):
     return corners[..., [0, 1, 2, 1, 2, 3, 0, 3]]
 
 
-def candidates(d, dtype):
+def candidates(d, dtype, merges):
     if d.flag(0.25):
         return upright(boxes(d, 2, 9, size=8, rough=d.flag(), dtype=dtype))
-    return polygons(d, 2, 9, corners=d.choice(4, 4, 8, 16), size=d.choice(1, 900), dtype=dtype)
+    if d.flag(0.3):  # corners in any order, so that edges cross
+        return d.smooth(2, 9, 8, low=0, high=9, dtype=dtype)
+    # The mean of two larger polygons may cross itself, which is refused.
+    return polygons(
+        d, 2, 9, corners=4 if merges else d.choice(4, 4, 8, 16), size=d.choice(1, 900), dtype=dtype
+    )
 
 
 @draws("", "multiclass_nms3 locality_aware_nms", eras=["2.6"])
 @draws("", "multiclass_nms locality_aware_nms", eras=["1.8"])
 def polygon_nms(d):
     dtype, merges = any_float(d), d.op == "locality_aware_nms"
-    shapes = boxes(d, 2, 9, dtype=dtype) if merges and d.flag(0.3) else candidates(d, dtype)
+    shapes = boxes(d, 2, 9, dtype=dtype) if merges and d.flag(0.3) else candidates(d, dtype, merges)
     attributes = selection(d) | {
         "nms_threshold": d.choice(0.0, 0.21, 0.41, 0.61),
         "nms_eta": d.choice(1.0, 0.7),

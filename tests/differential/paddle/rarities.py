@@ -6,7 +6,7 @@ from differential.paddle.spellings import draws
 NEW = ("2.6",)
 
 
-@draws("baddbmm", "")
+@draws("baddbmm", eras=["3"])
 def baddbmm(d):
     return call(d.smooth(2, 3, 2), d.smooth(2, 3, 4), d.smooth(2, 4, 2), alpha=0.5, beta=d.choice(1.0, 2.0))
 
@@ -37,12 +37,12 @@ def identity_loss(d):
     return call(d.values(2, 3), reduction=d.int(0, 2)).differentiating()
 
 
-@draws("linear_v2", "")
+@draws("linear_v2", eras=["3"])
 def linear(d):
     return call(d.smooth(2, 3, 4), d.smooth(4, 4), d.smooth(4), transpose_weight=d.flag())
 
 
-@draws("ones_like zeros_like shape64", "")
+@draws("ones_like zeros_like shape64 share_data", "shape64", ["3"])
 @draws("", "fill_zeros_like2 share_data", NEW)
 def of_any(d):
     return call(d.values(*d.shape())).differentiating()
@@ -51,7 +51,8 @@ def of_any(d):
 @draws("", "data_norm")
 def data_norm(d):
     statistics = d.smooth(3, low=1, high=9), d.smooth(3), d.smooth(3, low=1, high=9)
-    return call(d.smooth(4, 3), *statistics).differentiating()
+    drawn = call(d.smooth(4, 3), *statistics, d.smooth(3), d.smooth(3), enable_scale_and_shift=d.flag())
+    return drawn.differentiating()
 
 
 @drawer("paddle")("linspace")
@@ -70,7 +71,15 @@ def logspace(d):
 
 @draws("", "assign_value")
 def assign_value(d):
-    return call(shape=(2, 2), dtype="float32", fp32_values=d.values(4).tolist())
+    dtype, name = d.choice(("float32", "fp32"), ("int32", "int32"), ("int64", "int64"))
+    return call(shape=(2, 2), dtype=dtype, **{f"{name}_values": d.values(4).astype(dtype).tolist()})
+
+
+@draws("", "fill", ["1.8"])
+def listed_values(d):
+    return call(shape=(2, 2), dtype=d.choice("float32", "int64"), values=d.values(4).tolist()).using(
+        in_program=True
+    )
 
 
 @draws("ones zeros", "")
@@ -78,7 +87,7 @@ def filled(d):
     return call(shape=d.shape(), dtype=d.choice("float32", "int64", "bool"))
 
 
-@draws("variance", "")
+@draws("variance", eras=["3"])
 def variance(d):
     return call(d.distinct(3, 4), axis=(d.axis(2),), keepdim=d.flag())
 
@@ -99,7 +108,72 @@ def split_rows(d):
     return call(d.values(4, 2), mask, level=0).using(outputs=[0, 1]).differentiating()
 
 
-@draws("", "merge_lod_tensor")
+@draws("", "merge_lod_tensor merge_lod_tensor_infer")
 def merge_rows(d):
     mask = d.distinct(4, 1) >= 0
     return call(d.values(4, 2), mask, d.values(2, 2), d.values(2, 2), level=0).differentiating()
+
+
+@draws("", "linspace")
+def evenly_spaced(d):
+    return call(d.values(1), d.values(1), number=d.int(1, 7)).differentiating()
+
+
+@draws("", "logspace", NEW, dtypes=())
+def powers(d):
+    return call(
+        d.values(1), d.values(1), d.values(1, low=0.5), num=d.int(1, 7), dtype="float32"
+    ).differentiating()
+
+
+@draws("add_position_encoding", "")
+def position_encoding(d):
+    return call(d.smooth(2, 3, d.choice(2, 6)), alpha=0.5, beta=2.0)
+
+
+@draws("", "inplace_abn", ["1.8"])
+def activated_batch_norm(d):
+    inputs = d.smooth(4, 3, 2, 2), d.smooth(3), d.smooth(3, low=0.2), d.smooth(3), d.smooth(3)
+    return call(
+        *inputs, is_test=True, activation=d.choice("identity", "leaky_relu", "elu"), alpha=0.3
+    ).differentiating()
+
+
+@draws("", "rnn_memory_helper", ["1.8"])
+def handed_on(d):
+    return call(d.values(2, 3)).differentiating()
+
+
+@draws("full_int_array", "")
+def full_int_array(d):
+    return call(value=d.ints(3, -5, 5), dtype="int64")
+
+
+@drawer("paddle")("p_norm")
+def p_norm(d):
+    attributes = {
+        "porder": d.choice(0.0, 1.0, 2.0, 3.0, float("inf")),
+        "axis": d.axis(2),
+        "asvector": d.flag(),
+    }
+    return call(d.smooth(2, 3), keepdim=d.flag(), **attributes).using(slots=["x"])
+
+
+@drawer("paddle")("kldiv_loss")
+def kldiv_loss(d):
+    attributes = {"reduction": d.choice("none", "sum", "mean", "batchmean"), "log_target": d.flag()}
+    return (
+        call(d.values(2, 3), d.smooth(2, 3, low=0.1), **attributes)
+        .differentiating(0)
+        .using(slots=["x", "label"])
+    )
+
+
+@draws("memcpy memcpy_d2h npu_identity", "memcpy memcpy_d2h npu_identity fill_any", NEW)
+@draws("trans_layout", "")
+def copied(d):
+    return (
+        call(d.values(2, 3), dst_place_type=0, perm=[1, 0], value=1.5)
+        .differentiating()
+        .using(in_program=True)
+    )

@@ -11,11 +11,13 @@ NEW = ("2.6",)
 def reduced(d, x):
     axes = d.axes(x.ndim)
     if d.op in ("reduce_amax", "reduce_amin"):  # with reduce_all and an axis, these give stray memory
-        return call(x, axis=axes, keepdim=d.flag())
-    # Paddle 1.8 reads past its buffers if every axis is listed without reduce_all.
-    return call(
-        x, axis=axes, keepdim=d.flag(), reduce_all=d.flag(0.2) or (d.era == "1.8" and len(axes) == x.ndim)
-    )
+        # So do their gradients, with a negative axis.
+        return call(x, axis=[axis % x.ndim for axis in axes], keepdim=d.flag())
+    whole = d.flag(0.2)
+    if d.era == "1.8" and (whole or len(axes) == x.ndim):
+        # It reads past its buffers unless reduce_all and the axes agree.
+        whole, axes = True, range(x.ndim)
+    return call(x, axis=list(axes), keepdim=d.flag(), reduce_all=whole)
 
 
 @draws("sum max min amax amin prod", "reduce_sum reduce_max reduce_min reduce_amax reduce_amin reduce_prod")
@@ -29,8 +31,18 @@ def tied(d):
     return call(x, axis=(d.axis(2),), keepdim=d.flag())
 
 
+@draws("sum nansum", "reduce_sum", NEW, dtypes=())
+def to_another_type(d):
+    return call(d.values(3, 4), axis=(d.axis(2),), dtype=d.choice("float64", "int64")).differentiating()
+
+
+@draws("var std", eras=["3"])
+def spread(d):
+    return call(d.smooth(3, 4), axis=d.axes(2), keepdim=d.flag(), correction=d.choice(0.0, 1.0, 1.5))
+
+
 @draws("mean logsumexp frobenius_norm", "reduce_mean logsumexp frobenius_norm")
-@draws("nansum var std", "")
+@draws("nansum", eras=["3"])
 def of_floats(d):
     return reduced(d, d.smooth(*d.ints(d.int(1, 3), 2, 3)))
 
@@ -47,7 +59,8 @@ def whole(d):
 
 @draws("", "p_norm")
 def p_norm(d):
-    return call(d.smooth(2, 3), porder=d.choice(1.0, 2.0, 3.0), axis=d.axis(2), keepdim=d.flag())
+    order, whole = d.choice(0.0, 1.0, 2.0, 3.0, np.inf), ABSENT if d.era == "1.8" else d.flag()
+    return call(d.smooth(2, 3), porder=order, axis=d.axis(2), keepdim=d.flag(), asvector=whole)
 
 
 @draws("dist")
@@ -55,7 +68,7 @@ def dist(d):
     return call(d.smooth(2, 3), d.smooth(3), p=d.choice(0.0, 1.0, 2.0, 3.0, np.inf))
 
 
-@draws("reduce_as", "")
+@draws("reduce_as", eras=["3"])
 def reduce_as(d):
     return call(d.values(2, 3, 4), d.values(*d.broadcastable((2, 3, 4)))).differentiating(0)
 
@@ -75,10 +88,12 @@ def running(d):
 def with_indices(d):
     shape = d.shape(1, 3, 5)
     x = d.whole(*shape, low=0, high=3).astype("float32")
-    return call(x, axis=d.axis(len(shape)), keepdim=d.flag()).using(outputs=[0, 1])
+    return call(x, axis=d.axis(len(shape)), keepdim=d.flag(), dtype=d.choice("int32", "int64")).using(
+        outputs=[0, 1]
+    )
 
 
-@draws("", "arg_max arg_min")
+@draws("argmax argmin", "arg_max arg_min")
 def arg_extremum(d):
     shape = d.shape()
     new = {} if d.era == "1.8" else {"flatten": d.flag(0.2), "dtype": d.choice("int32", "int64")}
@@ -92,7 +107,7 @@ def ranked(d):
     return call(d.distinct(*shape), k=d.int(1, 3), axis=d.axis(len(shape)), **flags).using(outputs=[0, 1])
 
 
-@draws("median nanmedian", "")
+@draws("median nanmedian", eras=["3"])
 def median(d):
     x = d.distinct(3, 4)
     x[0, 0] = d.choice(9, np.nan)
@@ -131,10 +146,17 @@ def bincount(d):
     return call(d.whole(6, low=0, high=4), weights, minlength=d.choice(0, 7)).differentiating()
 
 
-@draws("histogram", "")
+@draws("histogram", eras=["3"])
 def histogram(d):
     low, high = d.choice((0.0, 0.0), (-1.0, 2.0))
-    return call(d.values(9), bins=d.int(1, 4), min=low, max=high, density=d.flag()).differentiating()
+    return call(
+        d.values(9),
+        d.values(9, low=0.5) if d.flag() else None,
+        bins=d.int(1, 4),
+        min=low,
+        max=high,
+        density=d.flag(),
+    ).differentiating()
 
 
 @draws("accuracy")
@@ -148,13 +170,13 @@ def accuracy(d):
 def matmul(d):
     x, y = (d.values(*d.choice((3,), (3, 3), (2, 3, 3))) for _ in range(2))
     swaps = {"transpose_x": x.ndim > 1 and d.flag(), "transpose_y": y.ndim > 1 and d.flag()}
-    return call(x, y, alpha=d.choice(1.0, 0.5), **swaps)
+    return call(x, y, alpha=d.choice(1.0, 0.5), **swaps).using(in_program=True)
 
 
 @draws("bmm dot kron cross")
 def same_shapes(d):
     shape = {"bmm": (2, 3, 3), "dot": d.choice((3,), (2, 3))}.get(d.op, (2, 3))
-    return call(d.values(*shape), d.values(*shape))
+    return call(d.values(*shape), d.values(*shape), axis=d.maybe(1, -1))
 
 
 @draws("mv", eras=NEW)
@@ -162,15 +184,18 @@ def mv(d):
     return call(d.values(2, 3), d.values(3))
 
 
-@draws("", "mul")
+@draws("matmul_with_flatten", "mul")
 def mul(d):
-    split = d.int(1, 2)
-    return call(d.values(2, 3, 2), d.values(6 if split == 1 else 2, 4), x_num_col_dims=split)
+    split, y = d.choice((2, (2, 4)), (1, (6, 4)), (1, (6, 2, 2)), (1, (3, 2, 4)))
+    drawn = call(d.values(2, 3, 2), d.values(*y), x_num_col_dims=split, y_num_col_dims=1 + (y[0] == 3))
+    return drawn.using(in_program=True)
 
 
-@draws("", "fc")
+@draws("fc")
 def fc(d):
-    return call(d.values(2, 3, 2), d.values(6, 4), d.values(4), activation_type=d.choice("", "relu"))
+    split = d.int(1, 2)
+    inputs = d.values(2, 3, 2), d.values(6 if split == 1 else 2, 4), d.values(4)
+    return call(*inputs, in_num_col_dims=split, activation_type=d.choice("", "relu")).using(in_program=True)
 
 
 @draws("addmm")
@@ -196,7 +221,7 @@ def bilinear(d):
     return call(d.values(2, 3), d.values(2, 4), d.values(2, 3, 4), d.values(1, 2))
 
 
-@draws("", "cos_sim conv_shift")
+@draws("", "cos_sim conv_shift", dtypes=())
 def rows(d):
     return call(d.smooth(2, 3), d.smooth(2, 3))
 
@@ -219,7 +244,8 @@ def binary_loss(d):
 
 @draws("", "modified_huber_loss smooth_l1_loss squared_l2_distance")
 def second_output(d):
-    return call(d.smooth(6, 1), labels(d, 6, 1), sigma=2.0).differentiating(0).using(outputs=[1])
+    weights = [d.smooth(6, 1), d.smooth(6, 1)] if d.flag() else []
+    return call(d.smooth(6, 1), labels(d, 6, 1), *weights, sigma=2.0).differentiating(0).using(outputs=[1])
 
 
 @draws("", "kldiv_loss")
@@ -234,7 +260,8 @@ def softmax_loss(d):
     axis, soft = d.choice(-1, 1), d.flag()
     label = d.rng.dirichlet([1] * 3, (2, 3)).astype("float32") if soft else d.whole(2, 3, 1, low=0, high=2)
     label = np.moveaxis(label, -1, axis).copy()
-    drawn = call(d.values(2, 3, 3), label, soft_label=soft, axis=axis, ignore_index=d.choice(-100, 1))
+    attributes = {"use_softmax": ABSENT if d.era == "1.8" else d.flag(0.7), "ignore_index": d.choice(-100, 1)}
+    drawn = call(d.values(2, 3, 3, low=0.1), label, soft_label=soft, axis=axis, **attributes)
     return drawn.differentiating(0).using(outputs=[1])
 
 
@@ -242,6 +269,18 @@ def softmax_loss(d):
 def of_probabilities(d):
     return call(
         d.smooth(4, 3, low=0.1, high=0.9), d.whole(4, 1, low=0, high=2), ignore_index=d.choice(-100, 1)
+    )
+
+
+@draws("", "cross_entropy")
+def of_soft_labels(d):
+    return call(*(d.smooth(4, 3, low=0.1, high=0.9) for _ in range(2)), soft_label=True).differentiating(0)
+
+
+@draws("sigmoid_cross_entropy_with_logits", eras=NEW)
+def weighted_positives(d):
+    return call(d.smooth(2, 3), labels(d, 2, 3), d.smooth(2, 3, low=0.5), normalize=d.flag()).differentiating(
+        0
     )
 
 
@@ -280,11 +319,16 @@ def of_matrix(d):
     return call(x, n=d.int(-2, 3), upper=d.flag()).within(1e-3)
 
 
+@draws("slogdet_v2", eras=["3"])
+def sign_and_logarithm(d):
+    return call(d.smooth(2, 3, 3)).using(outputs=[0, 1]).differentiating().within(1e-3)
+
+
 @draws("solve triangular_solve cholesky_solve", eras=NEW)
 def systems(d):
     pair = [d.smooth(2, 3, 3) + np.eye(3, dtype="float32") * 5, d.smooth(2, 3, 2)]
     flags = {name: d.flag() for name in ("upper", "transpose", "unitriangular")}
     if d.op == "cholesky_solve":
-        return call(*pair[::-1], **flags).differentiating(0).within(1e-3)
+        return call(*pair[::-1], **flags).differentiating(0).using(all_train=True).within(1e-3)
     drawn = call(*pair, **flags).within(1e-3)
-    return drawn.differentiating(1) if flags["unitriangular"] else drawn
+    return drawn.differentiating(1) if drawn.attributes["unitriangular"] and d.op != "solve" else drawn

@@ -12,23 +12,23 @@ def batch(d, *row):
     return d.smooth(sum(lengths), *row), lengths
 
 
-@draws("", "sequence_pool sequence_reverse sequence_reshape add_position_encoding")
+@draws("sequence_pool", "sequence_pool sequence_reverse sequence_reshape add_position_encoding")
 def of_rows(d):
     x, lod = batch(d, 4)
     kind = d.choice("AVERAGE", "SUM", "SQRT", "MAX", "FIRST", "LAST")
-    return call(x, lod=lod, pooltype=kind, new_dim=2, alpha=0.5, beta=2.0)
+    return call(x, lod=lod, pooltype=kind, pad_value=1.5, new_dim=2, alpha=0.5, beta=2.0)
 
 
-@draws("", "sequence_softmax")
+@draws("sequence_softmax")
 def softmax(d):
     x, lod = batch(d, 1)
-    return call(x, lod=lod)
+    return call(x, lod=lod).using(in_program=True)
 
 
-@draws("", "sequence_expand sequence_expand_as")
+@draws("sequence_expand", "sequence_expand sequence_expand_as")
 def expand(d):
     y, lod = batch(d, 1)
-    return call(d.values(3, 2), y, lod=lod).differentiating(0)
+    return call(d.values(3, 2), y, lod=lod).differentiating(0).using(in_program=True)
 
 
 @draws("", "sequence_pad")
@@ -55,7 +55,7 @@ def concat(d):
     return call([x, x * 2], lod=lod)
 
 
-@draws("", "sequence_conv row_conv")
+@draws("sequence_conv", "sequence_conv row_conv")
 def convolution(d):
     x, lod = batch(d, 2)
     weight = d.smooth(3, 2) if d.op == "row_conv" else d.smooth(6, 4)
@@ -78,7 +78,7 @@ def tokens(d):
 @draws("ctc_align")
 def padded_alignment(d):
     inputs = d.whole(2, 6, low=0, high=2, dtype="int32"), d.whole(2, 1, low=1, high=6, dtype="int32")
-    return call(*inputs, merge_repeated=d.flag(), padding_value=7).using(outputs=[0, 1])
+    return call(*inputs, merge_repeated=d.flag(), padding_value=7, blank=d.int(0, 1)).using(outputs=[0, 1])
 
 
 @draws("", "sequence_scatter")
@@ -93,18 +93,20 @@ def segment_pool(d):
     return call(d.smooth(5, 2), ids, pooltype=d.choice("SUM", "MEAN", "MAX", "MIN"))
 
 
-@draws("", "lstm lstmp")
+@draws("lstm", "lstm lstmp")
 def lstm(d):
     (x, lod), peepholes, width = batch(d, 12), d.flag(), 2 if d.op == "lstmp" else 3
     states = [d.smooth(3, width), d.smooth(3, 3)] if d.flag() else [None, None]
     weights = d.smooth(width, 12), d.smooth(3, 2), d.smooth(1, 21 if peepholes else 12)
     activations = {"cell_activation": d.maybe("sigmoid"), "candidate_activation": d.maybe("sigmoid")}
+    activations |= {"gate_activation": d.maybe("tanh"), "proj_activation": d.maybe("identity")}
+    activations |= {"cell_clip": d.maybe(0.5), "proj_clip": d.maybe(0.3)}
     return call(
         x, *states, *weights, lod=lod, use_peepholes=peepholes, is_reverse=d.flag(), **activations
     ).within(1e-3)
 
 
-@draws("", "gru")
+@draws("gru")
 def gru(d):
     x, lod = batch(d, 9)
     inputs = x, d.smooth(3, 3) if d.flag() else None, d.smooth(3, 9), d.smooth(1, 9)
@@ -112,7 +114,7 @@ def gru(d):
     return drawn.using(outputs=[3]).within(1e-3)
 
 
-@draws("", "crf_decoding")
+@draws("crf_decoding")
 def crf(d):
     x, lod = batch(d, 3)
     if d.flag():
@@ -131,7 +133,7 @@ def gather_tree(d):
     return call(d.whole(4, 2, 3, low=0, high=9), d.whole(4, 2, 3, low=0, high=2))
 
 
-@draws("", "edit_distance")
+@draws("edit_distance")
 def edit_distance(d):
     words = [d.whole(3, width, low=0, high=2) for width in (4, 5)]
     lengths = [d.whole(3, low=1, high=4) for _ in words]
@@ -143,7 +145,7 @@ def frames(d):
     return call(d.values(4, 5, 4), frame_length=d.int(1, 3), hop_length=d.int(1, 2), axis=d.choice(0, -1))
 
 
-@draws("send_u_recv send_ue_recv send_uv", "")
+@draws("send_u_recv send_ue_recv send_uv", "graph_send_recv graph_send_ue_recv graph_send_uv", ["2.6"])
 def messages(d):
     edges = [d.whole(4, low=0, high=3) for _ in range(2)]
     how = {"message_op": d.choice("ADD", "MUL"), "reduce_op": d.choice("SUM", "MEAN", "MAX", "MIN")}

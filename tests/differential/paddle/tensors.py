@@ -1,20 +1,25 @@
 """Making, reshaping, slicing and indexing tensors."""
 
+from functools import partial
+
 import numpy as np
 
 from differential.draw import ABSENT, call
-from differential.paddle.spellings import draws
+from differential.paddle import spellings
 
 NEW = ("2.6",)
 DTYPES = ("float32", "float64", "int32", "int64", "bool")
 
+draws = partial(spellings.draws, dtypes=DTYPES[1:])
 
-@draws("full", "fill_constant")
+
+@draws("full full_with_tensor", "fill_constant")
 def full(d):
-    return call(shape=d.shape(), value=d.choice(0.0, 2.5, -1.5), dtype=d.choice(*DTYPES))
+    text = d.maybe("7", "-0.25", "16777217")
+    return call(shape=d.shape(), value=d.choice(0.0, 2.5, -1.5), str_value=text, dtype=d.choice(*DTYPES))
 
 
-@draws("full_like", "fill_any_like")
+@draws("full_like fill", "fill_any_like")
 def full_like(d):
     return call(d.values(*d.shape()), value=d.choice(0.0, 2.5), dtype=d.maybe(*DTYPES[:4])).differentiating()
 
@@ -25,7 +30,7 @@ def batch_size_like(d):
     return call(d.values(3, 4), shape=(1, 2), value=1.5, dtype="float32", **places).differentiating()
 
 
-@draws("arange", "range")
+@draws("arange range_v2", "range")
 def arange(d):
     dtype = d.choice("float32", "int32", "int64")
     bounds = d.choice((0, 7, 2), (5, -3, -1.5), (1, 9.5, 1))
@@ -42,9 +47,10 @@ def triangle_indices(d):
     return call(rows=3, cols=4, row=3, col=4, offset=d.int(-2, 2), dtype="int64")
 
 
-@draws("cast", "")
+@draws("cast", "cast transfer_dtype", dtypes=())
 def cast(d):
-    return call(d.values(5).astype(d.choice(*DTYPES)), dtype=d.choice(*DTYPES))
+    source = d.choice(*DTYPES)
+    return call(d.values(5).astype(source), in_dtype=source, dtype=d.choice(*DTYPES))
 
 
 @draws("shape numel is_empty assign", "shape size is_empty assign fill_zeros_like")
@@ -149,58 +155,8 @@ def repeat_each(d):
 
 
 @draws("partial_concat partial_sum")
-def partial(d):
+def partial_columns(d):
     return call([d.values(2, 5), d.values(2, 5)], start_index=d.int(0, 2), length=d.choice(-1, 2))
-
-
-def bounds(d, shape):
-    axes = sorted(d.axes(len(shape), negative=False))
-    return {
-        "axes": axes,
-        "starts": d.ints(len(axes), -5, 2),
-        "ends": [d.choice(d.int(-2, 6), 2**31 - 1) for _ in axes],
-    }
-
-
-@draws("slice")
-def slice_(d):
-    shape = d.ints(d.int(1, 3), 3, 5)
-    attributes = bounds(d, shape)
-    if d.flag():
-        start = d.int(-3, 2)
-        attributes["starts"], attributes["ends"][0] = (
-            (start, *attributes["starts"][1:]),
-            start + 1 or 2**31 - 1,
-        )
-        attributes["decrease_axis"] = attributes["axes"][:1]
-    return call(
-        d.values(*shape), **{"decrease_axis": [], "infer_flags": [1] * len(attributes["axes"])} | attributes
-    )
-
-
-@draws("strided_slice")
-def strided_slice(d):
-    stride = d.choice(1, 2, -1, -2)
-    start, end = (
-        (d.int(-5, 1), d.int(2, 7)) if stride > 0 else (d.choice(-1, 3, 4, 9), d.choice(0, 1, -1, -4, -9))
-    )
-    return call(
-        d.values(5, 5), axes=[d.int(0, 1)], starts=[start], ends=[end], strides=[stride], infer_flags=[1]
-    )
-
-
-@draws("set_value_with_tensor", "set_value", NEW)
-def set_value(d):
-    axes = sorted(d.axes(3, negative=False))
-    single = [axis for axis in axes if d.flag(0.3)]
-    starts = d.ints(len(axes), 0, 2)
-    ends = [start + (1 if axis in single else 2) for axis, start in zip(axes, starts, strict=True)]
-    steps = [1 if axis in single else d.int(1, 2) for axis in axes]
-    sizes = {axis: len(range(*each)) for axis, *each in zip(axes, starts, ends, steps, strict=True)}
-    shape = tuple(sizes.get(axis, 4) for axis in range(3) if axis not in single)
-    value = d.values(*(d.broadcastable(shape) or (1,)))
-    attributes = {"axes": axes, "starts": starts, "ends": ends, "steps": steps}
-    return call(d.values(4, 4, 4), value, decrease_axes=single, none_axes=[], **attributes).differentiating(0)
 
 
 def index(d, *shape, size=3):
@@ -284,6 +240,7 @@ def tdm_child(d):
 
 
 @draws("embedding embedding_with_scaled_gradient", "lookup_table_v2")
+@draws("", "embedding_with_scaled_gradient", ["3"])
 def embedding(d):
     return call(d.whole(2, 3, low=0, high=3), d.values(4, 2), padding_idx=d.choice(-1, 1))
 

@@ -8,9 +8,7 @@ import numpy as np
 import paddle
 
 from differential import protocol
-
-# A saved program never runs the kernels that give views.
-paddle.set_flags({"FLAGS_use_stride_kernel": False})
+from differential.paddle import worker_lod
 
 HEADER = (Path(paddle.sysconfig.get_include()) / "paddle/phi/api/include/api.h").read_text()
 
@@ -44,32 +42,92 @@ def argument(kind, name, default, given):
     return default_of(default)
 
 
-def run(op, inputs, attributes, wanted, slots, outputs=(0,), **unused):
-    """`slots` names the inputs, and `outputs` lists the results that mean something."""
-    op, leaves = op.partition("::")[2], []
+def run_in_program(op, inputs, attributes, outputs, order, lods):
+    """For operators that cannot be called eagerly. `order` names all the inputs and attributes."""
+    feeds = {}
 
-    def tensor(array):
+    def variable(array, lengths):
         if isinstance(array, list):
-            return [tensor(each) for each in array]
-        leaves.append(
-            None if array is None else paddle.to_tensor(array, stop_gradient=len(leaves) not in wanted)
-        )
-        return leaves[-1]
+            return [variable(each, lengths) for each in array]
+        if not isinstance(array, np.ndarray):
+            return array
+        name, lengths = f"x{len(feeds)}", worker_lod.fitting(lengths, array)
+        feeds[name] = paddle.base.create_lod_tensor(array, [lengths], paddle.CPUPlace()) if lengths else array
+        return paddle.static.data(name, array.shape, array.dtype)
 
-    given = {name: each for name, each in zip(slots, map(tensor, inputs), strict=False) if each is not None}
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(program := paddle.static.Program()):
+            operands = [
+                variable(inputs[name], lods.get(name)) if name in inputs else attributes.get(name)
+                for name in order
+            ]
+            results = getattr(paddle._C_ops, op)(*operands)
+        results = results if isinstance(results, tuple | list) else [results]
+        # The bindings leave out intermediate results.
+        fetched = results if len(results) == len(outputs) else [results[index] for index in outputs]
+        arrays = map(np.array, paddle.static.Executor().run(program, feeds, fetched, return_numpy=False))
+    finally:
+        paddle.disable_static()
+    return [next(arrays) if index in outputs else None for index in range(max(outputs) + 1)], None
+
+
+def run(
+    op,
+    inputs,
+    attributes,
+    wanted,
+    slots,
+    outputs=(0,),
+    order=None,
+    pairs=False,
+    lod_slots=(),
+    all_train=False,
+    views=False,
+    **unused,
+):
+    """`slots` names the inputs, and `outputs` lists the results that mean something.
+
+    With `pairs`, the inputs are complex numbers with a last axis for their parts. `all_train` is for backward
+    kernels that crash unless every input wants a gradient.
+    """
+    op, leaves = op.partition("::")[2], []
+    # A saved program never runs the kernels that give views.
+    paddle.set_flags({"FLAGS_use_stride_kernel": views})
+    lods = worker_lod.lengths_by_slot(attributes, lod_slots)
+    if order and f" {op}(" not in HEADER:
+        attributes["place"] = paddle.CPUPlace()
+        return run_in_program(op, dict(zip(slots, inputs, strict=True)), attributes, outputs, order, lods)
+
+    def tensor(array, slot):
+        if isinstance(array, list):
+            return [tensor(each, slot) for each in array]
+        is_fixed = len(leaves) not in wanted and not all_train
+        leaves.append(None if array is None else paddle.to_tensor(array, stop_gradient=is_fixed))
+        if lengths := worker_lod.fitting(lods.get(slot), array):
+            leaves[-1].get_tensor().set_recursive_sequence_lengths([lengths])
+        return paddle.as_complex(leaves[-1]) if pairs else leaves[-1]
+
+    given = {
+        name: each for name, each in zip(slots, map(tensor, inputs, slots), strict=False) if each is not None
+    }
     given |= attributes
     if op == "unique":  # only the static form can leave its values unsorted
         del given["is_sorted"]
     parameters = list(signature(op))
     if unknown := set(given) - {name for _, name, _ in parameters}:
         raise ValueError(f"it has no {unknown}")
-    results = getattr(paddle._C_ops, op)(*(argument(*each, given) for each in parameters))
+    arguments = [argument(*each, given) for each in parameters]
+    if op in ("argmax", "argmin"):  # their bindings spell flatten as no axis
+        arguments[1] = None if arguments.pop(3) else arguments[1]
+    results = getattr(paddle._C_ops, op)(*arguments)
     results = results if isinstance(results, tuple) else [results]
     kept = [
         item if index in outputs else None
         for index, each in enumerate(results[: max(outputs) + 1])
         for item in (each if isinstance(each, list) else [each])
     ]
+    kept = [paddle.as_real(each) if each is not None and each.is_complex() else each for each in kept]
     values = [None if each is None else np.array(each) for each in kept]
     floats = [i for i, each in enumerate(values) if each is not None and each.dtype.kind == "f"]
     floats = [i for i in floats if not kept[i].stop_gradient]

@@ -1,20 +1,24 @@
-"""Runs a ProgramDesc of one operator in Paddle 1.8 or 2.6."""
+"""Runs a ProgramDesc of one operator in Paddle 1.8 or 2.6, or in the legacy mode of 3.3."""
 
 import numpy as np
 import paddle
 
 from differential import protocol
+from differential.paddle import worker_lod
 
 if paddle.__version__.startswith("1"):
     from paddle import fluid as base
 else:
     from paddle import base
-
+if paddle.__version__.startswith("2"):
     paddle.enable_static()
 
 PLACE = base.CPUPlace()
 # Kernels read these, though their operators do not list them.
 UNDECLARED = {"is_test", "round_type"}
+# Outputs that must be the very variables of these inputs.
+IN_PLACE = {f"{name}Out": name for name in ("Mean", "Variance", "StatPos", "StatNeg", "Centers")}
+IN_PLACE["inplace_abn", "Y"] = "X"
 
 
 def declared(block, name, array, lod=None, trains=False):
@@ -26,15 +30,30 @@ def declared(block, name, array, lod=None, trains=False):
 def evaluate(program, feeds, variables):
     with base.scope_guard(base.core.Scope()):
         results = base.Executor(PLACE).run(program, feeds, variables, return_numpy=False)
-        return [np.array(each) for each in results]
+        arrays = [np.array(each) for each in results]
+    return [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in arrays]
 
 
-def run(op, inputs, attributes, wanted, slots, results, outputs=(0,), counts=None, lod_slot=None):
+def run(
+    op,
+    inputs,
+    attributes,
+    wanted,
+    slots,
+    results,
+    outputs=(0,),
+    counts=None,
+    lod_slots=(),
+    pairs=False,
+    all_train=False,
+    **unused,
+):
     """`slots` and `results` name the inputs and the outputs, and `counts` the length of a list of outputs."""
     op = op.partition("::")[2]
     proto = base.framework.OpProtoHolder.instance().get_op_proto(op)
     attributes.pop("era")
-    lod = attributes.pop("lod", None)
+    lods = worker_lod.lengths_by_slot(attributes, lod_slots)
+    lods["Updates"] = lods.get("Ids")  # of sequence_scatter
     unknown = set(attributes) - {each.name for each in proto.attrs} - UNDECLARED
     unknown |= {s for s, x in zip(slots, inputs) if x is not None} - {each.name for each in proto.inputs}  # noqa: B905
     if unknown:
@@ -44,9 +63,12 @@ def run(op, inputs, attributes, wanted, slots, results, outputs=(0,), counts=Non
     block = program.global_block()
     for slot, given in zip(slots, inputs):  # noqa: B905
         for array in given if isinstance(given, list) else [given]:
-            name, own_lod = f"x{len(leaves)}", lod if slot in (lod_slot, "Updates") else None
+            array = array[..., 0] + 1j * array[..., 1] if pairs else array
+            name, own_lod = f"x{len(leaves)}", worker_lod.fitting(lods.get(slot), array)
             leaves.append(
-                None if array is None else declared(block, name, array, own_lod, len(leaves) in wanted)
+                None
+                if array is None
+                else declared(block, name, array, own_lod, all_train or len(leaves) in wanted)
             )
             if array is not None:
                 operands.setdefault(slot, []).append(leaves[-1])
@@ -55,8 +77,9 @@ def run(op, inputs, attributes, wanted, slots, results, outputs=(0,), counts=Non
     for slot in (each.name for each in proto.outputs):
         count = counts if counts and slot in lists else 1
         made[slot] = [block.create_var(name=f"{slot}{i}", dtype="float32") for i in range(count)]
-        if slot in ("MeanOut", "VarianceOut"):  # batch_norm updates these in place
-            made[slot] = operands[slot[:-3]]
+        source = IN_PLACE.get(slot) or IN_PLACE.get((op, slot))
+        if source:
+            made[slot] = operands[source]
     block.append_op(type=op, inputs=operands, outputs=made, attrs=attributes)
 
     kept = [

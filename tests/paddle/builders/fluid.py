@@ -76,6 +76,56 @@ def tensor_array():
     return [x], [joined, layers.array_length(array)], [[normal(n, 3)] for n in (1, 3)]
 
 
+def attended(encoded, state):
+    query = layers.sequence_expand(layers.fc(state, 2, bias_attr=False), encoded)
+    weights = layers.sequence_softmax(layers.fc(layers.tanh(encoded + query), 1, bias_attr=False))
+    return layers.sequence_pool(layers.elementwise_mul(encoded, layers.reshape(weights, [-1]), 0), "sum")
+
+
+def dynamic_rnn():
+    words = fluid.data("words", [None, 2], lod_level=1)
+    rnn, boot = layers.DynamicRNN(), layers.sequence_pool(words, "last")
+    with rnn.block():
+        word, encoded = rnn.step_input(words), rnn.static_input(words)
+        state = rnn.memory(boot, need_reorder=True)
+        advanced = layers.tanh(word + attended(encoded, state))
+        rnn.update_memory(state, advanced)
+        rnn.output(advanced)
+    return [words], [rnn()], [[(normal(sum(each), 2), each)] for each in ([2], [3, 1, 4, 3])]
+
+
+def static_rnn():
+    x, rnn = fluid.data("x", [4, None, 2]), layers.StaticRNN()
+    boot = layers.reduce_mean(x, 0)
+    with rnn.step():
+        step, state = rnn.step_input(x), rnn.memory(boot)
+        advanced = layers.fc(step + state, 2, act="tanh")
+        rnn.update_memory(state, advanced)
+        rnn.step_output(advanced)
+    return [x], [rnn()], [[normal(4, n, 2)] for n in (1, 3)]
+
+
+def beam_search():
+    """As PaddleOCR's first attention head begins its two levels of LoD, and with beams that end early."""
+    boot = fluid.data("boot", [None, 3])
+    i, limit = layers.zeros([1], "int64"), layers.fill_constant([1], "int64", 6)
+    offsets = layers.range(0, layers.shape(boot)[0] + 1, 1, "int32")
+    first = layers.fill_constant_batch_size_like(boot, [-1, 1], "int64", 0)
+    first = layers.lod_append(layers.lod_reset(first, offsets), offsets)
+    starts = boot, first, layers.lod_reset(layers.cast(first, "float32"), first)
+    arrays, going = [layers.array_write(each, i) for each in starts], layers.less_than(i, limit)
+    with layers.While(going).block():
+        state, ids, scores = (layers.array_read(each, i) for each in arrays)
+        state = layers.sequence_expand(state, scores) + layers.embedding(ids, [4, 3])
+        odds, words = layers.topk(layers.softmax(layers.fc(layers.lod_reset(state, scores), 4) * 3), 3)
+        found = layers.beam_search(ids, scores, words, odds, 2, 1, is_accumulated=False)
+        layers.increment(i)
+        for value, array in zip([state, *found], arrays):  # noqa: B905
+            layers.array_write(value, i, array)
+        layers.logical_and(layers.less_than(i, limit), layers.logical_not(layers.is_empty(found[0])), going)
+    return [boot], list(layers.beam_search_decode(*arrays[1:], 2, 1)), [[normal(n, 3)] for n in (1, 12)]
+
+
 def quantised():
     image = fluid.data("image", [None, 3, 16, 16])
     hidden = layers.conv2d(layers.conv2d(image, 8, 3, 2, act="relu"), 8, 3, groups=8, act="relu")
