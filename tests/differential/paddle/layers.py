@@ -90,9 +90,9 @@ def pool_with_index(d):
     attributes = {"strides": d.ints(rank, 1, 2), "paddings": d.ints(rank, 0, 1), "adaptive": d.flag(0.3)}
     attributes["ceil_mode"] = d.flag() if d.era == "3" else ABSENT
     x = d.values(1, 2, *d.ints(rank, 3, 6))
-    return call(x, kernel_size=d.ints(rank, 2, 3), global_pooling=d.flag(0.2), **attributes).using(
-        outputs=[0, 1]
-    )
+    drawn = call(x, kernel_size=d.ints(rank, 2, 3), global_pooling=d.flag(0.2), **attributes)
+    # The gradient of a window that is all padding goes to the plane before.
+    return (drawn.differentiating() if attributes["ceil_mode"] is True else drawn).using(outputs=[0, 1])
 
 
 @draws("unpool unpool3d", eras=NEW)
@@ -232,6 +232,11 @@ def renorm(d):
     return call(d.smooth(2, 3, 2), p=d.choice(1.0, 2.0), axis=d.int(0, 2), max_norm=2.5)
 
 
+def _may_be_lone(x, attributes):
+    sizes = np.hstack([value for name, value in attributes.items() if name != "scale"] or [2])
+    return sizes.min() == 1 or np.min(attributes.get("scale", 2)) * min(x.shape[1:]) < 2
+
+
 _METHODS = {"linear": 1, "bilinear": 2, "nearest": 2, "bicubic": 2, "trilinear": 3}
 
 
@@ -261,7 +266,10 @@ def interpolate(d):
         **attributes,
     )
     # Given both, the backward kernels prefer the scale, unlike the forward ones.
-    return drawn.differentiating() if {"size", "scale"} <= set(attributes) else drawn
+    misleads = {"size", "scale"} <= set(attributes)
+    # Paddle 3 centres a lone output pixel only going forwards.
+    misleads |= d.era != "1.8" and rank != 2 and not corners and _may_be_lone(x, attributes)
+    return drawn.differentiating() if misleads else drawn
 
 
 @draws("grid_sample", "grid_sampler")
