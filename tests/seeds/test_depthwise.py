@@ -1,4 +1,5 @@
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -35,7 +36,7 @@ def check(inputs, attributes, differentiable=None):
 @pytest.mark.parametrize("side", [3, 5, 7])
 def test_tuned_geometries(side, stride, dtype, layout, device):
     draw = random.Random(side * stride)
-    for shape in [(3, 19, 7, 7), (2, 40, 19, 22), (1, 2, 70, 45), (2, 3, 9, 301)]:
+    for shape in [(3, 23, 7, 7), (2, 40, 19, 22), (1, 2, 70, 45), (2, 3, 9, 301)]:
         pad = draw.choice([(side // 2,) * 2, (draw.randint(0, side // 2), draw.randint(0, side // 2))])
         where = {"dtype": dtype, "device": device, "layout": layout}
         y, dx, *_ = check(*problem(shape, (side, side), stride=(stride, stride), pad=pad, **where))
@@ -78,9 +79,27 @@ def test_many_images_unaligned_and_repeatable(stride, layout, device):
     assert all(map(torch.equal, check(inputs, attributes), check(inputs, attributes)))
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_many_channels_in_several_bands(seed, device):
+    draw = random.Random(seed)
+    side, stride = draw.choice([1, 2, 3, 5, 7]), draw.randint(1, 3)
+    shape = 1, draw.choice([13, 16, 29]), draw.randint(150, 220), draw.randint(side, 7 * stride + side)
+    window = {"stride": (draw.randint(1, 4), stride), "dilate": (draw.randint(1, 2), 1)}
+    window["pad"] = draw.choice([0, 1, 3, 90]), draw.randint(0, 3)
+    inputs, attributes = problem(
+        shape, (draw.randint(1, 7), side), dtype=FLOATS[seed % 4], device=device, **window
+    )
+    y, dx, *_ = check(inputs, attributes)
+    out = [torch.ones_like(dx), None, None]
+    backward = partial(opregistry.lookup("mxnet::_backward_Convolution"), y, *inputs, **attributes)
+    backward(req="add,null,null", out=out)
+    assert_matches(out[0], exact(backward()[0]) + 1, dx.dtype)
+
+
+@pytest.mark.parametrize("channels", [2, 15])
 @pytest.mark.parametrize("only", [0, 1, 2])
-def test_one_gradient_alone(only, device):
-    check(*problem((2, 6, 17, 12), (3, 3), pad=(1, 1), device=device), differentiable=[only])
+def test_one_gradient_alone(only, channels, device):
+    check(*problem((2, channels, 17, 12), (3, 3), pad=(1, 1), device=device), differentiable=[only])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

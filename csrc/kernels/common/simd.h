@@ -157,6 +157,15 @@ OPREGISTRY_INLINE void store(T* to, Vec<T> value, int64_t count) {
   }
 }
 
+// Asks for the kBytes from base[ahead] on, which need not exist.
+template <int kBytes, class T>
+OPREGISTRY_INLINE void prefetch(const T* base, int64_t ahead) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + ahead * sizeof(T);
+#pragma GCC unroll 16
+  for (int line = 0; line < kBytes; line += 64)
+    __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
+}
+
 template <class V, class Combine>
 OPREGISTRY_INLINE Lane<V> reduce_lanes(V value, Combine combine) {
   constexpr int kCount = sizeof(V) / sizeof(Lane<V>);

@@ -35,6 +35,13 @@ struct Rows {
   int64_t pitch;
 };
 
+// A sum for each part of the batch, filter and tap. The parts depend on the shape alone.
+template <class Real>
+struct PartialSums {
+  const Real* data;
+  int64_t parts;
+};
+
 // Calls function(rows of taps, row stride) with constants where there is a loop for them, or zeros.
 template <class Real, class Function>
 void visit_taps(const Taps& taps, Function function) {

@@ -1,3 +1,4 @@
+#include "kernels/depthwise/groups.h"
 #include "kernels/depthwise/pixels.h"
 #include "kernels/depthwise/planes.h"
 
@@ -5,14 +6,12 @@ namespace opregistry::kernels {
 namespace {
 
 template <class T>
-void filter_gradients(const Cpu& cpu, const Depthwise& p) {
-  int64_t parts = 0;
-  const Rows<Wide<T>> partials = p.channels_last() ? pixels_filter_gradients<T>(cpu, p, parts)
-                                                   : planes_filter_gradients<T>(cpu, p, parts);
-  cpu.parallel_for(partials.pitch, parts + 16, [&](int64_t begin, int64_t end, int) {
+void add_up_filter_gradients(const Cpu& cpu, const Depthwise& p, PartialSums<Wide<T>> partials) {
+  const int64_t parts = partials.parts, sums = int64_t{p.filters()} * (p.taps() + 1);
+  cpu.parallel_for(sums, parts + 16, [&](int64_t begin, int64_t end, int) {
     std::vector<double> totals(end - begin);
     for (int64_t part = 0; part < parts; ++part) {
-      const Wide<T>* row = partials.data + part * partials.pitch + begin;
+      const Wide<T>* row = partials.data + part * sums + begin;
       for (int64_t i = 0; i < end - begin; ++i) totals[i] += row[i];
     }
     for (int64_t i = begin; i < end; ++i)
@@ -26,6 +25,7 @@ void depthwise_forward(const SimdCpu& cpu, const Depthwise& p) {
   visit_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
     if (p.channels_last()) pixels_forward<T>(cpu, p);
+    else if (suits_groups<T>(p)) groups_forward<T>(cpu, p);
     else planes_forward<T>(cpu, p);
   });
 }
@@ -33,7 +33,16 @@ void depthwise_forward(const SimdCpu& cpu, const Depthwise& p) {
 void depthwise_backward(const SimdCpu& cpu, const Depthwise& p) {
   visit_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
-    if (p.wants_filter_gradients()) filter_gradients<T>(cpu, p);
+    if (suits_groups<T>(p)) {
+      const PartialSums<Wide<T>> partials = groups_backward<T>(cpu, p);
+      if (p.wants_filter_gradients()) add_up_filter_gradients<T>(cpu, p, partials);
+      return;
+    }
+    if (p.wants_filter_gradients()) {
+      add_up_filter_gradients<T>(cpu, p,
+                                 p.channels_last() ? pixels_filter_gradients<T>(cpu, p)
+                                                   : planes_filter_gradients<T>(cpu, p));
+    }
     if (!p.dx.data || p.rows.in == 0 || p.columns.in == 0) return;
     if (p.channels_last()) pixels_data_gradient<T>(cpu, p);
     else planes_data_gradient<T>(cpu, p);

@@ -2,28 +2,12 @@
 // dealt out by the stride, so that every tap reads whole vectors with no test of bounds.
 #pragma once
 
-#include <utility>
-
+#include "kernels/common/shuffle.h"
 #include "kernels/depthwise/correlate.h"
 #include "kernels/depthwise/phase.h"
 
 namespace opregistry::kernels {
 namespace {
-
-template <class V, class Index, size_t... kLane>
-OPREGISTRY_INLINE V pick_lanes(V a, V b, Index index, std::index_sequence<kLane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, index(kLane)...);
-#else
-  return __builtin_shuffle(a, b, Bits<V>{static_cast<Bits<Lane<V> > >(index(kLane))...});
-#endif
-}
-
-// Lane i is lane index(i) of a followed by b.
-template <class V, class Index>
-OPREGISTRY_INLINE V pick_lanes(V a, V b, Index index) {
-  return pick_lanes(a, b, index, std::make_index_sequence<sizeof(V) / sizeof(Lane<V>)>{});
-}
 
 class PaddedRows {
  public:
@@ -83,20 +67,23 @@ class PaddedRows {
 };
 
 // A zeroed slice of scratch for each worker, on cache lines of its own.
-template <class Real>
+template <class Item>
 class Workspace {
  public:
-  Workspace(const Cpu& cpu, int workers, int64_t size) : size_(round_up(size, kLine)) {
-    data_ = cpu.scratch<Real>(workers * size_ + kLine);
-    data_ += -reinterpret_cast<uintptr_t>(data_) % 64 / sizeof(Real);
+  Workspace(const Cpu& cpu, int workers, int64_t size)
+      : size_(round_up(size, kLine / sizeof(Item))) {
+    char* bytes = cpu.scratch<char>(workers * size_ * sizeof(Item) + kLine);
+    data_ = reinterpret_cast<Item*>(bytes + -reinterpret_cast<uintptr_t>(bytes) % kLine);
   }
 
-  Real* zeroed(int worker) const { return std::fill_n(data_ + worker * size_, size_, 0) - size_; }
+  Item* zeroed(int worker) const {
+    return static_cast<Item*>(std::memset(data_ + worker * size_, 0, size_ * sizeof(Item)));
+  }
 
  private:
-  static constexpr int64_t kLine = 64 / sizeof(Real);
+  static constexpr int64_t kLine = 64;
   int64_t size_;
-  Real* data_;
+  Item* data_;
 };
 
 }  // namespace

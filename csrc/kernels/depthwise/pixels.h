@@ -11,6 +11,14 @@ namespace {
 // Pixels of a row that are worked on together, so that a loaded vector serves several.
 constexpr int kPixelBlock = 7;
 
+// A block is read across its pixels, an order that the processor's prefetcher does not follow. So
+// the work on each vector asks for its share of the next block, which begins at base[ahead].
+template <class T>
+OPREGISTRY_INLINE void prefetch_share(const T* base, int64_t ahead, int vector) {
+  constexpr int kShare = kPixelBlock * kLanes<T>;
+  prefetch<kShare * sizeof(T)>(base, ahead + int64_t{vector} * kShare);
+}
+
 // Taps along a row, and the pixels that a block reads through them. Result k meets tap t, whose
 // number in the filter is first_tap + t * tap_step, at pixel k * stride + t.
 template <class T>
@@ -36,11 +44,20 @@ class Lines {
         pixels_.push_back(column >= 0 && column < width_ ? row + column * depth_ : zeros_);
     };
     tap_step_ = tap_step;
+    row_before_ = last_row_, last_row_ = row, first_column_ = first_column;
     for (int t = 0; t < (joined_ ? std::min(taps_, 1) : taps_); ++t) {
       first_taps_.push_back(first_tap + t * tap_step);
       if (joined_) add_pixels(first_column, (kPixelBlock - 1) * stride_ + taps_, 1);
       else add_pixels(first_column + t * spacing_, kPixelBlock, stride_);
     }
+  }
+
+  // Only the last rows are new to the cache: as many as the stride.
+  OPREGISTRY_INLINE void prefetch_next_block(int vector) const {
+    const int64_t ahead = (first_column_ + kPixelBlock * stride_ + taps_ - 1) * depth_;
+    if (stride_ == 1) return prefetch_share(last_row_, ahead, vector);
+    for (const T* row : {row_before_, last_row_})
+      prefetch_share(row, ahead, 2 * vector), prefetch_share(row, ahead, 2 * vector + 1);
   }
 
   // Calls function(taps, stride) with the constants that `for_each_product` needs.
@@ -89,9 +106,9 @@ class Lines {
 
  private:
   bool joined_;
-  int taps_, stride_, spacing_, width_, tap_step_ = 0;
+  int taps_, stride_, spacing_, width_, tap_step_ = 0, first_column_ = 0;
   int64_t depth_;
-  const T* zeros_;
+  const T *zeros_, *row_before_ = nullptr, *last_row_ = nullptr;
   std::vector<const T*> pixels_;
   std::vector<int> first_taps_;
 };
@@ -127,6 +144,7 @@ struct Channels {
   void for_each_vector(const Lines<T>& lines, Body body) const {
     const auto run = [&](auto taps, auto stride, auto reader) {
       for (int v = 0; v < vectors; ++v) {
+        lines.prefetch_next_block(v);
         body(v, [&](Vec<T>* by_tap, auto product) __attribute__((always_inline)) {
           lines.template for_each_product<taps.value, stride.value, kWritesBack>(by_tap, reader(v),
                                                                                  product);
@@ -182,11 +200,14 @@ void for_each_output_block(const Depthwise& p, const Channels<T>& filters, int64
   }
 }
 
-// out[k * step] = start + the products of pixel k, added to what is there if `add`.
+// out[k * step] = start + the products of pixel k, added to what is there if `add`. The next
+// block's results begin at out[ahead].
 template <class T>
 void convolve_block(const Channels<T>& channels, const Lines<T>& lines, Vec<T>* weights, int taps,
-                    const Vec<T>* starts, T* out, int64_t step, int pixels, bool add) {
+                    const Vec<T>* starts, T* out, int64_t step, int64_t ahead, int pixels,
+                    bool add) {
   channels.template for_each_vector<false>(lines, [=, &channels](int v, auto for_each_product) {
+    prefetch_share(out, ahead, v);
     const Vec<T> start = starts ? starts[v] : Vec<T>{};
     Vec<T> totals[kPixelBlock] = {start, start, start, start, start, start, start};
     for_each_product(weights + int64_t{v} * taps,
@@ -217,7 +238,8 @@ void pixels_forward(const Cpu& cpu, const Depthwise& p) {
     for_each_output_block(p, filters, begin, end,
                           [&](const Lines<T>& lines, int64_t at, int pixels) {
                             convolve_block(filters, lines, weights.data(), p.taps(), biases.data(),
-                                           static_cast<T*>(p.y) + at, p.filters(), pixels, false);
+                                           static_cast<T*>(p.y) + at, p.filters(),
+                                           kPixelBlock * p.filters(), pixels, false);
                           });
   });
 }
@@ -260,6 +282,7 @@ void pixels_data_gradient(const Cpu& cpu, const Depthwise& p) {
               convolve_block<T>(
                   channels, lines, weights.data(), p.multiplier * p.taps(), nullptr,
                   static_cast<T*>(p.dx.data) + (line * across.in + column) * p.channels, step,
+                  kPixelBlock * step + (kPixelBlock - 1) * phase * p.channels,
                   std::min(ceil_div(across.in - column, across.stride), kPixelBlock), p.dx.add);
             }
           }
@@ -267,15 +290,14 @@ void pixels_data_gradient(const Cpu& cpu, const Depthwise& p) {
       });
 }
 
-// Gives a sum for each part, filter and tap. The parts depend on the shape alone.
 template <class T>
-Rows<Wide<T>> pixels_filter_gradients(const Cpu& cpu, const Depthwise& p, int64_t& parts) {
+PartialSums<Wide<T>> pixels_filter_gradients(const Cpu& cpu, const Depthwise& p) {
   using V = Vec<T>;
   const Channels<T> filters(p, p.filters(), 1, p.multiplier, true);
   const int64_t depth = p.filters(), sums = p.taps() + 1, rows = p.batch * p.rows.out;
   const int64_t per_part = ceil_div(
       std::max<int64_t>(32 * sums / (p.rows.stride * p.columns.stride), 128), p.columns.out);
-  parts = ceil_div(rows, per_part);
+  const int64_t parts = ceil_div(rows, per_part);
   Wide<T>* partials = cpu.scratch<Wide<T>>(parts * depth * sums);
   cpu.parallel_for(
       parts, per_part * p.columns.out * depth * (p.taps() / 4 + 1),
@@ -287,6 +309,7 @@ Rows<Wide<T>> pixels_filter_gradients(const Cpu& cpu, const Depthwise& p, int64_
             dy[k] =
                 k < pixels ? static_cast<const T*>(p.dy) + at + k * depth : filters.zeros.data();
           filters.template for_each_vector<true>(lines, [&](int v, auto for_each_product) {
+            prefetch_share(dy[0], kPixelBlock * depth, v);
             V gradients[kPixelBlock], bias = {};
 #pragma GCC unroll 8
             for (int k = 0; k < kPixelBlock; ++k)
@@ -308,7 +331,7 @@ Rows<Wide<T>> pixels_filter_gradients(const Cpu& cpu, const Depthwise& p, int64_
           }
         }
       });
-  return {partials, depth * sums};
+  return {partials, parts};
 }
 
 }  // namespace

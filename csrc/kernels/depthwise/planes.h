@@ -1,4 +1,4 @@
-// The three passes on the CPU, for channels first. A task is a band of rows of one plane.
+// The three passes on the CPU, for any channels-first shape. A task is a band of rows of one plane.
 #pragma once
 
 #include <numeric>
@@ -189,15 +189,14 @@ void planes_data_gradient(const Cpu& cpu, const Depthwise& p) {
   });
 }
 
-// Gives a sum for each part, filter and tap. The parts depend on the shape alone.
 template <class T>
-Rows<Wide<T>> planes_filter_gradients(const Cpu& cpu, const Depthwise& p, int64_t& parts) {
+PartialSums<Wide<T>> planes_filter_gradients(const Cpu& cpu, const Depthwise& p) {
   using Real = Wide<T>;
   const InputBands<Real> bands(p);
   const PaddedRows padded_dy(p.rows.out, p.columns.out, 1, 0, 0, p.columns.out, kLanes<T>);
   const int64_t items = p.batch * bands.count, band_size = bands.height * padded_dy.pitch();
   const int64_t per_part = ceil_div<int64_t>(std::max(1 << 15, 256 * p.taps()), band_size);
-  parts = ceil_div(items, per_part);
+  const int64_t parts = ceil_div(items, per_part);
   const int64_t sums = p.taps() + 1, tasks = parts * p.filters();
   const int64_t cost = std::min(items, per_part) * band_size * (p.taps() / 4 + 1);
   Real* partials = cpu.scratch<Real>(tasks * sums);
@@ -233,7 +232,7 @@ Rows<Wide<T>> planes_filter_gradients(const Cpu& cpu, const Depthwise& p, int64_
       *out = sum_lanes(bias);
     }
   });
-  return {partials, p.filters() * sums};
+  return {partials, parts};
 }
 
 }  // namespace
