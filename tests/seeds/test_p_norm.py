@@ -71,6 +71,21 @@ def test_ties_share_the_gradient(device):
     assert x.grad.tolist() == [[1, -1, 0, 1], [0, 0, 0, 0]]
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("porder", [math.inf, -math.inf])
+@pytest.mark.parametrize("shape", [(1, 300, 1027), (9, 6, 200), (600, 5, 3)])
+def test_ties_in_some_of_many_columns(shape, porder, dtype, device):
+    x = (torch.randn(shape) * 3).round().to(device, dtype)
+    x[0, :, 0], x[0, :, 1], x[0, 2, 2] = 0, -1, math.nan
+    attributes = {"porder": porder, "axis": 1}
+    out = opregistry.lookup("paddle::p_norm")(x, **attributes)
+    upstream = torch.randn_like(out)
+    got = opregistry.lookup("paddle::p_norm_grad")(x, out, upstream, **attributes)
+    want = slope(exact(x), exact(out), exact(upstream), **attributes)
+    assert torch.equal(got.isnan().cpu(), want.isnan().cpu())
+    assert_matches(got.nan_to_num(), want.nan_to_num(), dtype)
+
+
 def test_a_long_sum_keeps_its_digits(device):
     x = torch.rand(3_000_000, 2, device=device)
     for axis, view in [(0, x), (1, x.view(2, -1))]:
