@@ -111,7 +111,7 @@ def cases(device: str) -> Iterator[Case]:
 
 
 def whole_call(function: Callable[[], Any], device: str) -> float:
-    repeats = 10 if device == "cuda" else 1
+    repeats = 30 if device == "cuda" else 1
     start = time.perf_counter()
     for _ in range(repeats):
         function()

@@ -148,6 +148,17 @@ def test_many_boxes_on_many_channels_take_the_packed_path(case, dtype, device):
         torch.testing.assert_close(got, want.repeat(11, 1, 1, 1))
 
 
+@pytest.mark.parametrize("case", KINDS[:3], ids=str)
+def test_a_call_too_large_to_read_its_boxes_in_each_block(case, device):
+    x = torch.randn(2, 3, 9, 11, dtype=torch.float64, device=device, requires_grad=True)
+    rois, copies = case.inputs(x)[1], 20_000 if device == "cuda" else 20
+    pool = partial(lookup(case.name), **case.attributes)
+    many, few = (as_list(pool(x, boxes))[0] for boxes in (rois.repeat(copies, 1), rois))
+    torch.testing.assert_close(many, few.repeat(copies, 1, 1, 1))
+    [got], [want] = (torch.autograd.grad(y.sum(), x) for y in (many, few))
+    torch.testing.assert_close(got, want * copies)
+
+
 @pytest.mark.parametrize("case", KINDS, ids=str)
 def test_gradcheck(case, device):
     assert torch.autograd.gradcheck(

@@ -10,15 +10,18 @@ constexpr int kLanes = StridedLanes<float>::kCount;
 
 // Neighbouring threads read neighbouring memory: bins of an NCHW map, channels of an NHWC one.
 struct Work {
-  explicit Work(const Geometry& geometry)
+  explicit Work(const Geometry& geometry, int lanes)
       : g(geometry),
-        chunks(ceil_div(g.channels, kLanes)),
+        lanes(lanes),
+        chunks(ceil_div(g.channels, lanes)),
         bins(g.bins()),
         columns(g.rule.width),
-        count(g.regions * g.bins() * chunks.value()) {}
+        per_region(g.bins() * chunks.value()),
+        count(g.regions * per_region.value()) {}
 
   Geometry g;
-  Divisor chunks, bins, columns;
+  int lanes;
+  Divisor chunks, bins, columns, per_region;
   int64_t count;
 };
 
@@ -62,7 +65,7 @@ struct Share {
       step = work.chunks.value();
     } else {
       row = static_cast<int>(work.bins.take(region));
-      channel = work.chunks.take(region) * kLanes;
+      channel = work.chunks.take(region) * work.lanes;
       step = 1;
     }
     pooled = region * g.pooled.item + channel * g.pooled.channel + row * g.pooled.pixel;
@@ -70,7 +73,7 @@ struct Share {
     column = work.columns.take(row);
     live = 0;
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) live += channel + i * step < g.channels;
+    for (int i = 0; i < kLanes; ++i) live += i < work.lanes && channel + i * step < g.channels;
   }
 
   int64_t region, channel, step, pooled, pooled_step;
@@ -82,14 +85,50 @@ __global__ void read_boxes_kernel(BoxReader<Real> read, int64_t count, Region<Re
   if (const int64_t index = global_thread(); index < count) regions[index] = read(index);
 }
 
+// A kernel of its own reads the boxes, unless the call is so small that its launch would show.
+template <class Real>
+class Regions {
+ public:
+  Regions(const Cuda& cuda, const Work& work, const RegionCall& call) : read_(work.g, call) {
+    if (work.count <= 2 * resident_threads()) {
+      shared_bytes = (ceil_div(kBlock - 1, work.per_region.value()) + 1) * sizeof(Region<Real>);
+      return;
+    }
+    all_ = cuda.scratch<Region<Real>>(work.g.regions);
+    read_boxes_kernel<<<blocks_for(work.g.regions, kWarp), kWarp, 0, cuda.stream()>>>(
+        read_, work.g.regions, all_);
+  }
+
+  // Every thread of the block must call it. One past the end gets the last region.
+  __device__ Region<Real> own(const Work& work) const {
+    const auto index_of = [&](int thread) {
+      return work.per_region.quotient(min(int64_t{blockIdx.x} * kBlock + thread, work.count - 1));
+    };
+    if (all_) return all_[index_of(threadIdx.x)];
+    extern __shared__ double memory[];
+    auto* of_block = reinterpret_cast<Region<Real>*>(memory);
+    const int64_t first = index_of(0);
+    if (first + threadIdx.x <= index_of(kBlock - 1))
+      of_block[threadIdx.x] = read_(first + threadIdx.x);
+    __syncthreads();
+    return of_block[index_of(threadIdx.x) - first];
+  }
+
+  size_t shared_bytes = 0;
+
+ private:
+  BoxReader<Real> read_;
+  Region<Real>* all_ = nullptr;
+};
+
 template <class T, bool kPacked>
 __global__ void __launch_bounds__(kBlock, sizeof(T) == 8 ? 2 : 3)
-    pool_kernel(const __grid_constant__ Work work, const Region<Wide<T>>* regions,
+    pool_kernel(const __grid_constant__ Work work, const __grid_constant__ Regions<Wide<T>> regions,
                 const T* __restrict__ map, T* __restrict__ out, Indices chosen) {
   using Real = Wide<T>;
+  const Region<Real> region = regions.own(work);
   if (global_thread() >= work.count) return;
   const Share own(work, global_thread(), kPacked);
-  const Region<Real> region = regions[own.region];
   if (region.image == kOnAnotherLevel) return;
   Pooled<std::conditional_t<kPacked, PackedLanes<T>, StridedLanes<const T>>> pooled;
   if (region.image < 0) {
@@ -114,11 +153,12 @@ __global__ void __launch_bounds__(kBlock, sizeof(T) == 8 ? 2 : 3)
 }
 
 template <class Real>
-__global__ void spread_kernel(const __grid_constant__ Work work, const Region<Real>* regions,
-                              DType dtype, const void* out_grad, Real* map_grad, Indices chosen) {
+__global__ void spread_kernel(const __grid_constant__ Work work,
+                              const __grid_constant__ Regions<Real> regions, DType dtype,
+                              const void* out_grad, Real* map_grad, Indices chosen) {
+  const Region<Real> region = regions.own(work);
   if (global_thread() >= work.count) return;
   const Share own(work, global_thread());
-  const Region<Real> region = regions[own.region];
   if (is_fault(region.image)) atomicAdd(map_grad, Real(NAN));
   if (region.image < 0) return;
   const Bin<Real> bin(work.g, region, own.row, own.column);
@@ -149,14 +189,6 @@ __global__ void spread_kernel(const __grid_constant__ Work work, const Region<Re
   });
 }
 
-template <class Real>
-const Region<Real>* read_boxes(const Cuda& cuda, const Geometry& g, const RegionCall& call) {
-  auto* regions = cuda.scratch<Region<Real>>(g.regions);
-  read_boxes_kernel<<<blocks_for(g.regions, kWarp), kWarp, 0, cuda.stream()>>>(
-      BoxReader<Real>(g, call), g.regions, regions);
-  return regions;
-}
-
 template <class T>
 void forward(const Cuda& cuda, const RegionCall& call) {
   Geometry g(call);
@@ -176,9 +208,11 @@ void forward(const Cuda& cuda, const RegionCall& call) {
       kernel = pool_kernel<T, true>;
     }
   }
-  const Work work(g);
-  const auto* regions = read_boxes<Wide<T>>(cuda, g, call);
-  kernel<<<blocks_for(work.count), kBlock, 0, cuda.stream()>>>(
+  // More threads hide the wait where there are few, or where no two bins share a plane.
+  const bool is_thin = g.cells() > 1 || g.regions * g.pooled.item < resident_threads();
+  const Work work(g, is_thin && g.map.channel != 1 ? kLanes / 2 : kLanes);
+  const Regions<Wide<T>> regions(cuda, work, call);
+  kernel<<<blocks_for(work.count), kBlock, regions.shared_bytes, cuda.stream()>>>(
       work, regions, map, static_cast<T*>(call.out), Indices(call.chosen));
 }
 
@@ -192,15 +226,16 @@ void backward(const Cuda& cuda, const RegionCall& call) {
   // pixel, that pays for summing in NHWC and transposing.
   const bool is_turned = !g.rule.channels_last && !takes_maxima(g.rule) && g.cells() == 1 &&
                          g.map_channels >= 4 * kLanes &&
-                         4 * g.regions * g.bins() > g.images * g.pixels();
+                         12 * g.regions * g.bins() > g.images * g.pixels();
   if (is_turned) g.map = Geometry::strides(g.map_channels, g.pixels(), true);
   Real* sums =
       is_turned || dtype != wide ? cuda.scratch<Real>(count) : static_cast<Real*>(call.out);
   fill_zeros(cuda, sums, count * sizeof(Real));
-  if (g.regions > 0) {
-    const Work work(g);
-    const auto* regions = read_boxes<Real>(cuda, g, call);
-    spread_kernel<<<blocks_for(work.count), kBlock, 0, cuda.stream()>>>(
+  if (g.regions * g.channels > 0) {
+    // Scattered atomics are fastest when a warp has few planes open.
+    const Work work(g, g.map.channel == 1 ? kLanes : takes_maxima(g.rule) ? kLanes / 2 : 2);
+    const Regions<Real> regions(cuda, work, call);
+    spread_kernel<<<blocks_for(work.count), kBlock, regions.shared_bytes, cuda.stream()>>>(
         work, regions, dtype, call.out_grad, sums, Indices(call.chosen));
   }
   if (is_turned)
