@@ -4,6 +4,7 @@
 #include <pybind11/numpy.h>
 #include <sys/mman.h>
 
+#include <memory>
 #include <optional>
 
 #include "opregistry/blas.h"
@@ -19,6 +20,8 @@ bool is_forked_child = false;
 
 // A shorter call keeps the GIL, which costs more to take back than the call does.
 constexpr int64_t kElementsWorthReleasingFor = 4096;
+// Such a call also takes this much scratch from the heap, and not through Python.
+constexpr size_t kMostOwnScratch = 64 << 10;
 
 void* address_of(py::handle buffer) {
   if (py::isinstance<py::array>(buffer)) {
@@ -63,6 +66,8 @@ class PythonHost final : public Host, public Blas {
   }
 
   void* allocate_scratch(size_t bytes) override {
+    if (on_cpu && is_short && bytes <= kMostOwnScratch)
+      return own_scratch_.emplace_back(new char[bytes]).get();
     const py::gil_scoped_acquire gil;
     scratch_.push_back(allocate(DType::UInt8, {static_cast<int64_t>(bytes)}, -1));
     void* address = address_of(scratch_.back());
@@ -95,7 +100,7 @@ class PythonHost final : public Host, public Blas {
   }
 #endif
 
-  bool on_cpu = false;
+  bool on_cpu = false, is_short = false;
 
   py::list outputs(size_t count) {
     outputs_.resize(count);
@@ -130,6 +135,7 @@ class PythonHost final : public Host, public Blas {
   std::vector<size_t> given_;
   std::vector<py::object> outputs_, scratch_;
   std::vector<std::pair<uintptr_t, size_t>> scratch_spans_;
+  std::vector<std::unique_ptr<char[]>> own_scratch_;
 };
 
 Tensor to_tensor(py::handle input) {
@@ -156,7 +162,8 @@ py::list run(const Operator& op, const py::list& inputs, const py::dict& attribu
   for (py::handle input : inputs) elements += call.inputs.emplace_back(to_tensor(input)).count();
   {
     std::optional<py::gil_scoped_release> release;
-    if (elements > kElementsWorthReleasingFor) release.emplace();
+    host.is_short = elements <= kElementsWorthReleasingFor;
+    if (!host.is_short) release.emplace();
     op.run(call);
   }
   return host.outputs(call.outputs.size());

@@ -74,8 +74,11 @@ class Operator:
             raise UnsupportedError(f"{self.qualified_name} is {self.support}.")
         torch = sys.modules.get("torch")
         on_tensors = torch is not None and len(inputs) > 0 and type(inputs[0]) is torch.Tensor
-        if self._spreads_lists and any(isinstance(value, _PLAIN_OPERANDS) for value in inputs):
-            inputs, attributes = _tensors_only(self._entry, inputs, attributes)
+        if self._spreads_lists:
+            for value in inputs:
+                if isinstance(value, _PLAIN_OPERANDS):
+                    inputs, attributes = _tensors_only(self._entry, inputs, attributes)
+                    break
         on_tensors = on_tensors or (torch is not None and any(isinstance(x, torch.Tensor) for x in inputs))
         outputs = (_tensor_call() if on_tensors else _array_call())(self._entry, inputs, attributes)
         if len(outputs) > 1:

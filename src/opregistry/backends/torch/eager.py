@@ -40,6 +40,16 @@ class Kernel:
 
     def run(self, inputs: Inputs, attributes: dict[str, Any], out: Inputs = ()) -> list[Tensor | None]:
         """A tensor in `out` must have its output's type, and be laid out as `memory_format` says."""
+        if out or (plain := _plain_views(inputs)) is None:
+            return self._run_in_general(inputs, attributes, out)
+        views, gpu = plain
+        if gpu >= 0 and not self._runs_on_cuda:
+            raise NoKernelError(f"{self.qualified_name} has no kernel for cuda")
+        stream = torch._C._cuda_getCurrentRawStream(gpu) if gpu >= 0 else 0
+        threads = torch.get_num_threads()
+        return self.core.run(views, attributes, _allocator(gpu), (), False, gpu, stream, threads, _multiply)
+
+    def _run_in_general(self, inputs: Inputs, attributes: dict[str, Any], out: Inputs) -> list[Tensor | None]:
         device = self.device_of(inputs)
         channels_last = bool(self._image_inputs) and self.is_channels_last(inputs)
         views: list[Any] = []
@@ -61,7 +71,6 @@ class Kernel:
             if channels_last:
                 layout = self.memory_format(index, len(shape), channels_last)
                 return torch.empty(shape, dtype=DTYPES[dtype], device=device, memory_format=layout)
-            # Torch parses sizes that are spread out faster than a tuple.
             return torch.empty(*(shape or [()]), dtype=DTYPES[dtype], device=device)
 
         given = tuple(index for index, tensor in enumerate(out) if tensor is not None) if out else ()
@@ -116,6 +125,34 @@ class Kernel:
         if code is None or tensor.layout is not torch.strided:
             raise Error(f"{self.qualified_name}: it takes no {tensor.layout} tensor of {tensor.dtype}")
         return code
+
+
+def _plain_views(inputs: Inputs) -> tuple[list[Any], int] | None:
+    """The views and the GPU's index or -1, if the core can read all the tensors as they are.
+
+    On tiny tensors the general route would be much of a call's time.
+    """
+    views: list[Any] = []
+    gpu = None
+    for x in inputs:
+        if x is None:
+            views.append(None)
+            continue
+        own = -1 if x.is_cpu else x.get_device() if x.is_cuda else None
+        if own is None or (gpu is not None and own != gpu) or (code := _CODES.get(x.dtype)) is None:
+            return None
+        if x.layout is not torch.strided or not x.is_contiguous() or x.is_neg():
+            return None
+        gpu = own
+        views.append((x, code, x.shape))
+    return views, -1 if gpu is None else gpu
+
+
+@cache
+def _allocator(gpu: int) -> Callable[[int, tuple[int, ...], int], Tensor]:
+    device = torch.device("cuda", gpu) if gpu >= 0 else _CPU
+    # Torch parses sizes that are spread out faster than a tuple.
+    return lambda dtype, shape, _index: torch.empty(*(shape or [()]), dtype=DTYPES[dtype], device=device)
 
 
 def _multiply(dtype: int, add: bool, *operands: tuple[Tensor, Any, Any, int]) -> None:

@@ -37,13 +37,13 @@ def _library(framework: str) -> torch.library.Library:
 @cache
 def _define(kernel: Kernel, name: str) -> None:
     library, returns = _library(kernel.framework), signatures.returns(kernel)
+    count = len(kernel.outputs)
 
     def run(*arguments: Any) -> Any:
         outputs = dispatch.call(kernel, *signatures.split(kernel, arguments))
         if returns == "Tensor[]":
             return [output for output in outputs if output is not None]
-        outputs += [None] * (len(kernel.outputs) - len(outputs))
-        return outputs[0] if len(kernel.outputs) == 1 else tuple(outputs)
+        return outputs[0] if count == 1 else (*outputs, *[None] * (count - len(outputs)))
 
     def run_into(*arguments: Any, out: Any) -> None:
         dispatch.call_into(kernel, *signatures.split(kernel, arguments), out)

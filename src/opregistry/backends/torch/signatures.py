@@ -33,7 +33,7 @@ def split(kernel: Kernel, arguments: Sequence[Any]) -> tuple[list[Any], dict[str
     """The inputs and attributes as the core takes them. Torch has a list in a variadic port's place."""
     count = len(kernel.inputs)
     inputs = list(arguments[:count])
-    if inputs and isinstance(inputs[-1], list | tuple):
+    if inputs and isinstance(inputs[-1], (list, tuple)):
         inputs += inputs.pop()
     return inputs, dict(zip(kernel.attribute_names, arguments[count:], strict=False))
 
