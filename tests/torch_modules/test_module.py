@@ -271,3 +271,31 @@ def test_an_activation_in_place_overwrites_nothing_that_is_read_again():
     x = torch.full((2,), -3.0)
     outputs = to_module(built(build, [normal(2)]))(x)
     assert [each[0].item() for each in (x, *outputs)] == [-3, 0, 0, -3, 0]
+
+
+@pytest.mark.parametrize("second_order", [False, True])
+def test_batch_norm_on_large_maps_trains_as_the_plain_one(model, second_order, device):
+    x, results = torch.randn(170 if device == "cuda" else 3, 8, 125, 127, device=device) * 3 + 5, []
+    upstream = torch.randn_like(x)
+    for native, dtype in [(True, torch.float32), (False, torch.float64)]:
+        layer = model.to_torch(native=native).stem_bn.to(device, dtype).train().requires_grad_()
+        leaves = [x.to(dtype).requires_grad_(), layer.weight, layer.bias]
+        y = layer(leaves[0])
+        assert ("ByPlanes" in y.grad_fn.name()) == (native and device == "cuda")
+        gradients = torch.autograd.grad(y, leaves, upstream.to(dtype), create_graph=second_order)
+        if second_order:
+            gradients = torch.autograd.grad(gradients[0].square().sum(), leaves[:2])
+        results.append([y, layer.running_mean, layer.running_var, *gradients])
+    for got, want in zip(*results, strict=True):
+        assert (got - want).norm() < 1e-4 * want.norm()
+
+
+@pytest.mark.parametrize("native", [None, True])
+def test_by_default_small_gpu_work_stays_with_torch(model, native, device):
+    layer = model.to_torch(native=native).depthwise1.to(device)
+    for side in (16, 1200):
+        x = torch.randn(1, 8, side, side, device=device)
+        y = layer(x)
+        is_torchs = y.grad_fn.name().startswith("Convolution")
+        assert is_torchs == (native is None and device == "cuda" and side == 16)
+        torch.testing.assert_close(y, nn.Conv2d.forward(layer, x))

@@ -55,6 +55,8 @@ class Lowered:
     tensors: dict[ir.Value, ir.Value] = field(default_factory=dict)
     # The model is a valid ONNX file as it was read.
     untouched: bool = False
+    # As in its target.
+    native: bool | None = False
 
     @property
     def core_nodes(self) -> list[ir.Node]:
@@ -258,7 +260,9 @@ def _lower_once(
     if source.finish:
         source.finish(model, target)
     tensors = {legacy: value.inner for legacy, value in values.items() if isinstance(value, Value)}
-    return Lowered(model, dict(pinned), [result is not None for result in results], tensors)
+    return Lowered(
+        model, dict(pinned), [result is not None for result in results], tensors, native=target.native
+    )
 
 
 def remove_dead(model: ir.Model) -> None:

@@ -82,7 +82,8 @@ def kernel_layer(s: Scope, inputs: Sequence[Operand | None], attributes: dict[st
     options = _options(
         attributes["stride"] or (1,), attributes["pad"] or (0,), attributes["dilate"] or (1,), groups
     )
-    constructor = partial(call, "KernelConv2d", channels * groups, outputs, per_axis(sizes), **options)
+    kind = "LargeMapConv2d" if s.state.native is None else "KernelConv2d"
+    constructor = partial(call, kind, channels * groups, outputs, per_axis(sizes), **options)
     return biased_layer(s, constructor, x, slot, None if attributes["no_bias"] else bias, outputs, 2)
 
 

@@ -72,7 +72,8 @@ def batch_norm(
             _norm_layer(s, f"nn.BatchNorm{max(x.rank - 2, 1)}d", operands, **options) if x.rank <= 5 else None
         )
     else:
-        found = _norm_layer(s, "BiasedBatchNorm", operands, **options)
+        kind = "LargeMapBatchNorm" if s.state.native is not False and x.rank == 4 else "BiasedBatchNorm"
+        found = _norm_layer(s, kind, operands, **options)
     if found:
         return call(found, x)
     statistics = _statistics(operands)

@@ -55,7 +55,7 @@ def generate(lowered: Lowered, check_inputs: bool = True) -> Program:
     opset = lowered.model.opset_imports.get("", OPSET)
     if opset not in _OPSETS:
         raise UnsupportedError(f"PyTorch takes graphs of opsets {_OPSETS[0]} to {_OPSETS[-1]}, not {opset}.")
-    state = State(MODULE_ATTRIBUTES, training_weights(graph))
+    state = State(MODULE_ATTRIBUTES, training_weights(graph), bool(lowered.core_nodes) and lowered.native)
     weights = [value for value in graph.initializers.values() if is_weight(value) and _is_float(value)]
     float_dtype = weights[0].dtype if weights else None
     pending, written = [("forward", graph, [value.name or "" for value in graph.inputs])], []

@@ -49,8 +49,10 @@ class Slot:
 
 
 class State:
-    def __init__(self, reserved: Iterable[str], training: set[ir.Value]) -> None:
+    def __init__(self, reserved: Iterable[str], training: set[ir.Value], native: bool | None) -> None:
         self._training = training
+        # False for a module with no core kernel. The others are after speed, and may be less plain.
+        self.native = native
         self.names = Names(reserved)
         self.declarations: list[str] = []
         # By their paths in the module.

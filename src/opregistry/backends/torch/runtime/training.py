@@ -4,64 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-
-
-def biased_batch_norm(
-    x: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor:
-    """F.batch_norm, but the running variance follows the biased one."""
-    if not training:
-        return F.batch_norm(x, mean, variance, weight, bias, False, momentum, eps)
-    count = x.numel() // x.shape[1]
-    correction = count / max(count - 1, 1)
-    unbiased = variance * correction
-    y = F.batch_norm(x, mean, unbiased, weight, bias, True, momentum, eps)
-    torch.div(unbiased, correction, out=variance)
-    return y
-
-
-class BiasedBatchNorm(nn.BatchNorm2d):
-    """Keeps the biased variance, as MXNet and Paddle did. It takes any rank."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
-        assert mean is not None and variance is not None and momentum is not None
-        return biased_batch_norm(
-            x, mean, variance, self.weight, self.bias, self.training, momentum, self.eps
-        )
-
-
-class BatchStatisticsNorm(nn.BatchNorm2d):
-    """Saved in its training form, so it normalises by the batch in eval mode too."""
-
-    def __init__(self, *arguments: Any, biased: bool, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.biased = biased
-
-    def forward(self, x: Tensor) -> Tensor:
-        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
-        assert mean is not None and variance is not None and momentum is not None
-        if not self.training:
-            mean, variance = mean.clone(), variance.clone()
-        norm: Callable[..., Tensor] = biased_batch_norm if self.biased else F.batch_norm
-        return norm(x, mean, variance, self.weight, self.bias, True, momentum, self.eps)
-
-
-class FrozenBatchNorm(nn.BatchNorm2d):
-    """Uses its stored statistics in training too. It takes any rank."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        mean, variance = self.running_mean, self.running_var
-        return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
 
 class KernelConv2d(nn.Conv2d):
@@ -81,6 +24,17 @@ class KernelConv2d(nn.Conv2d):
             no_bias=self.bias is None,
         )
         return y
+
+
+class LargeMapConv2d(KernelConv2d):
+    """Leaves small GPU work to torch, whose call from Python is cheaper."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda and not torch.compiler.is_compiling():
+            rows, columns = self.kernel_size
+            if x.numel() * rows * columns < 100_000_000:
+                return nn.Conv2d.forward(self, x)
+        return super().forward(x)
 
 
 def first_on_ties(first: Tensor, second: Tensor, largest: bool) -> Tensor:
