@@ -1,10 +1,12 @@
 """Calls every core kernel, and its gradient's, with wild values, shapes, dtypes and attributes.
 
-Usage: PYTHONPATH=tests python -m fuzz.kernels TRIALS [PATTERN ...]
+Usage: PYTHONPATH=tests python -m fuzz.kernels [--cuda] TRIALS [PATTERN ...]
 
 A result or an opregistry.Error is fine. Run it on a build with sanitizers, where a bad read is a crash.
+With --cuda, run it under compute-sanitizer and with PYTORCH_NO_CUDA_MEMORY_CACHING=1.
 """
 
+import argparse
 import mmap
 import os
 import signal
@@ -19,7 +21,7 @@ import torch
 
 import opregistry
 from differential.draw import Call, Draw
-from opregistry.backends.torch.eager import Kernel
+from opregistry.backends.torch.eager import DTYPES, Kernel
 from opregistry.core import arrays
 from support.core_calls import DRAWS, drawn_call, kernel_of
 
@@ -131,6 +133,38 @@ def run(call, channels_last):
         kernel.run(views, call.attributes, allocate, (), channels_last, -1, 0, 1, None)
 
 
+def run_on_cuda(call, channels_last):
+    def on_device(array):
+        return torch.tensor(np.frombuffer(array.tobytes(), np.uint8), device="cuda")
+
+    def allocate_on_device(dtype, shape, _index):
+        return torch.empty(allocate(dtype, shape, _index).shape, dtype=DTYPES[dtype], device="cuda")
+
+    kernel = kernel_of(call.op)
+    views = [x if x is None else (on_device(x), _CODES[x.dtype], x.shape) for x in call.inputs]
+    channels_last = channels_last and any(port.image for port in kernel.schema.inputs)
+    with suppress(opregistry.Error, TooLarge):
+        kernel.run(views, call.attributes, allocate_on_device, (), channels_last, 0, 0, 1, None)
+    torch.cuda.synchronize()
+
+
+def report(kind, name, trial):
+    call = spoiled_call(name, trial)
+    types = [x if x is None else f"{x.dtype}{list(x.shape)}" for x in call.inputs]
+    print(f"{kind} {name} trial {trial}: {call.op} {types} {call.attributes}", flush=True)
+
+
+def faults_on_cuda(name, trials):
+    """A fault ends the run, as it does the CUDA context."""
+    for trial in range(trials):
+        try:
+            run_on_cuda(spoiled_call(name, trial), trial % 3 == 0)
+        except Exception:
+            report("FAULT", name, trial)
+            raise
+    return 0
+
+
 def faults_of(name, trials):
     """The trials run in a child process, which is started again after each fault."""
     current, faults, first = mmap.mmap(-1, 8), 0, 0
@@ -148,21 +182,24 @@ def faults_of(name, trials):
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) == 0:
             break
         [trial] = struct.unpack("q", current)
-        call, faults, first = spoiled_call(name, trial), faults + 1, trial + 1
-        types = [x if x is None else f"{x.dtype}{list(x.shape)}" for x in call.inputs]
-        kind = "HANG" if status == -signal.SIGVTALRM else "FAULT"
-        print(f"{kind} {name} trial {trial}: {call.op} {types} {call.attributes}", flush=True)
+        faults, first = faults + 1, trial + 1
+        report("HANG" if status == -signal.SIGVTALRM else "FAULT", name, trial)
     return faults
 
 
-def main(trials, *patterns):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", type=int)
+    parser.add_argument("patterns", nargs="*", default=["*"])
+    parser.add_argument("--cuda", action="store_true")
+    args = parser.parse_args()
     torch.set_num_threads(1)
     gradient_calls(drawn_call("paddle::p_norm", 0))  # so that no child pays for the imports
-    names = [name for name in DRAWS if any(fnmatchcase(name, each) for each in patterns or ["*"])]
-    faults = sum(faults_of(name, int(trials)) for name in names)
-    print(f"{int(trials) * len(names)} trials of {len(names)} operators, {faults} faults")
+    names = [name for name in DRAWS if any(fnmatchcase(name, each) for each in args.patterns)]
+    faults = sum((faults_on_cuda if args.cuda else faults_of)(name, args.trials) for name in names)
+    print(f"{args.trials * len(names)} trials of {len(names)} operators, {faults} faults")
     return bool(faults)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())
