@@ -15,7 +15,7 @@ from cases import FAMILIES
 from throughput import training_step
 from timing import seconds, wall_clock
 
-import opregistry
+import opregistry.torch
 
 
 def tiny_calls(device: str) -> None:
@@ -30,13 +30,17 @@ def tiny_calls(device: str) -> None:
         "mxnet::Convolution": ([x, weight], depthwise),
     }
 
-    def best(function: Callable[[], object]) -> float:
-        return min(wall_clock(function, 500) for _ in range(7))
-
-    add = best(partial(torch.add, x, x))
     for name, (inputs, attributes) in calls.items():
-        time = best(partial(opregistry.lookup(name), *inputs, **attributes))
-        print(f"tiny {name} on {device}: {time * 1e6:.1f} us, {time / add:.1f}x torch.add")
+        framework, bare = name.split("::")
+        functions = [opregistry.lookup(name), getattr(getattr(torch.ops, framework), bare)]
+        rivals = [partial(torch.add, x, x), *(partial(each, *inputs, **attributes) for each in functions)]
+        # In turns, so that a busy spell meets them all.
+        rounds = [[wall_clock(each, 50) for each in rivals] for _ in range(200)]
+        add, direct, dispatched = map(min, zip(*rounds, strict=True))
+        print(
+            f"tiny {name} on {device}: {direct * 1e6:.1f} us, {direct / add:.1f}x torch.add; "
+            f"through torch.ops {dispatched * 1e6:.1f} us, {dispatched / add:.1f}x"
+        )
 
 
 def temporary_memory() -> None:
@@ -69,11 +73,13 @@ def against_onnxruntime() -> None:
         opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid("opregistry.mxnet", 1)]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
+        # Or the idle session's threads would spin on the cores of the one that is timed.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.register_custom_ops_library(opregistry.ort_library_path())
         model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
         return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
-    gains = []
+    gains = {}
     for case in FAMILIES["depthwise"]("cpu", torch.float32):
         x, weight = (each.detach() for each in case.inputs)
         ours = case.ours.keywords  # type: ignore[attr-defined]
@@ -82,29 +88,41 @@ def against_onnxruntime() -> None:
             onnx.helper.make_node("Convolution", ["x", "w"], ["y"], domain="opregistry.mxnet", **ours),
             onnx.helper.make_node("Conv", ["x", "w"], ["y"], **theirs),
         ]
-        own, stock = (
-            seconds(partial(session(n, weight, x.shape).run, None, {"x": x.numpy()}), "cpu") for n in nodes
-        )
-        gains.append(stock / own)
-    print(f"depthwise forward over onnxruntime's Conv: {geometric_mean(gains):.2f}x, least {min(gains):.2f}x")
+        runs = [partial(session(node, weight, x.shape).run, None, {"x": x.numpy()}) for node in nodes]
+        rounds = [[seconds(run, "cpu") for run in runs] for _ in range(3)]
+        own, stock = map(min, zip(*rounds, strict=True))
+        gains[case.name] = stock / own
+    print(f"depthwise forward over onnxruntime's Conv: {geometric_mean(gains.values()):.2f}x")
+    print(
+        "  slower in:",
+        ", ".join(f"{name} ({gain:.2f}x)" for name, gain in gains.items() if gain < 1) or "none",
+    )
 
 
-def ported_training_step(path: str, device: str) -> None:
-    x = torch.randn(128 if device == "cuda" else 16, 3, 224, 224, device=device)
-    model, times = opregistry.load(path), {}
-    for native in (True, False):
+def ported_training_step(path: str, device: str, batch: int) -> None:
+    x = torch.randn(batch, 3, 224, 224, device=device)
+    labels, model = torch.zeros(len(x), dtype=torch.long, device=device), opregistry.load(path)
+
+    def step_of(native: bool | None, own_convolution: bool) -> Callable[[], None]:
         module = model.to_torch({model.input_names[0]: x[:1]}, native=native).to(device).train()
+        for layer in module.modules():
+            if isinstance(layer, torch.nn.Conv2d) and not own_convolution:
+                layer.__class__ = torch.nn.Conv2d
         optimizer = torch.optim.SGD(module.parameters(), lr=1e-3)
 
-        def step(module: torch.nn.Module = module, optimizer: torch.optim.Optimizer = optimizer) -> None:
+        def step() -> None:
             optimizer.zero_grad()
-            F.cross_entropy(module(x), torch.zeros(len(x), dtype=torch.long, device=device)).backward()
+            F.cross_entropy(module(x), labels).backward()
             optimizer.step()
 
-        times[native] = min(wall_clock(step, 5) for _ in range(5))
-    ours, theirs = times[True] * 1e3, times[False] * 1e3
+        return step
+
+    steps = [step_of(None, True), step_of(None, False), step_of(False, False)]
+    rounds = [[wall_clock(step, 4) * 1e3 for step in steps] for _ in range(5)]
+    ours, swapped, plain = map(min, zip(*rounds, strict=True))
     print(
-        f"training step, batch {len(x)}: {ours:.1f} ms, with F.conv2d {theirs:.1f} ms, {theirs / ours:.2f}x"
+        f"{path}, batch {batch}: {ours:.1f} ms; the same module with F.conv2d {swapped:.1f} ms, "
+        f"{swapped / ours:.2f}x; with native=False {plain:.1f} ms, {plain / ours:.2f}x"
     )
 
 
@@ -119,7 +137,8 @@ def main() -> None:
     else:
         against_onnxruntime()
     for path in args.model:
-        ported_training_step(path, args.device)
+        for batch in (32, 128, 256) if args.device == "cuda" else (16,):
+            ported_training_step(path, args.device, batch)
 
 
 if __name__ == "__main__":
