@@ -31,6 +31,44 @@ TYPES = {
 }
 TYPE_NAMES = {spelling: name for name, spellings in TYPES.items() for spelling in spellings.split()}
 
+# What MXNet 2.0.0b1 added to the names of 1.9.1. It also has `_npx_` before these, less their `_contrib_`.
+MXNET_2_NPX = """
+    _contrib_bipartite_matching _contrib_box_decode _contrib_box_encode _contrib_box_iou _contrib_box_nms
+    _contrib_interleaved_matmul_encdec_qk _contrib_interleaved_matmul_encdec_valatt
+    _contrib_interleaved_matmul_selfatt_qk _contrib_interleaved_matmul_selfatt_valatt
+    _contrib_intgemm_fully_connected _contrib_intgemm_maxabsolute _contrib_intgemm_prepare_data
+    _contrib_intgemm_prepare_weight _contrib_intgemm_take_weight _contrib_quantized_act
+    _contrib_quantized_conv _contrib_quantized_elemwise_add _contrib_quantized_elemwise_mul
+    _contrib_quantized_embedding _contrib_quantized_flatten _contrib_quantized_fully_connected
+    _contrib_quantized_pooling _contrib_quantized_reshape _contrib_quantized_transpose _contrib_requantize
+    _contrib_round_ste _contrib_sign_ste _contrib_sldwin_atten_context _contrib_sldwin_atten_mask_like
+    _contrib_sldwin_atten_score _image_random_crop add_n broadcast_greater broadcast_like digamma
+    masked_log_softmax masked_softmax norm slice_like softsign
+"""
+MXNET_2_ALIASES = {
+    "BlockGrad": "_npx_stop_gradient",
+    "CTCLoss": "_npx_ctc_loss",
+    "GroupNorm": "_npx_group_norm",
+    "InstanceNorm": "_npx_instance_norm",
+    "Pad": "_npx_pad",
+    "SequenceLast": "_npx_sequence_last",
+    "SequenceReverse": "_npx_sequence_reverse",
+    "SliceChannel": "_npx_slice_channel",
+    "_contrib_BatchNormWithReLU": "_npx_batch_norm_with_relu",
+    "_contrib_DeformableConvolution": "_npx_deformable_convolution",
+    "_contrib_ModulatedDeformableConvolution": "_npx_modulated_deformable_convolution",
+    "_contrib_SyncBatchNorm": "_npx_sync_batch_norm",
+    "_contrib_quantize": "_npx_contrib_quantize",
+    "_contrib_quantize_v2": "_npx_contrib_quantize_v2",
+    "_npi_max": "_npi_amax",
+    "_npi_min": "_npi_amin",
+    "_split_v2": "_npi_array_split",
+    "_unravel_index": "_npi_unravel_index",
+} | {
+    name: f"_npi_{name}" for name in ("all_finite", "amp_cast", "amp_multicast", "multi_all_finite", "repeat")
+}
+MXNET_2_LEFT_OUT = "_npx_cond _npx_foreach _npx_while_loop _sg_onednn_selfatt_qk _sg_onednn_selfatt_valatt"
+
 
 def type_name(legacy: str) -> str:
     bare = re.sub(r" or None| \(non-negative\)|\|tensor", "", legacy)
@@ -66,7 +104,7 @@ def mxnet(dump: dict[str, Any]) -> Table:
         value = {"default": literal(spec["default"], kind)} if "default" in spec else {"required": True}
         return {"type": kind} | value | ({"choices": spec["values"]} if "values" in spec else {})
 
-    return {
+    table: Table = {
         name: {
             "aliases": op["aliases"],
             "inputs": [
@@ -76,6 +114,10 @@ def mxnet(dump: dict[str, Any]) -> Table:
         }
         for name, op in dump["ops"].items()
     }
+    added = {name: "_npx_" + name.removeprefix("_contrib_") for name in MXNET_2_NPX.split()}
+    for name, alias in (added | MXNET_2_ALIASES).items():
+        table.setdefault(name, {"aliases": []})["aliases"].append(alias)
+    return table | {name: {} for name in MXNET_2_LEFT_OUT.split()}
 
 
 def paddle_operator(op: dict[str, Any], defaults_are_text: bool) -> dict[str, Any]:

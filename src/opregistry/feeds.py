@@ -13,7 +13,7 @@ import onnx_ir as ir
 from opregistry.backends.onnxruntime.session import NodeFailure
 from opregistry.core.arrays import dense_or_text
 from opregistry.errors import Error, FileError, UnsupportedError
-from opregistry.graph.legacy import LegacyGraph
+from opregistry.graph.legacy import GUESSED_DTYPE, LegacyGraph
 from opregistry.graph.lower import ExampleNeeded, Examples, lower, with_inner_nodes
 from opregistry.graph.tape import Target
 from opregistry.graph.value import DType, describe, dtype_name
@@ -39,7 +39,8 @@ def checked_arrays(source: LegacyGraph, given: Mapping[str, Any], complete: bool
         if not hasattr(value, "dtype"):
             array = _like_the_model(array, declared)
         # An integer image would often run, with its arithmetic truncated.
-        if declared and declared.is_floating_point() and array.dtype.kind in "iubO":
+        refused = "O" if inputs[name].meta.get(GUESSED_DTYPE) else "iubO"
+        if declared and declared.is_floating_point() and array.dtype.kind in refused:
             raise _wrong_dtype(name, DType.from_numpy(array.dtype), _expected_dtype(source, inputs[name]))
         arrays[name] = array
     return arrays

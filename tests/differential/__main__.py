@@ -44,7 +44,10 @@ def parse_arguments():
 
 def start_oracles(framework):
     package = load_tables(framework)
-    return [Oracle(interpreter, f"{package.__name__}.worker") for interpreter in package.INTERPRETERS]
+    oracles = [Oracle(interpreter, f"{package.__name__}.worker") for interpreter in package.INTERPRETERS]
+    if not any(oracle.is_installed for oracle in oracles):
+        raise SystemExit(f"Set OPREGISTRY_ORACLES to the folder that holds {oracles[0].interpreter}.")
+    return oracles
 
 
 def drawn(name, seed, trial, dtypes=()):
@@ -81,6 +84,9 @@ def check(name, oracles, arguments, tally):
             continue
         options = {name: value for name, value in call.options.items() if name != "floats"}
         oracle = oracles[options.pop("interpreter", 0)]
+        if not oracle.is_installed:
+            tally[f"skipped for want of {oracle.interpreter}"] += 1
+            continue
         answer = oracle.ask(Call(**(vars(call) | {"options": options})))
         if "refusal" in answer:
             refusal = answer["refusal"]
@@ -96,7 +102,7 @@ def check(name, oracles, arguments, tally):
             print(f"MISMATCH {described(call)}\n    {fault}", flush=True)
             if arguments.verbose:
                 print(f"    {protocol.dumps(call.inputs)}\n    {protocol.dumps(answer)}")
-    if not (good or bad or arguments.dtypes):
+    if refusal and not (good or bad or arguments.dtypes):
         tally["operators never run"] += 1
         print(f"NEVER RUN {name}: {refusal}", flush=True)
     return good, bad

@@ -14,10 +14,9 @@ class Oracle:
     """It starts at the first question, and again after a crash, which counts as a refusal."""
 
     def __init__(self, interpreter, module):
-        root = os.environ.get("OPREGISTRY_ORACLES")
-        if not root or not (Path(root) / interpreter).exists():
-            raise SystemExit(f"Set OPREGISTRY_ORACLES to the folder that holds {interpreter}.")
-        self._command = [str(Path(root) / interpreter), "-m", module]
+        path = Path(os.environ.get("OPREGISTRY_ORACLES", ""), interpreter)
+        self.interpreter, self.is_installed = interpreter, path.exists()
+        self._command = [str(path), "-m", module]
         self._process = None
 
     def ask(self, call):

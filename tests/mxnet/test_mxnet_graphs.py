@@ -79,6 +79,50 @@ def test_a_convolution_implies_the_inputs_type(tmp_path):
     assert (declared.elem_type, [dim.dim_value for dim in declared.shape.dim]) == (10, [0, 3, 0, 0])
 
 
+def test_a_guessed_dtype_gives_way_to_integers(tmp_path):
+    s = Symbol()
+    steps = s.op("transpose", s.var("data"), axes=(1, 0))
+    path = s.save(tmp_path, s.op("SequenceLast", steps, s.var("length"), use_sequence_length=True))
+    assert on_both(path, data=X.astype(np.int64), length=np.int32([3, 1])) == [[2, 3]]
+
+
+def test_pixels_in_bytes_are_refused_where_a_weight_tells_the_dtype(tmp_path):
+    s = Symbol()
+    layer = s.op(
+        "FullyConnected",
+        s.op("_div_scalar", s.var("data"), scalar=255),
+        s.var("w"),
+        num_hidden=2,
+        no_bias=True,
+    )
+    with pytest.raises(opregistry.Error, match="is uint8, but the model takes float32"):
+        opregistry.load(s.save(tmp_path, layer, weights={"w": X})).run({"data": X.astype(np.uint8)})
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "expected"),
+    [
+        ("sort", {"is_ascend_s": 0}, [[[3, 2, 1, 0]]]),
+        ("_npi_around", {"decimal": -1}, [[[0, 0, 0, 0]]]),
+        ("Pooling", {"kernel": "[2]", "stride": "[2]", "output_size": None, "global_pool": 0}, [[[1, 3]]]),
+        ("Concat", {"dim": None, "num_args": 1}, [0, 1, 2, 3]),
+    ],
+)
+def test_attributes_as_version_2_writes_them(tmp_path, op, attributes, expected):
+    s = Symbol()
+    path = s.save(tmp_path, s.op(op, s.var("data"), **attributes), version=20000, is_np_shape=1)
+    assert on_both(path, data=np.float32([[[0, 1, 2, 3]]])) == [expected]
+
+
+@pytest.mark.parametrize(("version", "expected"), [(10901, np.int32([2])), (20000, np.float32([6]) ** 0.5)])
+def test_the_root_of_an_integer_depends_on_the_version(tmp_path, version, expected):
+    s = Symbol()
+    model = opregistry.load(
+        s.save(tmp_path, s.op("_npi_sqrt", s.var("data")), version=version, is_np_shape=1)
+    )
+    np.testing.assert_array_equal(model.run({"data": np.int32([6])})[0], expected, strict=True)
+
+
 def test_what_trains(tmp_path):
     s = Symbol()
     names = ["bn_gamma", "bn_beta", "bn_moving_mean", "bn_moving_var"]

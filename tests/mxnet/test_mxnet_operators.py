@@ -23,6 +23,9 @@ def test_every_operator_is_supported_or_says_why_not():
     ("name", "inputs", "attributes", "cause"),
     [
         ("_arange", [], {"start": 1, "infer_range": True}, "needs a symbol"),
+        ("_image_random_crop", [X], {"width": 2, "height": 2}, "random numbers"),
+        ("_npi_repeats", [X], {"repeats": (2, 0, 1), "axis": 1}, "axis is 0"),
+        ("_npx_foreach", [X], {}, "without the attributes"),
         ("Custom", [X, X, X], {"op_type": "mine"}, "op_type"),
         ("Pooling", [IMAGE], {"kernel": (0, 1)}, "positive"),
         ("Pooling", [IMAGE], {"kernel": (2, 2), "pool_type": "lp"}, "p_value"),
@@ -106,7 +109,7 @@ OF_VERSION_2 = [
     ("_npi_gcd", [np.int32([12, -9, 0]), np.int32([18, 6, 5])], {}, torch.gcd),
     ("_npi_logical_xor", [X, MASK], {}, torch.logical_xor),
     ("_npi_triu", [X], {"k": 1}, lambda x: x.triu(1)),
-    ("_npi_repeats", [X], {"repeats": (2, 0, 1), "axis": 1}, lambda x: x[:, [0, 0, 2]]),
+    ("_npi_repeats", [X], {"repeats": (2, 0), "axis": 0}, lambda x: x[[0, 0]]),
     ("_npi_concatenate", [X, Y], {"dim": None}, lambda x, y: torch.cat([x.ravel(), y.ravel()])),
 ]
 

@@ -33,6 +33,9 @@ WRITER = "opregistry.writer"
 # The key of a lowered output's `meta` that holds its ONNX type, where the builder could not follow it.
 DECLARED_TYPE = "opregistry.declared_type"
 
+# A key of an input's `meta`: its dtype is a default, which the files do not tell.
+GUESSED_DTYPE = "opregistry.guessed_dtype"
+
 
 class Writer(Protocol):
     """Lowers a node that is no plain call of a catalog operator, such as a standard node of an ONNX file."""

@@ -12,6 +12,8 @@ import numpy as np
 
 from differential import protocol
 
+IS_VERSION_2 = mx.__version__.startswith("2")
+
 
 def spelled(value):
     if isinstance(value, list):
@@ -28,11 +30,12 @@ def invoke(op, arrays, attributes, numpy_mode, out=None):
 
 
 def run_symbol(text, inputs, wanted):
-    symbol = mx.sym.load_json(text)
+    symbol = (mx.sym.fromjson if IS_VERSION_2 else mx.sym.load_json)(text)
     arrays = {f"data{index}": mx.nd.array(each, dtype=each.dtype) for index, each in enumerate(inputs)}
     states = {name: arrays.pop(name) for name in symbol.list_auxiliary_states()}
     gradients = {f"data{index}": arrays[f"data{index}"].zeros_like() for index in wanted}
-    executor = symbol.bind(mx.cpu(), arrays, gradients or None, aux_states=states)
+    bind = symbol._bind if IS_VERSION_2 else symbol.bind
+    executor = bind(mx.cpu(), arrays, gradients or None, aux_states=states)
     values = [each.asnumpy() for each in executor.forward(is_train=bool(wanted))]
     if not wanted:
         return values, None
@@ -71,8 +74,9 @@ def run(
     MXNet reads `onednn` once, at a process's first call.
     """
     os.environ["MXNET_MKLDNN_ENABLED"] = str(int(onednn))
+    mx.npx.reset_np()
     if files:
-        mx.set_np_shape(False)
+        mx.set_np_shape("is_np_shape" in files["model-symbol.json"])
         return run_symbol(files["model-symbol.json"], inputs, wanted)
     op = op.partition("::")[2]
     numpy_mode = op.startswith("_np") or any(each.ndim == 0 for each in inputs)

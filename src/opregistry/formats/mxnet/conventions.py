@@ -65,6 +65,11 @@ def truth(g: Builder, x: Value) -> Value:
     return g.cast(x, DType.BOOL)
 
 
+def as_numbers(g: Builder, x: Value) -> Value:
+    """ONNX does not order booleans."""
+    return g.cast(x, DType.INT32) if x.dtype == DType.BOOL else x
+
+
 def channels_first(g: Builder, x: Value, layout: Layout) -> Value:
     return g.move_axis(x, -1, 1) if layout and layout.endswith("C") else x
 

@@ -11,7 +11,7 @@ from opregistry.formats.mxnet.symbol import Node, Reference, Symbol
 # A tensor, and one of its axes.
 Place = tuple[Reference, int]
 
-_FILLS = ("_zeros", "_ones", "_full", "_npi_zeros", "_npi_ones", "_zeros_without_dtype")
+_FILLS = ("_zeros", "_ones", "_full", "_npi_full", "_npi_zeros", "_npi_ones", "_zeros_without_dtype")
 _KEEP_BATCH = ("FullyConnected", "Convolution", "Deconvolution", "Pooling", "Flatten")
 
 

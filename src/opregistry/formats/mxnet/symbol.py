@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,13 @@ Reference = tuple[int, int]
 # Before 0.9 these statistics were not inputs in the graph.
 _UNLISTED_INPUTS = dict.fromkeys(
     ("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm"), ("moving_mean", "moving_var")
+)
+# MXNet 2 writes these attributes under names that it cannot read back.
+_MISSPELLED = {"is_ascend_s": "is_ascend", "decimal": "decimals"}
+# In MXNet 2 these give floats for integers, where 1.x truncated the result.
+_GIVE_FLOATS = re.compile(
+    "_npi_((arc)?(sin|cos|tan)h?|exp|expm1|log|log2|log10|log1p|sqrt|cbrt|degrees|radians"
+    "|floor|ceil|fix|rint|trunc)"
 )
 
 
@@ -150,3 +158,7 @@ def _upgrade(node: Node, symbol: Symbol) -> None:
     # Before 0.9.5 this meant the flattened array.
     if node.op in ("argmax", "argmin") and symbol.version < 905 and node.attributes.get("axis") == "-1":
         del node.attributes["axis"]
+    if symbol.version >= 20000:
+        node.attributes = {_MISSPELLED.get(key, key): text for key, text in node.attributes.items()}
+        if _GIVE_FLOATS.fullmatch(node.op):
+            node.inputs = [symbol.add(Node("_npi_true_divide_scalar", node.name, {}, node.inputs))]

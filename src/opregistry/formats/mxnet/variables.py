@@ -12,6 +12,7 @@ from opregistry import catalog
 from opregistry.formats.mxnet.conventions import DTYPE_NAMES, dtype_of
 from opregistry.formats.mxnet.families import keeps_shape
 from opregistry.formats.mxnet.symbol import Node, Symbol
+from opregistry.graph.legacy import GUESSED_DTYPE
 
 Sizes = list[int | None]
 
@@ -59,6 +60,7 @@ class Variables:
             dtype = dtype_of(DTYPE_NAMES[int(number)])
         if sizes is not None:
             value.type, value.shape = ir.TensorType(dtype or ir.DataType.FLOAT), ir.Shape(sizes)
+            value.meta[GUESSED_DTYPE] = dtype is None
 
     def _from_readers(self, start: int) -> tuple[Sizes | None, ir.DataType | None]:
         # Each entry says whether the tensor still has the input's sizes, and its dtype.
@@ -97,8 +99,7 @@ class Variables:
 
 
 def _rank_of_data(node: Node) -> int:
-    # A rank comes with a float dtype, which an int8 layer would not take.
-    if (kernel := node.ints("kernel")) and "quantized" not in node.op:
+    if kernel := node.ints("kernel"):
         return len(kernel) + 2
     if node.op == "FullyConnected" and node.value("flatten", True):
         return 2

@@ -14,6 +14,14 @@ from opregistry.graph.recipes import special
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
+def log_sigmoid(g: Builder, x: Value) -> Value:
+    return -g.Softplus(-x)
+
+
+def mish(g: Builder, x: Value) -> Value:
+    return x * g.Tanh(g.Softplus(x))
+
+
 @mxnet.op("Activation", onnx="Relu, Sigmoid, Tanh, Softplus, Softsign", torch="torch.relu and others")
 def activation(
     g: Builder,
@@ -21,10 +29,8 @@ def activation(
     *,
     act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish"],
 ) -> Value:
-    if act_type == "log_sigmoid":
-        return -g.Softplus(-data)
-    if act_type == "mish":
-        return data * g.Tanh(g.Softplus(data))
+    if act_type in ("log_sigmoid", "mish"):
+        return (mish if act_type == "mish" else log_sigmoid)(g, data)
     return g.op("Softplus" if act_type == "softrelu" else act_type.capitalize(), data)
 
 

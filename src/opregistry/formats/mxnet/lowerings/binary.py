@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opregistry.errors import Error
-from opregistry.formats.mxnet.conventions import floats_only, require_some, truth
+from opregistry.formats.mxnet.conventions import as_numbers, floats_only, require_some, truth
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.graph.recipes import special
@@ -87,6 +87,10 @@ def _remainder(g: Builder, a: Value, b: Value, divisors_sign: bool = True) -> Va
     rest = g.Mod(a, divisor, fmod=1 if a.is_float or not divisors_sign else None)
     if a.is_float and divisors_sign:
         rest = g.Where(g.Sign(rest) * g.Sign(b) < 0, rest + b, rest)
+    elif a.is_float and g.differentiable:
+        # fmod has mod's gradient, which is 1 more for the divisor where their results differ.
+        differs = (g.Sign(rest) * g.Sign(b) < 0) & ~special.is_infinite(g, b)
+        rest = g.Where(differs, rest + (b - training.stop_gradient(g, b)), rest)
     # The gradient for the dividend is 1 even there.
     return g.Where(is_zero, a - training.stop_gradient(g, a) if g.differentiable else 0, rest)
 
@@ -132,6 +136,21 @@ def _lcm(g: Builder, a: Value, b: Value) -> Value:
     return g.Abs(a / g.Max(_gcd(g, a, b), 1) * b)
 
 
+def _shift(left: bool) -> Function:
+    """A shift by a negative count, or by all the bits, leaves only the sign."""
+
+    def function(g: Builder, a: Value, b: Value) -> Value:
+        if a.is_float:
+            raise Error(f"it takes integers, got {a}")
+        x, count = g.cast(a, DType.INT64), g.cast(b, DType.INT64)
+        most = a.dtype.bitwidth - 1 if left else min(a.dtype.bitwidth - 1, 62)
+        unit = g.Gather(1 << np.arange(64, dtype=np.int64), g.Clip(count, 0, most))
+        shifted, rest = (x * unit, 0) if left else ((x - x % unit) / unit, -g.cast(x < 0, DType.INT64))
+        return g.cast(g.Where((count >= 0) & (count <= most), shifted, rest), a.dtype)
+
+    return function
+
+
 def _ignoring_nan(choose: Function) -> Function:
     return lambda g, a, b: (
         choose(g, g.Where(g.IsNaN(a), b, a), g.Where(g.IsNaN(b), a, b)) if a.is_float else choose(g, a, b)
@@ -147,7 +166,7 @@ def _minimum(g: Builder, a: Value, b: Value) -> Value:
 
 
 _declare(
-    _plain(operator.add),
+    lambda g, a, b: a | b if a.dtype == DType.BOOL else a + b,
     "Add",
     "add",
     "elemwise_add broadcast_add _grad_add _npi_add",
@@ -179,7 +198,7 @@ _declare(
 )
 _declare(_true_divide, "Div", "div", "_npi_true_divide")
 _declare(
-    _in_floats(lambda g, a, b: g.Floor(a / b)),
+    _in_floats(lambda g, a, b: g.Floor(training.stop_gradient(g, a / b))),
     "Div, Floor",
     "floor_divide",
     "_npi_floor_divide",
@@ -246,6 +265,23 @@ _declare(
 )
 _declare(_lcm, "Mod, Where", "lcm", "_npi_lcm", "_npi_lcm_scalar")
 _declare(_gcd, "Mod, Where", "gcd", "_npi_gcd", "_npi_gcd_scalar")
+_declare(
+    _in_floats(lambda g, a, b: g.Log(g.Exp(a) + g.Exp(b))),
+    "Exp, Add, Log",
+    "logaddexp",
+    "_npi_logaddexp",
+    "_npi_logaddexp_scalar",
+    quirk="It overflows where the exponential does.",
+)
+for _name in ("bitwise_left_shift", "bitwise_right_shift"):
+    _declare(
+        _shift("left" in _name),
+        "Mul, Div",
+        _name,
+        f"_npi_{_name}",
+        f"_npi_{_name}_scalar",
+        f"_npi_r{_name}_scalar",
+    )
 
 
 def _declare_test(function: Function, onnx: str, name: str, numpy_name: str) -> None:
@@ -260,16 +296,20 @@ def _declare_test(function: Function, onnx: str, name: str, numpy_name: str) -> 
     _declare(function, onnx, numpy_name, f"_npi_{numpy_name}", f"_npi_{numpy_name}_scalar")
 
 
+def _ordering(compare: Callable[[Value, Value], Value]) -> Function:
+    return lambda g, a, b: compare(as_numbers(g, a), as_numbers(g, b))
+
+
 def _logical(op_type: str) -> Function:
     return lambda g, a, b: g.op(op_type, truth(g, a), truth(g, b))
 
 
 _declare_test(lambda g, a, b: g.Equal(a, b), "Equal", "equal", "equal")
 _declare_test(lambda g, a, b: ~g.Equal(a, b), "Equal, Not", "not_equal", "not_equal")
-_declare_test(_plain(operator.gt), "Greater", "greater", "greater")
-_declare_test(_plain(operator.ge), "GreaterOrEqual", "greater_equal", "greater_equal")
-_declare_test(_plain(operator.lt), "Less", "lesser", "less")
-_declare_test(_plain(operator.le), "LessOrEqual", "lesser_equal", "less_equal")
+_declare_test(_ordering(operator.gt), "Greater", "greater", "greater")
+_declare_test(_ordering(operator.ge), "GreaterOrEqual", "greater_equal", "greater_equal")
+_declare_test(_ordering(operator.lt), "Less", "lesser", "less")
+_declare_test(_ordering(operator.le), "LessOrEqual", "lesser_equal", "less_equal")
 for _op_type in ("And", "Or", "Xor"):
     _name = _op_type.lower()
     _declare_test(_logical(_op_type), _op_type, f"logical_{_name}", f"logical_{_name}")
@@ -285,7 +325,8 @@ for _op_type in ("And", "Or", "Xor"):
 @mxnet.op("_npi_true_divide_scalar", onnx="Div", torch="torch.div", ignore=["is_int"])
 def divide_by_scalar(g: Builder, data: Value, *, scalar: float = 1.0) -> Value:
     """Integers give float32."""
-    return (data if data.is_float else g.cast(data, DType.FLOAT)) / scalar
+    x = data if data.is_float else g.cast(data, DType.FLOAT)
+    return x if scalar == 1 else x / scalar
 
 
 @mxnet.op("_npi_rtrue_divide_scalar", onnx="Div", torch="torch.div", ignore=["is_int"])

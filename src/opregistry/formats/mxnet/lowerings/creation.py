@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypedDict, Unpack
+
+import numpy as np
 
 from opregistry import limits
 from opregistry.errors import Error, UnsupportedError
@@ -26,6 +29,48 @@ def full(g: Builder, *, value: float, shape: Ints = (), dtype: DTypeName = "floa
     if -1 in shape:
         raise UnsupportedError(f"nothing tells the sizes that the shape {shape} leaves open")
     return g.full(_checked(*shape), value, dtype_of(dtype))
+
+
+class _TypedNumbers(TypedDict, total=False):
+    """MXNet 2 keeps a number in one of three attributes, and value_type says which."""
+
+    value_type: Literal[0, 1, 2]
+
+
+class _Fill(_TypedNumbers, total=False):
+    int_value: int
+    uint_value: int
+    double_value: float
+
+
+class _Ends(_TypedNumbers, total=False):
+    start_int: int
+    start_uint: int
+    start_double: float
+    stop_int: int
+    stop_uint: int
+    stop_double: float
+
+
+def _number(plain: float | None, typed: Mapping[str, Any], pattern: str) -> float:
+    name = pattern.format(("int", "uint", "double")[typed.get("value_type", 0)])
+    number: float | None = typed.get(name) if plain is None else plain
+    if number is None:
+        raise Error(f"attribute {name} is required")
+    return number
+
+
+@mxnet.op("_npi_full", onnx="Expand", torch="torch.full")
+def numpy_full(
+    g: Builder,
+    *,
+    value: float | None = None,
+    shape: Ints = (),
+    dtype: DTypeName = "float32",
+    **typed: Unpack[_Fill],
+) -> Value:
+    """MXNet 1 gives value, and MXNet 2 the attribute that value_type names."""
+    return full(g, value=_number(value, typed, "{}_value"), shape=shape, dtype=dtype)
 
 
 def _declare_filled(name: str, fill: int) -> None:
@@ -116,6 +161,25 @@ def linspace(
     return g.cast(_evenly(g, start, stop, num, endpoint), dtype_of(dtype))
 
 
+@mxnet.op("_npi_linspace", onnx="Range", torch="torch.linspace")
+def numpy_linspace(
+    g: Builder,
+    *,
+    num: int,
+    start: float | None = None,
+    stop: float | None = None,
+    endpoint: bool = True,
+    dtype: DTypeName = "float32",
+    **typed: Unpack[_Ends],
+) -> Value:
+    """MXNet 1 gives start and stop, and MXNet 2 the attributes that value_type names."""
+    first, last = _number(start, typed, "start_{}"), _number(stop, typed, "stop_{}")
+    values = _evenly(g, first, last, num, endpoint)
+    if stop is None and endpoint and num > 1:
+        values = g.concat([g.slice(values, 0, 0, -1), g.const([last], DType.DOUBLE)], 0)
+    return g.cast(values, dtype_of(dtype))
+
+
 @mxnet.op("_npi_logspace", onnx="Range, Pow", torch="torch.logspace")
 def logspace(
     g: Builder,
@@ -135,6 +199,18 @@ def logspace(
 def numpy_eye(g: Builder, *, N: int, M: int | None = None, k: int = 0, dtype: DTypeName = "float32") -> Value:
     rows, columns = _checked(N, N if M is None else M)
     return g.cast(is_diagonal(g, rows, columns, k), dtype_of(dtype))
+
+
+@mxnet.op("_npi_tri", onnx="Range, LessOrEqual", torch="torch.tril")
+def tri(g: Builder, *, N: int, M: int | None = None, k: int = 0, dtype: DTypeName = "float32") -> Value:
+    rows, columns = _checked(N, N if M is None else M)
+    return g.cast(g.Range(0, columns, 1) <= g.unsqueeze(g.Range(0, rows, 1), [1]) + k, dtype_of(dtype))
+
+
+@mxnet.op("_npi_tril_indices", onnx="NonZero", torch="torch.tril_indices", outputs=["rows", "columns"])
+def triangle_indices(g: Builder, *, n: int, m: int, k: int = 0) -> list[Value]:
+    limits.check_filled(*_checked(n, m))
+    return [g.const(each, DType.INT64) for each in np.tril_indices(n, k, m)]
 
 
 @mxnet.op("_eye", onnx="Range, Equal", torch="torch.eye")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.mxnet.conventions import raveled
@@ -243,3 +243,14 @@ def _declare_attention(kind: str, count: int) -> None:
 
 _declare_attention("qk", 1)
 _declare_attention("valatt", 2)
+
+
+@mxnet.op(
+    *(f"_sg_onednn_{kind}" for kind in ("conv", "fully_connected", "batch_dot")),
+    onnx=_OWN_NODES,
+    torch="torch.nn.Module",
+    ignore=[*_FLAGS, "with_eltwise", "transpose_a", "transpose_b", "forward_stype"],
+)
+def fused_in_version_2(g: Builder, *data: Value, fn: Body, quantized: Literal[False] = False) -> list[Value]:
+    """MXNet 2's name for a fused node, which is supported in float32."""
+    return cached(g, *data, fn=fn)

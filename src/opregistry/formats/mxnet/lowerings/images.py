@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.mxnet.conventions import require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.slicing import reverse
@@ -43,6 +45,32 @@ def crop(g: Builder, data: Value, *, x: int, y: int, width: int, height: int) ->
     cut = g.Slice(data, [y, x], [y + height, x + width], [data.rank - 3, data.rank - 2])
     # This fails where the window leaves the image.
     return g.reshape(cut, [*g.sizes(data)[:-3], height, width, g.size(data, -1)])
+
+
+@mxnet.op("_image_random_crop", onnx="Slice", torch=f"{_TRANSFORMS}.center_crop")
+def placed_crop(
+    g: Builder,
+    data: Value,
+    *,
+    width: int,
+    height: int,
+    xrange: Floats = (0.0, 1.0),
+    yrange: Floats = (0.0, 1.0),
+    interp: Literal[0, 1, 2, 3, 4] = 1,
+) -> Value:
+    """MXNet 2's CenterCrop, whose ranges hold one place each. Too small an image is cut, and then resized."""
+    require_rank(data, 3, 4)
+    if len(set(xrange)) != 1 or len(set(yrange)) != 1:
+        raise UnsupportedError("xrange and yrange must each hold one place, since others draw random numbers")
+    if min(width, height) < 1 or not all(0 <= each <= 1 for each in (*xrange, *yrange)):
+        raise Error("width and height must be positive, and xrange and yrange lie between 0 and 1")
+    whole = g.vector(g.sizes(data)[-3:-1])
+    rows = g.Min(g.Gather(whole, 0), height)
+    sizes = g.Min(whole, g.vector([rows, rows * width // height]))
+    starts = g.cast(g.cast(whole - sizes, DType.FLOAT) * [yrange[0], xrange[0]], DType.INT64)
+    cut = g.Slice(data, starts, starts + sizes, [data.rank - 3, data.rank - 2])
+    result: Value = g.apply("mxnet::_image_resize", cut, size=(width, height), interp=interp)
+    return result
 
 
 @mxnet.op("_image_flip_left_right", onnx="Slice", torch="torch.flip")

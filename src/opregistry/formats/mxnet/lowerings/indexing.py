@@ -68,7 +68,7 @@ def _coordinates(g: Builder, indices: Value) -> Value:
     return moved if moved.shape[-1] == count else g.reshape(moved, [*g.sizes(moved)[:-1], count])
 
 
-@mxnet.op("gather_nd", onnx="Transpose, GatherND", torch="indexing")
+@mxnet.op("gather_nd", "_npi_advanced_indexing_multiple", onnx="Transpose, GatherND", torch="indexing")
 def gather_nd(g: Builder, data: Value, indices: Value) -> Value:
     """The coordinates run along the first axis of the indices, not the last."""
     return at_least_1d(g, g.GatherND(data, _coordinates(g, indices)))
@@ -84,6 +84,21 @@ def scatter_set_nd(g: Builder, lhs: Value, rhs: Value, indices: Value) -> Value:
 def scatter_nd(g: Builder, data: Value, indices: Value, *, shape: Ints) -> Value:
     """The coordinates run along the first axis of the indices. Repeated ones do not add up."""
     return scatter_set_nd(g, g.full(shape, 0, data.dtype), data, indices)
+
+
+def _declare_index_write(name: str, reduction: str | None) -> None:
+    @mxnet.op(name, onnx="Transpose, ScatterND", torch="torch.index_put")
+    def lowering(g: Builder, a: Value, ind: Value, val: Value) -> Value:
+        """The coordinates run along the first axis of the indices. The values are broadcast."""
+        require_rank(ind, 0, 1, 2)
+        places = _coordinates(g, g.unsqueeze(ind, range(2 - ind.rank)))
+        sizes = [g.size(places, 0), *g.sizes(a)[g.static_size(places, 1) :]]
+        values = g.reshape(g.Expand(val, g.vector(sizes)), sizes)
+        return g.ScatterND(a, places, values, reduction=reduction)
+
+
+_declare_index_write("_npx_index_add", "add")
+_declare_index_write("_npx_index_update", None)
 
 
 @mxnet.op("_contrib_index_copy", onnx="ScatterND", torch="torch.index_copy")
@@ -172,6 +187,14 @@ def true_positions(g: Builder, mask: Value) -> Value:
 def boolean_mask(g: Builder, data: Value, index: Value, *, axis: Literal[0] = 0) -> Value:
     require_rank(index, 1)
     return g.Gather(data, true_positions(g, index))
+
+
+@mxnet.op("_npi_advanced_indexing", onnx="Gather", torch="indexing")
+def advanced_indexing(g: Builder, data: Value, indices: Value) -> Value:
+    """Rows, by their numbers or by a mask."""
+    if indices.dtype == DType.BOOL:
+        return boolean_mask(g, data, indices)
+    return take(g, data, indices, mode="raise")
 
 
 @mxnet.op("_npi_boolean_mask_assign_scalar", onnx="Where", torch="torch.masked_fill")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from opregistry import limits
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.mxnet.conventions import along_or_raveled, raveled, require_some
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.binary import promoted
@@ -15,10 +15,9 @@ from opregistry.graph import Builder, Ints, Size, Value
 
 
 @mxnet.op("Concat", "_rnn_param_concat", onnx="Concat", torch="torch.cat")
-def concat(g: Builder, *data: Value, dim: int = 1, num_args: int | None = None) -> Value:
-    """The axis defaults to 1."""
-    require_some(data, num_args)
-    return g.concat(data, g.axis(data[0], dim))
+def concat(g: Builder, *data: Value, dim: int | None = 1, num_args: int | None = None) -> Value:
+    """The axis defaults to 1. In MXNet 2, None joins the flattened inputs."""
+    return concatenate(g, *data, axis=dim, num_args=num_args)
 
 
 @mxnet.op("_npi_concatenate", onnx="Concat", torch="torch.cat")
@@ -83,6 +82,10 @@ def repeat_each(g: Builder, data: Value, *, repeats: Ints, axis: int | None = No
     if len(repeats) == 1:
         return repeat(g, data, repeats=repeats[0], axis=axis)
     x, axis = along_or_raveled(g, data, axis)
+    if axis:
+        raise UnsupportedError(
+            "MXNet misplaces the elements unless axis is 0, as its Python function made it"
+        )
     if len(repeats) != g.static_size(x, axis) or min(repeats, default=0) < 0 or sum(repeats) > 1 << 24:
         raise Error(f"repeats {repeats} does not fit {x}")
     return g.Gather(x, [index for index, count in enumerate(repeats) for _ in range(count)], axis=axis)

@@ -13,7 +13,7 @@ from opregistry.formats.mxnet.conventions import at_least_1d, floats_only, ravel
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.products import scaled
 from opregistry.formats.mxnet.lowerings.reductions import reduced_axes
-from opregistry.graph import Builder, DType, Ints, Value, training
+from opregistry.graph import Builder, DType, Floats, Ints, Value, training
 from opregistry.graph.recipes import linalg
 from opregistry.graph.recipes.linalg import transposed
 
@@ -53,6 +53,18 @@ def trace(g: Builder, data: Value, *, offset: int = 0, axis1: int = 0, axis2: in
 @mxnet.op("_npi_diag_indices_from", onnx="Range, Expand", torch="torch.arange")
 def diagonal_indices(g: Builder, data: Value) -> Value:
     return g.stack([g.Range(0, g.size(data, 0), 1)] * data.rank, 0)
+
+
+@mxnet.op("_npi_fill_diagonal", onnx="Range, Gather, Where", torch="torch.Tensor.fill_diagonal_")
+def fill_diagonal(g: Builder, a: Value, *, val: Floats, wrap: bool = False) -> Value:
+    """The values repeat. With wrap, the diagonal of a tall matrix starts again after a gap of one row."""
+    if a.rank < 2 or not val:
+        raise Error(f"it needs a value and at least two axes, got {val} and {a}")
+    step = sum((g.count(a, range(axis, a.rank)) for axis in range(1, a.rank)), start=1)
+    places = g.reshape(g.Range(0, g.count(a), 1), g.Shape(a))
+    hit = g.Equal(places % step, 0)
+    hit = hit if wrap or a.rank > 2 else hit & (places < g.count(a, [1, 1]))
+    return g.Where(hit, g.Gather(g.const(val, a.dtype), places / step % len(val)), a)
 
 
 def _declare_triangle(name: str) -> None:
@@ -194,6 +206,11 @@ def tensor_solve(g: Builder, a: Value, b: Value, *, a_axes: Ints = ()) -> Value:
 @mxnet.op("_linalg_gelqf", onnx=_LOOP, torch="torch.linalg.qr", outputs=["Q", "L"])
 def lq(g: Builder, A: Value) -> list[Value]:
     return list(linalg.lq(g, A))[::-1]
+
+
+@mxnet.op("_npi_qr", onnx=_LOOP, torch="torch.linalg.qr", outputs=["Q", "R"])
+def qr(g: Builder, A: Value) -> list[Value]:
+    return list(linalg.qr(g, A))
 
 
 @mxnet.op("_npi_pinv", onnx=_LOOP, torch="torch.linalg.pinv", ignore=["hermitian"])

@@ -5,7 +5,13 @@ from __future__ import annotations
 from typing import Literal
 
 from opregistry.errors import Error
-from opregistry.formats.mxnet.conventions import DTypeName, along_or_raveled, at_least_1d, dtype_of
+from opregistry.formats.mxnet.conventions import (
+    DTypeName,
+    along_or_raveled,
+    as_numbers,
+    at_least_1d,
+    dtype_of,
+)
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Size, Value
 
@@ -14,7 +20,7 @@ def _declare_search(name: str, op_type: str) -> None:
     @mxnet.op(f"_npi_{name}", onnx=op_type, torch=f"torch.{name}")
     def in_numpy_mode(g: Builder, data: Value, *, axis: int | None = None, keepdims: bool = False) -> Value:
         x, along = along_or_raveled(g, data, axis)
-        found = g.op(op_type, x, axis=along, keepdims=keepdims)
+        found = g.op(op_type, as_numbers(g, x), axis=along, keepdims=keepdims)
         return g.reshape(found, [1] * data.rank) if keepdims and axis is None else found
 
     @mxnet.op(name, onnx=f"{op_type}, Cast", torch=f"torch.{name}")

@@ -40,6 +40,7 @@ def pool(
     p_value: Literal[1, 2, 3] | None = None,
     count_include_pad: bool | None = None,
     layout: Layout = None,
+    output_size: None = None,
 ) -> Value:
     """The stride defaults to 1, and averages count the padding. lp takes no absolute values.
 
@@ -93,7 +94,22 @@ def pool_v1(
     return pooling.max_pool(g, padded, _windows(data, kernel, stride, (), pooling_convention), "all")
 
 
-@mxnet.op("_contrib_AdaptiveAvgPooling2D", onnx="AveragePool, Gather", torch="torch.nn.AdaptiveAvgPool2d")
+@mxnet.op(
+    "_contrib_AdaptiveAvgPooling2D",
+    onnx="AveragePool, Gather",
+    torch="torch.nn.AdaptiveAvgPool2d",
+    # MXNet 2 gave it the attributes of Pooling, and reads none of them.
+    ignore=[
+        "kernel",
+        "pool_type",
+        "global_pool",
+        "pooling_convention",
+        "stride",
+        "pad",
+        "p_value",
+        "count_include_pad",
+    ],
+)
 def adaptive_average_pool(g: Builder, data: Value, *, output_size: Ints = ()) -> Value:
     sizes = output_size or (1,)
     return pooling.adaptive_pool(g, data, sizes * 2 if len(sizes) == 1 else sizes, "average")

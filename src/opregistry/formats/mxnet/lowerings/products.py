@@ -100,6 +100,27 @@ def einsum(g: Builder, *data: Value, subscripts: str, num_args: int | None = Non
     return g.Einsum(*data, equation=f"{terms}->{output}")
 
 
+@mxnet.op("_npi_kron", onnx="Unsqueeze, Mul, Reshape", torch="torch.kron")
+def kronecker(g: Builder, a: Value, b: Value) -> Value:
+    rank = max(a.rank, b.rank)
+    a, b = (g.unsqueeze(each, range(rank - each.rank)) for each in (a, b))
+    pairs = g.unsqueeze(a, range(1, 2 * rank, 2)) * g.unsqueeze(b, range(0, 2 * rank, 2))
+    return g.reshape(pairs, [left * right for left, right in zip(g.sizes(a), g.sizes(b), strict=True)])
+
+
+@mxnet.op("_npi_cross", onnx="Gather, Mul, Sub", torch="torch.linalg.cross")
+def cross(g: Builder, a: Value, b: Value, *, axisa: int = -1, axisb: int = -1, axisc: int = -1) -> Value:
+    """A vector of two elements has a third of 0, and two such vectors give only the third."""
+    vectors = [g.move_axis(a, axisa, -1), g.move_axis(b, axisb, -1)]
+    lengths = [g.static_size(each, -1) for each in vectors]
+    if not set(lengths) <= {2, 3}:
+        raise Error(f"the vectors must have 2 or 3 elements, got {lengths}")
+    a, b = (g.Pad(x, [0] * (2 * x.rank - 1) + [3 - n]) for x, n in zip(vectors, lengths, strict=True))
+    after, before = (0, 1) if lengths == [2, 2] else ([1, 2, 0], [2, 0, 1])
+    first, second = (g.Gather(x, after, axis=-1) * g.Gather(y, before, axis=-1) for x, y in ((a, b), (b, a)))
+    return first - second if lengths == [2, 2] else g.move_axis(first - second, -1, axisc)
+
+
 @mxnet.op("_linalg_gemm2", onnx="MatMul", torch="torch.matmul")
 def gemm2(
     g: Builder,

@@ -9,6 +9,7 @@ from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import (
     DTypeName,
     along_or_raveled,
+    as_numbers,
     at_least_1d,
     cast_if_named,
     require_some,
@@ -81,6 +82,8 @@ def _declare_numpy(names: str, reduction: Reduction, onnx: str, torch: str, quir
     ) -> Value:
         if dtype is None and not a.is_float and (torch == "mean" or a.dtype == DType.BOOL):
             dtype = "float32" if torch == "mean" else "int64"
+            if torch in ("amax", "amin"):
+                return truth(g, reduction(g, as_numbers(g, a), reduced_axes(g, a, axis), keepdims))
         # The conversion follows the sum, unless it widens.
         x = cast_if_named(g, a, dtype) if not a.is_float or dtype == "float64" else a
         return cast_if_named(g, reduction(g, x, reduced_axes(g, a, axis), keepdims), dtype)
@@ -158,6 +161,8 @@ def all_finite(
 
 
 @mxnet.op("multi_sum_sq", onnx="ReduceSumSquare", torch="torch.sum")
-def multi_sum_of_squares(g: Builder, *data: Value, num_arrays: int | None = None) -> Value:
+def multi_sum_of_squares(
+    g: Builder, *data: Value, num_arrays: int | None = None, scale: float = 1.0
+) -> Value:
     require_some(data, num_arrays)
-    return g.stack([g.sum(g.cast(each, DType.FLOAT) ** 2) for each in data], 0)
+    return g.stack([g.sum(g.cast(each, DType.FLOAT) ** 2) for each in data], 0) * scale**2

@@ -123,6 +123,15 @@ def reshape(
     return _reshaped(g, data, _decode(data, shape, reverse, _CODES))
 
 
+@mxnet.op("_contrib_dynamic_reshape", onnx="Reshape", torch="torch.reshape")
+def dynamic_reshape(g: Builder, data: Value, shape: Value) -> Value:
+    """Unless the shape is a constant, its only codes are 0 and -1: with another the run fails."""
+    require_rank(shape, 1)
+    if shape.const is not None:
+        return reshape(g, data, shape=g.static_ints(shape))
+    return g.Reshape(data, g.reshape(g.cast(shape, DType.INT64), [g.static_size(shape, 0)]))
+
+
 @mxnet.op("_npx_reshape", onnx="Reshape", torch="torch.reshape")
 def numpy_extension_reshape(
     g: Builder, a: Value, *, newshape: Ints, reverse: bool = False, order: Literal["C"] = "C"
@@ -200,6 +209,13 @@ def move_axes(g: Builder, a: Value, *, source: Ints, destination: Ints) -> Value
         raise Error(f"source {source} and destination {destination} do not pair up")
     others = iter(axis for axis in range(a.rank) if axis not in moves.values())
     return g.transpose(a, [moves[axis] if axis in moves else next(others) for axis in range(a.rank)])
+
+
+@mxnet.op("_npi_rollaxis", onnx="Transpose", torch="torch.movedim")
+def roll_axis(g: Builder, data: Value, *, axis: int = 3, start: int = 0) -> Value:
+    """The axis comes to lie before the one that was at start."""
+    axis, start = g.axis(data, axis), start if start == data.rank else g.axis(data, start)
+    return g.move_axis(data, axis, start - (axis < start))
 
 
 @mxnet.op("depth_to_space", onnx="DepthToSpace", torch="torch.nn.functional.pixel_shuffle")

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
+import numpy as np
+
 from opregistry.errors import Error
+from opregistry.formats.mxnet.conventions import require_rank, truth
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Value, control_flow, training
 from opregistry.graph.recipes import linalg
@@ -56,6 +59,65 @@ def singular_value_decomposition(g: Builder, A: Value) -> list[Value]:
     left, values, right = linalg.svd(g, A)
     signs = _leading_signs(g, right, -1)
     return [left * transposed(g, signs), values, right * signs]
+
+
+def _singular_values(g: Builder, a: Value) -> Value:
+    return linalg.svd(g, _operand(g, a))[1]
+
+
+def _count_above(g: Builder, values: Value, bound: Value) -> Value:
+    return g.sum(g.cast(values > g.cast(bound, values.dtype), DType.INT64), [-1])
+
+
+def _rank_of_vector(g: Builder, x: Value) -> Value:
+    """MXNet gives 0 if any element is 0."""
+    return g.min(g.cast(truth(g, x), DType.INT64))
+
+
+@mxnet.op("_npi_matrix_rank", onnx=_LOOP, torch="torch.linalg.matrix_rank", ignore=["hermitian"])
+def matrix_rank(g: Builder, M: Value, tol: Value) -> Value:
+    if M.rank < 2:
+        return _rank_of_vector(g, M)
+    return _count_above(g, _singular_values(g, M), g.unsqueeze(tol, [-1]))
+
+
+@mxnet.op("_npi_matrix_rank_none_tol", onnx=_LOOP, torch="torch.linalg.matrix_rank", ignore=["hermitian"])
+def matrix_rank_by_precision(
+    g: Builder, M: Value, *, finfoEps32: float = 0.0, finfoEps64: float = 0.0
+) -> Value:
+    """The tolerance is the largest singular value, times the longer side, times the dtype's epsilon."""
+    if M.rank < 2:
+        return _rank_of_vector(g, M)
+    values, epsilon = _singular_values(g, M), finfoEps32 if M.dtype == DType.FLOAT else finfoEps64
+    longer = max(g.static_size(M, -2), g.static_size(M, -1))
+    return _count_above(g, values, g.slice(values, -1, 0, 1) * (longer * epsilon))
+
+
+@mxnet.op("_npi_lstsq", onnx=_LOOP, torch="torch.linalg.lstsq", outputs=["x", "residuals", "rank", "s"])
+def least_squares(
+    g: Builder,
+    A: Value,
+    B: Value,
+    *,
+    rcond: float = -1.0,
+    finfoEps32: float = 0.0,
+    finfoEps64: float = 0.0,
+    new_default: bool = False,
+) -> list[Value]:
+    """There are residuals only for a tall matrix of full rank. It has no gradient."""
+    require_rank(A, 2)
+    require_rank(B, 1, 2)
+    dtype = DType.FLOAT if A.dtype == B.dtype == DType.FLOAT else DType.DOUBLE
+    a, b = (g.cast(_operand(g, each), dtype) for each in (A, B if B.rank == 2 else g.unsqueeze(B, [1])))
+    rows, columns = g.static_shape(a)
+    if new_default:
+        rcond = (finfoEps32 if A.dtype == DType.FLOAT else finfoEps64) * max(rows, columns)
+    cutoff = rcond if 0 < rcond < 1 else float(np.finfo(dtype.numpy()).eps) / 2
+    x, values = linalg.pseudo_inverse(g, a, g.const(cutoff, DType.DOUBLE)) @ b, _singular_values(g, a)
+    rank = _count_above(g, values, g.slice(values, 0, 0, 1) * cutoff)
+    count = g.cast(g.Equal(rank, columns), DType.INT64) * g.size(b, 1) * int(rows > columns)
+    residuals = g.slice(g.sum((a @ x - b) ** 2, [0]), 0, 0, count)
+    return [x if B.rank == 2 else g.squeeze(x, [1]), residuals, rank, values]
 
 
 @mxnet.op("_npi_eig", onnx=_LOOP, torch="torch.linalg.eig", outputs=["w", "v"])

@@ -11,7 +11,7 @@ import numpy as np
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import DTypeName, cast_if_named, floats_only, needed, raveled
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.formats.mxnet.lowerings.ordering import sort
+from opregistry.formats.mxnet.lowerings.ordering import first_in_order, sort
 from opregistry.formats.mxnet.lowerings.reductions import reduced_axes
 from opregistry.graph import Builder, DType, Floats, Ints, Size, Value, training
 from opregistry.graph.recipes.special import lgamma
@@ -89,6 +89,38 @@ def percentile(
     low, high = (g.Gather(ordered, g.cast(each, DType.INT64)) for each in (below, above))
     share = g.unsqueeze(g.cast(place - below, x.dtype), range(place.rank, low.rank))
     return low * (1 - share) + high * share
+
+
+@mxnet.op("_npi_interp", onnx="GreaterOrEqual, ReduceSum, Gather", torch="torch.searchsorted, torch.lerp")
+def interpolate(
+    g: Builder,
+    xp: Value,
+    fp: Value,
+    x: Value | None,
+    *,
+    left: float | None = None,
+    right: float | None = None,
+    period: float | None = None,
+    x_scalar: float = 0.0,
+    x_is_scalar: bool = False,
+) -> Value:
+    """The points to evaluate come last. It works in float64, and has no gradient."""
+    given = (xp, fp, x_scalar if x_is_scalar else needed(x, "x", "x_is_scalar is not set"))
+    xp, fp, x = (training.stop_gradient(g, g.cast(each, DType.DOUBLE)) for each in given)
+    if period is not None:
+        period = abs(period)
+        x, phases = (g.apply("mxnet::_mod_scalar", each, scalar=period) for each in (x, xp))
+        xp, order = first_in_order(g, phases, 0, None, ascending=True)
+        xp = g.concat([g.slice(xp, 0, -1) - period, xp, g.slice(xp, 0, 0, 1) + period], 0)
+        fp = g.Gather(fp, g.concat([g.slice(order, 0, -1), order, g.slice(order, 0, 0, 1)], 0))
+    assert x is not None
+    passed = g.sum(g.cast(g.unsqueeze(x, [-1]) >= xp, DType.INT64), [-1])
+    below, above = g.Max(passed - 1, 0), g.Min(passed, g.size(xp, 0) - 1)
+    start, stop = g.Gather(xp, below), g.Gather(xp, above)
+    share = g.Where(g.Equal(below, above), 0, (x - start) / (stop - start))
+    result = g.Gather(fp, below) * (1 - share) + g.Gather(fp, above) * share
+    result = result if left is None else g.Where(x < g.Gather(xp, 0), left, result)
+    return result if right is None else g.Where(x > g.Gather(xp, -1), right, result)
 
 
 def _tally(g: Builder, bins: Value, amounts: Value, count: Size) -> Value:

@@ -9,6 +9,7 @@ import numpy as np
 
 from opregistry.formats.mxnet.conventions import DTypeName, dtype_of, floats_only, require_some, truth
 from opregistry.formats.mxnet.framework import mxnet
+from opregistry.formats.mxnet.lowerings.activations import log_sigmoid, mish
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.graph.recipes import special
 from opregistry.graph.recipes.quantization import straight_through
@@ -64,6 +65,9 @@ _OF_FLOATS: list[tuple[str, Function, str, str]] = [
     ("erf", _standard("Erf"), "Erf", "erf"),
     ("erfinv", special.erfinv, "a few steps of Newton's method", "erfinv"),
     ("gammaln", special.lgamma, "Stirling's series", "lgamma"),
+    ("digamma", special.digamma, "Stirling's series", "digamma"),
+    ("log_sigmoid", log_sigmoid, "Neg, Softplus", "nn.functional.logsigmoid"),
+    ("mish", mish, "Softplus, Tanh, Mul", "nn.functional.mish"),
     ("log1p _npi_log1p", special.log1p, "Add, Log", "log1p"),
     ("expm1 _npi_expm1", special.expm1, "Exp, Sub", "expm1"),
     ("log2 _npi_log2", lambda g, x: _logarithm(g, x, 2), "Log, Div", "log2"),
