@@ -86,6 +86,14 @@ def test_outputs_need_only_what_leads_to_them(tmp_path):
         load(tmp_path, predict, outputs=["aa"])
 
 
+def test_each_of_detectrons_python_classes_is_named(tmp_path):
+    ops = [op("Python", f"b{index}", f"b{index + 1}") for index in range(3)]
+    for each, name in zip(ops, ["Propose:b0", "Propose:b1", "Collect:b2"], strict=True):
+        each.name = name
+    with pytest.raises(UnsupportedError, match="'Propose', 'Collect' and 1 more"):
+        load(tmp_path, net(*ops)).run({"b0": X})
+
+
 def test_an_argument_that_caffe2_never_read_is_noted_in_a_net_and_refused_in_a_call(tmp_path):
     model = load(tmp_path, net(op("LeakyRelu", "x", "y", alhpa=0.5, order="NCHW", use_cudnn=1), outputs="y"))
     assert model.notes == ["Caffe2 never read the argument alhpa of LeakyRelu, so it is ignored."]

@@ -129,10 +129,15 @@ def blockers(nodes: Iterable[ir.Node], target: Target) -> list[str]:
                 apply.check(_entry(node), _attributes(node, lambda graph, inputs: []), target)
         except (Error, *MISFITS) as error:
             found[_with_operator(node, _as_error(error))].append(node.name or "")
-    return [
-        f"{reason} (node {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''})"
-        for reason, names in found.items()
-    ]
+    return [f"{reason} (node {_some_of(names)})" for reason, names in found.items()]
+
+
+def _some_of(names: list[str]) -> str:
+    """Names that repeat tell of kinds of node, such as Detectron's Python classes, so each is shown."""
+    distinct = list(dict.fromkeys(names))
+    shown = distinct[: 5 if len(distinct) < len(names) else 1]
+    rest = len(names) - len(shown)
+    return ", ".join(map(repr, shown)) + (f" and {rest} more" if rest else "")
 
 
 def with_inner_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

@@ -132,7 +132,8 @@ def variadic(d):
 
 @draws("SumInt SumElementsInt")
 def integer_sums(d):
-    return call(*(indices(d, 9, 2, 3, dtype="int32") for _ in range(1 + (d.op == "SumInt"))))
+    inputs = [indices(d, 9, 2, 3, dtype="int32") for _ in range(1 + (d.op == "SumInt"))]
+    return call(*inputs, **{} if d.op == "SumInt" else {"average": d.maybe(1)})
 
 
 @draws("ScaleBlobs")
@@ -251,6 +252,10 @@ def given_fill(d):
     is_float = d.op in ("GivenTensorFill", "GivenTensorDoubleFill")
     values = d.whole(6, low=0, high=1 if "Bool" in d.op else 200) / (4 if is_float else 1)
     inputs, arguments = ((), {"shape": (2, 3)}) if "Int8" in d.op else d.choice(*extents(d, (2, 3))[:2])
+    if d.op == "GivenTensorFill" and d.flag():
+        dtype, is_float = d.choice((1, True), (2, False), (5, False), (10, False), (13, True))
+        arguments = arguments | {"dtype": dtype, "input_as_shape": 0}
+        values = values % 2 if dtype == 5 else values
     return call(*inputs, **arguments, values=values.astype(float if is_float else int).tolist())
 
 

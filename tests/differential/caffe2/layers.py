@@ -119,6 +119,9 @@ def per_channel(d):
         "GroupNorm": {"epsilon": d.maybe(0.1), "group": d.choice(1, 2, 4)},
     }
     drawn = call(x, d.smooth(4), d.smooth(4), order=order, **own[d.op])
+    if d.op == "GroupNorm" and d.flag(0.3):
+        drawn.attributes["is_test"] = 1
+        return drawn.within(1e-3)
     return drawn.using(outputs=1 if d.op == "AffineChannel" else 3).within(1e-3)
 
 

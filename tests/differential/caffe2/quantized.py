@@ -1,4 +1,4 @@
-"""The Int8 family under both engines. Codes must be equal, unless `within` allows a step."""
+"""The Int8 family under both engines. Codes must be equal."""
 
 import numpy as np
 

@@ -28,9 +28,8 @@ def reduce_segments(d):
     if "Lengths" in d.op:
         return call(*inputs, counts, **arguments)
     ids = np.repeat(np.arange(len(counts), dtype="int32"), counts)
-    if "Unsorted" in d.op:
-        return call(*inputs, d.rng.permutation(ids), num_segments=d.maybe(5), **arguments)
-    return call(*inputs, ids, **arguments)
+    arguments |= {} if "Range" in d.op else {"num_segments": d.maybe(5)}
+    return call(*inputs, d.rng.permutation(ids) if "Unsorted" in d.op else ids, **arguments)
 
 
 @draws("LengthsToSegmentIds LengthsRangeFill LengthsToOffsets LengthsToRanges LengthsToWeights LengthsSplit")

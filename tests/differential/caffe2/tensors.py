@@ -129,6 +129,13 @@ def gather(d):
     return call(d.values(*shape), picks, match_outer=int(outer), **{"axis": axis} if d.op == "Gather" else {})
 
 
+@draws("Gather")
+def gather_from_the_end(d):
+    axis = d.int(0, 1)
+    picks = indices(d, 6, 2, 2) - 3
+    return call(d.values(3, 3), picks, axis=axis, wrap_indices=1 if axis else d.maybe(1)).differentiating()
+
+
 @draws("BatchPermutation")
 def batch_permutation(d):
     return call(d.values(4, *d.shape(1, 3, 2)), d.rng.permutation(4).astype("int32"))

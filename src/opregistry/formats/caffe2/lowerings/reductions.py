@@ -24,6 +24,13 @@ def _axes(g: Builder, x: Value, axes: Ints) -> list[int]:
     return sorted({g.axis(x, axis) for axis in axes or range(x.rank)})
 
 
+def _mean(g: Builder, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    if not g.differentiable or 0 not in axes or isinstance(x.shape[0], int) or not x.is_float:
+        return g.mean(x, axes, keepdims)
+    # The mean over an empty batch is 0, where PyTorch's is NaN.
+    return g.sum(x, axes, keepdims) / g.cast(g.Max(int64(g, g.count(x, axes)), 1), x.dtype)
+
+
 def _l2(g: Builder, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
     squares = g.sum(x * x, axes, keepdims)
     # The root's gradient at 0 would be infinite, where Caffe2's is finite.
@@ -44,7 +51,7 @@ def _declare_reduce(
 
 
 _declare_reduce("ReduceSum", "torch.sum", Builder.sum)
-_declare_reduce("ReduceMean", "torch.mean", Builder.mean)
+_declare_reduce("ReduceMean", "torch.mean", _mean)
 _declare_reduce("ReduceMax", "torch.amax", lambda g, *rest: extreme(g, "ReduceMax", *rest))
 _declare_reduce("ReduceMin", "torch.amin", lambda g, *rest: extreme(g, "ReduceMin", *rest))
 _declare_reduce("ReduceL1", "torch.linalg.vector_norm", lambda g, x, *rest: g.sum(g.Abs(x), *rest))
@@ -103,11 +110,17 @@ def colwise_max(g: Builder, X: Value) -> Value:
     return extreme(g, "ReduceMax", X, [1])
 
 
-@caffe2.op("SumElements", "SumElementsInt", onnx="ReduceSum", torch="torch.sum")
+@caffe2.op("SumElements", onnx="ReduceSum", torch="torch.sum")
 def sum_elements(g: Builder, X: Value, *, average: bool = False) -> Value:
     """The average of no elements is 0."""
     total = g.sum(X)
     return total / g.cast(g.Max(int64(g, g.count(X)), 1), X.dtype) if average else total
+
+
+@caffe2.op("SumElementsInt", onnx="ReduceSum", torch="torch.sum", ignore=["average"])
+def sum_integers(g: Builder, X: Value) -> Value:
+    """It never averages."""
+    return g.sum(X)
 
 
 @caffe2.op("AveragedLoss", onnx="ReduceMean", torch="torch.mean")

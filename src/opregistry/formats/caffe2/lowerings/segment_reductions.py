@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, get_args
 
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
@@ -12,6 +12,7 @@ from opregistry.graph import Builder, Ints, Size, Value, training
 from opregistry.graph.lowering import Function
 from opregistry.graph.recipes import segments
 
+Order = Literal["Sorted", "Unsorted"]
 Kind = Literal["Sum", "Mean", "Max", "LogSumExp", "LogMeanExp"]
 
 _BAG = "torch.nn.functional.embedding_bag"
@@ -51,8 +52,10 @@ def by_lengths(g: Builder, kind: Kind, rows: Value, lengths: Value) -> Value:
     return g.Log(totals if kind == "LogSumExp" else _divided(g, totals, lengths)) + shift
 
 
-def _by_ids(g: Builder, kind: Kind, rows: Value, ids: Value, num_segments: int) -> Value:
-    count: Size = segments.largest(g, ids, -1) + 1 if num_segments == -1 else num_segments
+def _by_ids(g: Builder, order: Order, kind: Kind, rows: Value, ids: Value, num_segments: int = -1) -> Value:
+    """The sorted operators never read num_segments."""
+    is_given = order == "Unsorted" and num_segments != -1
+    count: Size = num_segments if is_given else segments.largest(g, ids, -1) + 1
     if kind not in ("Sum", "Mean"):
         return by_lengths(g, kind, rows, segments.sizes(g, ids, count))
     totals = segments.sums(g, rows, ids, count)
@@ -71,22 +74,22 @@ def _declare_lengths(kind: Kind) -> None:
         return by_lengths(g, kind, _looked_up(g, DATA, INDICES), LENGTHS)
 
 
-def _declare_ids(kind: Kind) -> None:
-    @_op(f"UnsortedSegment{kind}", f"SortedSegment{kind}", torch="torch.index_add")
+def _declare_ids(order: Order, kind: Kind) -> None:
+    @_op(f"{order}Segment{kind}", torch="torch.index_add")
     def dense(g: Builder, DATA: Value, SEGMENT_IDS: Value, *, num_segments: int = -1) -> Value:
-        return _by_ids(g, kind, DATA, SEGMENT_IDS, num_segments)
+        return _by_ids(g, order, kind, DATA, SEGMENT_IDS, num_segments)
 
-    @_op(f"SparseUnsortedSegment{kind}", f"SparseSortedSegment{kind}", torch="torch.index_add")
+    @_op(f"Sparse{order}Segment{kind}", torch="torch.index_add")
     def sparse(
         g: Builder, DATA: Value, INDICES: Value, SEGMENT_IDS: Value, *, num_segments: int = -1
     ) -> Value:
-        return _by_ids(g, kind, g.Gather(DATA, INDICES), SEGMENT_IDS, num_segments)
+        return _by_ids(g, order, kind, g.Gather(DATA, INDICES), SEGMENT_IDS, num_segments)
 
 
 def _declare_range(kind: Kind) -> None:
     @_op(f"SortedSegmentRange{kind}")
     def ranges(g: Builder, DATA: Value, SEGMENT_IDS: Value) -> Value:
-        return _by_ids(g, kind, DATA, SEGMENT_IDS, -1)
+        return _by_ids(g, "Sorted", kind, DATA, SEGMENT_IDS)
 
 
 _KINDS: tuple[Kind, ...] = ("Sum", "Mean", "Max", "LogSumExp", "LogMeanExp")
@@ -94,8 +97,6 @@ for _kind in _KINDS:
     _declare_range(_kind)
 for _kind in _KINDS[:3]:
     _declare_lengths(_kind)
-for _kind in _KINDS[:2]:
-    _declare_ids(_kind)
 
 
 @_op("LengthsWeightedSum")
@@ -123,32 +124,40 @@ def sparse_lengths_positional_weighted_sum(
     return sparse_lengths_weighted_sum(g, DATA, weights, INDICES, LENGTHS, grad_on_weights=True)
 
 
-@_op("UnsortedSegmentWeightedSum", "SortedSegmentWeightedSum", torch="torch.index_add")
-def segment_weighted_sum(
-    g: Builder,
-    DATA: Value,
-    SCALARS: Value,
-    SEGMENT_IDS: Value,
-    *,
-    num_segments: int = -1,
-    grad_on_weights: bool = False,
-) -> Value:
-    return _by_ids(g, "Sum", _weighted(g, DATA, SCALARS, grad_on_weights), SEGMENT_IDS, num_segments)
+def _declare_weighted_ids(order: Order) -> None:
+    @_op(f"{order}SegmentWeightedSum", torch="torch.index_add")
+    def segment_weighted_sum(
+        g: Builder,
+        DATA: Value,
+        SCALARS: Value,
+        SEGMENT_IDS: Value,
+        *,
+        num_segments: int = -1,
+        grad_on_weights: bool = False,
+    ) -> Value:
+        return _by_ids(
+            g, order, "Sum", _weighted(g, DATA, SCALARS, grad_on_weights), SEGMENT_IDS, num_segments
+        )
+
+    @_op(f"Sparse{order}SegmentWeightedSum", torch="torch.index_add")
+    def sparse_segment_weighted_sum(
+        g: Builder,
+        DATA: Value,
+        SCALARS: Value,
+        INDICES: Value,
+        SEGMENT_IDS: Value,
+        *,
+        num_segments: int = -1,
+        grad_on_weights: bool = False,
+    ) -> Value:
+        rows = _weighted(g, g.Gather(DATA, INDICES), SCALARS, grad_on_weights)
+        return _by_ids(g, order, "Sum", rows, SEGMENT_IDS, num_segments)
 
 
-@_op("SparseUnsortedSegmentWeightedSum", "SparseSortedSegmentWeightedSum", torch="torch.index_add")
-def sparse_segment_weighted_sum(
-    g: Builder,
-    DATA: Value,
-    SCALARS: Value,
-    INDICES: Value,
-    SEGMENT_IDS: Value,
-    *,
-    num_segments: int = -1,
-    grad_on_weights: bool = False,
-) -> Value:
-    rows = _weighted(g, g.Gather(DATA, INDICES), SCALARS, grad_on_weights)
-    return _by_ids(g, "Sum", rows, SEGMENT_IDS, num_segments)
+for _order in get_args(Order):
+    _declare_ids(_order, "Sum")
+    _declare_ids(_order, "Mean")
+    _declare_weighted_ids(_order)
 
 
 @caffe2.op("TTSparseLengthsSum", onnx="Gather, MatMul", torch=_BAG, outputs=["OUTPUT"])
