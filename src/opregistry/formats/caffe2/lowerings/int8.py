@@ -127,7 +127,8 @@ def leaky_relu(g: Builder, X: Value, *, alpha: float = 0.01, **q: Unpack[Quantiz
     own, result = input_grid(q), output_grid(q)
 
     def steps(codes: np.ndarray) -> np.ndarray:
-        return codes * (own.step / result.step) * np.where(codes < 0, np.float32(alpha), np.float32(1))
+        slopes = np.where(codes < 0, np.float32(alpha), np.float32(1))
+        return np.asarray(codes * (own.step / result.step) * slopes)
 
     return qnnpack.looked_up(g, X, own, result.zero, steps)
 

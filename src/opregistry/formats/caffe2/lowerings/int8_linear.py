@@ -252,7 +252,7 @@ def _pack(g: Builder, filters: Quantized, bias: Value | None, in_scale: float | 
     offsets = [] if bias is None else [dnnlowp.whole(g, vector(g, bias), filters.scale * in_scale)]
     columns = [
         g.Expand(g.reshape(g.cast(each, _PACKED), [-1, 1]), [g.size(filters.codes, 0), 1])
-        for each in (filters.scale, filters.zero, *(offsets or [np.nan]))
+        for each in (filters.scale, filters.zero, *(offsets or [g.const(np.nan)]))
     ]
     return [g.concat([g.cast(filters.codes, _PACKED), *columns], 1), *offsets]
 

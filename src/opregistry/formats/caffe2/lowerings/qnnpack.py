@@ -71,7 +71,7 @@ def looked_up(g: Builder, x: Value, own: Grid, zero: int, function: Callable[[np
 
 
 def require_probabilities(result: Grid) -> None:
-    if result.operands != (1 / 256, 0):
+    if (float(result.step), result.zero) != (1 / 256, 0):
         raise Error("Y_scale must be 1 / 256, and Y_zero_point 0")
 
 
