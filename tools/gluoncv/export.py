@@ -24,6 +24,9 @@ VARIANCE_FLOOR = 0.25
 
 
 def random_weight(name, shape, rng):
+    if "rpnhead0_conv2" in name:
+        # Larger offsets throw the proposals off the image, where they become equal and their scores tie.
+        return rng.uniform(-1e-3, 1e-3, shape)
     if len(shape) > 1:
         return (rng.random(shape, np.float32) - 0.5) * np.float32(np.sqrt(16 / np.prod(shape[1:])))
     # With most ReLUs on, a deep network does not magnify rounding from layer to layer.
