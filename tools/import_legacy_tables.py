@@ -67,6 +67,12 @@ MXNET_2_ALIASES = {
 } | {
     name: f"_npi_{name}" for name in ("all_finite", "amp_cast", "amp_multicast", "multi_all_finite", "repeat")
 }
+# Names that NumPy mode had in 1.6.
+MXNET_1_6_ALIASES = {
+    "_npi_broadcast_to": "_np_broadcast_to",
+    "ones_like": "_np_ones_like",
+    "zeros_like": "_np_zeros_like",
+}
 MXNET_2_LEFT_OUT = "_npx_cond _npx_foreach _npx_while_loop _sg_onednn_selfatt_qk _sg_onednn_selfatt_valatt"
 
 
@@ -115,7 +121,7 @@ def mxnet(dump: dict[str, Any]) -> Table:
         for name, op in dump["ops"].items()
     }
     added = {name: "_npx_" + name.removeprefix("_contrib_") for name in MXNET_2_NPX.split()}
-    for name, alias in (added | MXNET_2_ALIASES).items():
+    for name, alias in (added | MXNET_2_ALIASES | MXNET_1_6_ALIASES).items():
         table.setdefault(name, {"aliases": []})["aliases"].append(alias)
     return table | {name: {} for name in MXNET_2_LEFT_OUT.split()}
 

@@ -172,6 +172,25 @@ def test_gluon_parameters_say_how_to_export(tmp_path, with_symbol):
         opregistry.load(tmp_path / "net.params")
 
 
+@pytest.mark.parametrize(
+    ("key", "version"), [("attr", 905), ("attr", 1100), ("attrs", 10200), ("attrs", 20000)]
+)
+def test_the_layouts_since_0_9(tmp_path, key, version):
+    s = Symbol()
+    best = s.op("argmax", s.op("_MulScalar", s.var("data"), scalar=-1), axis=-1)
+    text = json.dumps(s.document(best, version=version)).replace('"attrs"', f'"{key}"', len(s.nodes))
+    (tmp_path / "model-symbol.json").write_text(text)
+    assert opregistry.load(tmp_path).run({"data": WEIGHT})[0].tolist() == [1, 0]
+
+
+def test_names_that_numpy_mode_had_in_1_6(tmp_path):
+    s = Symbol()
+    ones = s.op("_np_broadcast_to", s.op("_np_ones_like", s.var("data")), shape=(2, 3))
+    path = s.save(tmp_path, ones, s.op("_np_zeros_like", ones), version=10600, is_np_shape=1)
+    results = opregistry.load(path).run({"data": X})
+    assert [each.tolist() for each in results] == [[[1] * 3] * 2, [[0] * 3] * 2]
+
+
 def test_the_layout_of_0_8(tmp_path):
     nodes = [
         {"op": "null", "name": name, "param": {}, "inputs": []} for name in ("data", "bn_gamma", "bn_beta")

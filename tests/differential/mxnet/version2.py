@@ -61,7 +61,7 @@ def of_two_integers(d):
 
 @draws("digamma log_sigmoid mish")
 def unary(d):
-    return call(d.values(*d.shape(), low=0.2 if d.op == "digamma" else -3))
+    return call(d.values(*d.shape(), low=0.2 if d.op == "digamma" else -3)).in_floats()
 
 
 @draws("Activation")
@@ -241,4 +241,4 @@ def placed_crop(d):
     image = d.values(*d.ints(d.int(0, 1), 1, 2), d.int(4, 9), d.int(5, 9), 3)
     places = {name: (d.choice(0.0, 0.5, 1.0),) * 2 for name in ("xrange", "yrange")}
     drawn = call(image, width=d.int(2, 4), height=d.int(2, 6), interp=d.maybe(0), **places)
-    return drawn.differentiating().using(outputs=[0])
+    return drawn.differentiating().using(outputs=[0]).in_floats()

@@ -15,6 +15,9 @@ from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Ints, Size, Value
 from opregistry.graph.recipes.linalg import is_diagonal
 
+# linspace declared these, and never read them.
+_OF_ARANGE = ["step", "repeat", "infer_range"]
+
 
 def _checked(*shape: int) -> Ints:
     if min(shape, default=0) < 0:
@@ -154,14 +157,14 @@ def _evenly(g: Builder, start: float, stop: float, num: int, endpoint: bool) -> 
     return _sequence(g, _checked(num)[0], start, step, 1, DType.DOUBLE)
 
 
-@mxnet.op("_linspace", onnx="Range", torch="torch.linspace")
+@mxnet.op("_linspace", onnx="Range", torch="torch.linspace", ignore=_OF_ARANGE)
 def linspace(
     g: Builder, *, start: float, stop: float, num: int, endpoint: bool = True, dtype: DTypeName = "float32"
 ) -> Value:
     return g.cast(_evenly(g, start, stop, num, endpoint), dtype_of(dtype))
 
 
-@mxnet.op("_npi_linspace", onnx="Range", torch="torch.linspace")
+@mxnet.op("_npi_linspace", onnx="Range", torch="torch.linspace", ignore=_OF_ARANGE)
 def numpy_linspace(
     g: Builder,
     *,

@@ -210,7 +210,7 @@ def lq(g: Builder, A: Value) -> list[Value]:
 
 @mxnet.op("_npi_qr", onnx=_LOOP, torch="torch.linalg.qr", outputs=["Q", "R"])
 def qr(g: Builder, A: Value) -> list[Value]:
-    return list(linalg.qr(g, A))
+    return list(linalg.qr(g, A if A.is_float else g.cast(A, DType.DOUBLE)))
 
 
 @mxnet.op("_npi_pinv", onnx=_LOOP, torch="torch.linalg.pinv", ignore=["hermitian"])
