@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from opregistry import _core
 from opregistry.core import arrays
 from support.boxes import assert_same, lowered
-from support.core_calls import DRAWS, drawn_call, kernel_of
+from support.core_calls import drawn_call, kernel_of
 from support.kernel_checks import check_lowering
 from support.properties import seeded_examples
 
@@ -29,12 +29,10 @@ def uniform(shape, dtype, low=0.0, high=1.0):
     return (torch.rand(shape, generator=generator) * (high - low) + low).to(dtype)
 
 
-def test_every_forward_kernel_is_drawn():
-    names = {f"{op.framework}::{op.name}" for op in _core.all_operators() if not op.is_open}
-    assert {name for name in names if not re.search("Grad|_grad|backward", name)} <= DRAWS.keys()
+BUILT_IN = [f"{op.framework}::{op.name}" for op in _core.all_operators() if not op.is_open]
 
 
-@pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.parametrize("name", [each for each in BUILT_IN if not re.search("Grad|_grad|backward", each)])
 @seeded_examples(3)
 @given(seed=st.integers(0, 1 << 30))
 def test_a_kernel_equals_its_lowering(name, seed):
