@@ -18,6 +18,8 @@ import numpy as np
 import opregistry
 
 RTOL, ATOL_OF_LARGEST = 1e-3, 1e-4
+# Detections whose scores in MXNet are this close, relatively, are in an order that rounding chose.
+TIED = 1e-6
 
 FEW = {"classes": 10}
 BASE = {"pretrained_base": False}
@@ -98,6 +100,21 @@ def error_of(got, want):
     return float(np.nan_to_num(np.abs(got - want) / allowed, nan=np.inf).max())
 
 
+def in_order_of(expected, outputs):
+    """A detector's classes, scores and boxes, with each tied row moved to where MXNet has it."""
+    want, got = (np.concatenate(each[:3], -1)[0] for each in (expected, outputs))
+    order, allowed = np.arange(len(want)), RTOL * np.abs(want).max(0)
+    misplaced = np.flatnonzero((np.abs(got - want) > allowed).any(1))
+    free = set(misplaced)
+    for row in misplaced:
+        tied = [other for other in free if abs(want[other, 1] - want[row, 1]) <= TIED * abs(want[row, 1])]
+        if not tied:
+            return outputs
+        order[row] = min(tied, key=lambda other: np.abs(got[other] - want[row]).max())
+        free.remove(order[row])
+    return [each[:, order] for each in outputs]
+
+
 def compare(folder, routes):
     with np.load(Path(folder, "recording.npz")) as recording:
         feeds = {"data": recording["data"]}
@@ -108,7 +125,10 @@ def compare(folder, routes):
     others = model.run({"data": -feeds["data"]})
     assert max(map(error_of, others, expected)) > 10, "the outputs hardly depend on the input"
     for route in routes:
-        for got, want in zip(outputs_by(route, model, feeds), expected, strict=True):
+        outputs = outputs_by(route, model, feeds)
+        if [each.shape[2:] for each in expected[:3]] == [(1,), (1,), (4,)]:
+            outputs = in_order_of(expected, outputs)
+        for got, want in zip(outputs, expected, strict=True):
             assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{route} gives {got.dtype}{got.shape}"
             worst = max(worst, error_of(got, want))
     return worst
