@@ -12,6 +12,7 @@ X = normal(3, 2, 5, 4)
 M = normal(5, 2)
 BOXES = np.float32([[0, 0, 2, 3], [0, 1, 2, 3], [2, 1, 3, 4]])
 FILTER = normal(4, 2, 3, 3)
+KNOTS = np.float32([[-1.1, 0.1], [0, 0.5], [1.5, 0.9], [-0.8, 0.2], [1.1, 0.7]])
 PIECES = {"bounds": [-1.0, 0.0, 1.0], "slopes": [2.0, -1.0], "intercepts": [0.5, 0.25]}
 
 # Each has a lowering, which is tested against its own framework and is the reference here.
@@ -29,6 +30,13 @@ NODES = [
     (CAFFE2, "LayerNorm", [X], 3, {"epsilon": 0.1}),
     (CAFFE2, "LayerNorm", [X, normal(5, 4), normal(5, 4)], 1, {"axis": -2, "elementwise_affine": 1}),
     (CAFFE2, "BatchBoxCox", [M, np.float32([0, 0.5]), np.float32([1, 2])], 1, {"min_block_size": 256}),
+    (
+        CAFFE2,
+        "Percentile",
+        [np.linspace(-2, 2, 18, dtype="f").reshape(9, 2).round(1), KNOTS, np.int32([3, 2])],
+        1,
+        {},
+    ),
     (CAFFE2, "Bucketize", [X.round()], 1, {"boundaries": [-1.0, 0.0, 0.5]}),
     (CAFFE2, "PiecewiseLinearTransform", [M], 1, {name: each * 2 for name, each in PIECES.items()}),
     (CAFFE2, "PiecewiseLinearTransform", [M], 1, PIECES | {"binary": 1}),

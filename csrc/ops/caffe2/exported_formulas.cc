@@ -163,6 +163,38 @@ class PiecewiseLinearTransformOp final : public ElementwiseOp {
   }
 };
 
+class PercentileOp final : public ElementwiseOp {
+ public:
+  using ElementwiseOp::ElementwiseOp;
+
+  bool RunOnDevice() override {
+    const Tensor &x = Input(0), &table = Input(1), &lengths = Input(2);
+    OPREGISTRY_CHECK(x.rank() == 2 && lengths.count() == x.size(1),
+                     "lengths must have an entry for each column of ", x.shape());
+    OPREGISTRY_CHECK(table.rank() == 2 && table.size(1) == 2, "value_to_pct must have two columns");
+    vector<int64_t> starts = {0};
+    for (int64_t i = 0; i < lengths.count(); ++i)
+      starts.push_back(starts.back() + lengths.data<int32_t>()[i]);
+    OPREGISTRY_CHECK(std::is_sorted(starts.begin(), starts.end()) && starts.back() == table.size(0),
+                     "lengths must share out the ", table.size(0), " rows of value_to_pct");
+    struct Knot {
+      float value, share;
+    };
+    const auto* knots = reinterpret_cast<const Knot*>(table.data<float>());
+    return map<float>([&, columns = lengths.count()](float value, int64_t i) -> float {
+      const Knot *first = knots + starts[i % columns], *end = knots + starts[i % columns + 1];
+      const Knot* high =
+          std::partition_point(first, end, [=](const Knot& knot) { return knot.value < value; });
+      if (high == end) return 1;
+      if (high->value == value) return high->share;
+      if (high == first) return 0;
+      const Knot& low = high[-1];
+      return low.share +
+             (value - low.value) / (high->value - low.value) * (high->share - low.share);
+    });
+  }
+};
+
 Shapes layer_norm_shapes(const Shapes& inputs, const Attributes& attributes) {
   const Dims& x = *inputs[0];
   const int64_t rank = x.size(), axis = attributes.get<int64_t>("axis");
@@ -249,6 +281,11 @@ OPREGISTRY_SCHEMA(caffe2, PiecewiseLinearTransform)
     .attribute("slopes", Floats{})
     .attribute("intercepts", Floats{})
     .attribute("binary", false);
+OPREGISTRY_SCHEMA(caffe2, Percentile)
+    .with(elementwise)
+    .input("value_to_pct")
+    .input(Port("lengths").of({DType::Int32}))
+    .output("Y");
 OPREGISTRY_SCHEMA(caffe2, LayerNorm)
     .input("X")
     .input(Port("gamma").optional())
@@ -268,6 +305,7 @@ REGISTER_CPU_OPERATOR(BatchBoxCox, BatchBoxCoxOp);
 REGISTER_CPU_OPERATOR(Bucketize, BucketizeOp);
 REGISTER_CPU_OPERATOR(IndexHash, IndexHashOp);
 REGISTER_CPU_OPERATOR(PiecewiseLinearTransform, PiecewiseLinearTransformOp);
+REGISTER_CPU_OPERATOR(Percentile, PercentileOp);
 REGISTER_CPU_OPERATOR(LayerNorm, LayerNormOp);
 
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, Gelu);
@@ -275,6 +313,7 @@ OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, Logit);
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, BatchBoxCox);
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, Bucketize);
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, PiecewiseLinearTransform);
+OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, Percentile);
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, LayerNorm);
 
 }  // namespace
