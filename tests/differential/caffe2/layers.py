@@ -32,7 +32,11 @@ def conv_transpose(d):
     kernel, arguments = window(d, 2, (1, 2))
     x, order = ordered(d, d.smooth(d.int(1, 2), group * depth, *d.ints(2, 3, 5)))
     weight = last(d.smooth(group * depth, filters, *kernel), order)
-    arguments |= spelled(d, "adj", d.ints(2, 0, 1)) if d.flag() else {}
+    # With adj equal to the stride, Caffe2 read and wrote past its buffers.
+    strides = arguments.get("strides") or [
+        arguments.get(f"stride_{side}", arguments.get("stride", 1)) for side in "hw"
+    ]
+    arguments |= spelled(d, "adj", tuple(d.int(0, stride - 1) for stride in strides)) if d.flag() else {}
     return call(x, weight, *[d.smooth(group * filters)] * d.flag(), group=group, order=order, **arguments)
 
 
