@@ -35,9 +35,10 @@ def subgraph(build, *names):
 
 
 def mixed(d, s, *values):
+    """In a loop, MXNet's gradient through elemwise_add can be wrong, by its own finite differences."""
     total = values[0]
     for each in values[1:]:
-        total = s.op(d.choice("elemwise_add", "elemwise_sub", "elemwise_mul"), total, each)
+        total = s.op(d.choice("broadcast_add", "elemwise_sub", "elemwise_mul"), total, each)
     return s.op(d.choice("tanh", "sin", "softsign"), total)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from differential.draw import TABLE, call, drawer
 from differential.mxnet import algebra, elementwise, layers, selection, tensors  # noqa: F401
-from differential.mxnet.graphs import in_symbol
+from differential.mxnet.graphs import in_symbol, subgraph
 
 _draws = drawer("mxnet")
 
@@ -242,3 +242,17 @@ def placed_crop(d):
     places = {name: (d.choice(0.0, 0.5, 1.0),) * 2 for name in ("xrange", "yrange")}
     drawn = call(image, width=d.int(2, 4), height=d.int(2, 6), interp=d.maybe(0), **places)
     return drawn.differentiating().using(outputs=[0]).in_floats()
+
+
+@draws("_sg_onednn_conv _sg_onednn_fully_connected")
+def fused(d):
+    op, attributes, shapes = {
+        "conv": (
+            "Convolution",
+            {"kernel": (2, 2), "num_filter": 4, "no_bias": True},
+            [(2, 3, 4, 5), (4, 3, 2, 2)],
+        ),
+        "connected": ("FullyConnected", {"num_hidden": 4, "no_bias": True}, [(2, 3), (4, 3)]),
+    }[d.op.rpartition("_")[2]]
+    body = subgraph(lambda s, *x: [s.op(op, *x, **attributes)], "a", "b")
+    return in_symbol(d, [d.values(*shape) for shape in shapes], 1, [body]).differentiating()
