@@ -64,7 +64,10 @@ def pair(d, make):
 @draws("equal not_equal less_than less_equal greater_than greater_equal")
 def arithmetic(d):
     dtype = d.choice("float32", "float32", "int32", "int64")
-    return pair(d, lambda *shape: (d.whole(*shape, low=-3, high=3) * 1.5).astype(dtype))
+    drawn = pair(d, lambda *shape: (d.whole(*shape, low=-3, high=3) * 1.5).astype(dtype))
+    # Since 2.6, these gradients overlook the axis.
+    misleads = d.era == "2.6" and d.op.endswith(("max", "min")) and "axis" in drawn.attributes
+    return drawn.differentiating() if misleads else drawn
 
 
 @draws("", "trunc_divide", ["3"])
@@ -174,7 +177,8 @@ def logit(d):
 
 @draws("round")
 def rounded(d):
-    return call(d.values(9) * d.choice(1, 10), decimals=d.maybe(0, 1, -1) if d.era == "3" else ABSENT)
+    # Paddle 1.8 rounds the elements that do not fill a SIMD register away from zero.
+    return call(d.values(16) * d.choice(1, 10), decimals=d.maybe(0, 1, -1) if d.era == "3" else ABSENT)
 
 
 _ACTIVATIONS = {

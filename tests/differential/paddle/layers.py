@@ -289,7 +289,8 @@ def affine_grid(d):
     return call(d.smooth(2, rank, rank + 1), output_shape=(2, 1, *d.ints(rank, 2, 4)), align_corners=corners)
 
 
-@draws("pad")
+# Paddle 1.8 misplaces the gradient of doubles.
+@draws("pad", dtypes=())
 def pad(d):
     shape = d.shape()
     return call(d.values(*shape), paddings=d.ints(2 * len(shape), 0, 2), pad_value=d.choice(0.0, 1.5))
@@ -303,7 +304,6 @@ def pad_image(d):
     return call(x, paddings=d.ints(2 * rank, 0, 2), mode=mode, pad_value=1.5, data_format=layout)
 
 
-# Paddle 1.8 misplaces the gradient of doubles.
 @draws("", "pad_constant_like", dtypes=())
 def pad_like(d):
     return call(d.values(3, 4), d.values(d.int(1, 3), 2), pad_value=1.5).differentiating(1)
@@ -311,7 +311,11 @@ def pad_like(d):
 
 @draws("crop", "crop crop_tensor")
 def crop(d):
-    return call(d.values(4, 5), shape=d.ints(2, 1, 3), offsets=d.ints(2, 0, 1))
+    return call(
+        d.values(4, 5),
+        shape=(d.int(1, 3), d.choice(1, 3, -1 if d.op != "crop" else 2)),
+        offsets=d.ints(2, 0, 1),
+    )
 
 
 @draws("pixel_shuffle pixel_unshuffle channel_shuffle temporal_shift")

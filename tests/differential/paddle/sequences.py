@@ -72,6 +72,7 @@ def tokens(d):
         "blank": d.int(0, 1),
         "merge_repeated": d.flag(),
     }
+    x[0] = 1  # Paddle 1.8 cannot hand an empty tensor to NumPy
     return call(np.abs(x * 2).astype("int32"), lod=lod, **attributes)
 
 

@@ -105,7 +105,17 @@ def quantised(images):
     trainer = QAT(QuantConfig(activation=quanter, weight=quanter))
     model = trainer.quantize(classifier())
     model(paddle.to_tensor(images[0][0]))
-    save_layer("quantize_linear", trainer.convert(model), [([4, 3, 16, 16], "float32")], images)
+    shapes, converted = [([4, 3, 16, 16], "float32")], trainer.convert(model)
+    converted.eval()
+    eager = [converted(paddle.to_tensor(batch)).numpy() for [batch] in images]
+    save_layer("quantize_linear", converted, shapes, images)
+    if MAJOR == 3:
+        save_layer("fake_quantize", model, shapes, images)
+        # Its executor quantises again for dequantize_linear, so the layer is the reference.
+        for index, ([batch], result) in enumerate(zip(images, eager, strict=True)):
+            np.savez(
+                folder_for("quantize_linear") / f"recording{index}.npz", **{"in:x0": batch, "out:0": result}
+            )
 
 
 def fake_quantised(images):

@@ -198,7 +198,7 @@ class Spelling:
             arguments |= lod.given_lengths(g, named, lengths)
         results = complexes.dispatch(g, self.name, self._function, arguments)
         first = given[0][1] if given else None
-        if era == "1.8" and self.name.startswith("squeeze"):  # the one way in which it made a 0-d tensor
+        if era == "1.8" and self.name.startswith(("squeeze", "arg_m")):  # its only ways to a 0-d tensor
             era = "2.6"
         return [
             _finished(g, each, first, era) for each in (results if isinstance(results, tuple) else [results])

@@ -34,7 +34,14 @@ def relu6(g: Builder, x: Value, *, threshold: float = 6.0) -> Value:
 
 @op("leaky_relu", "leaky_relu alpha=negative_slope", onnx="LeakyRelu", torch=F + "leaky_relu")
 def leaky_relu(g: Builder, x: Value, *, negative_slope: float = 0.02, era: Era) -> Value:
-    """The slope defaults to 0.02. Since Paddle 2, the gradient at 0 is 1."""
+    """The slope defaults to 0.02. Since Paddle 2, the gradient at 0 is 1. Before, it took the larger line."""
+    if era == "1.8" and negative_slope > 1:
+        return with_slope(
+            g,
+            x,
+            lambda x: g.Max(x, x * negative_slope),
+            lambda x: g.Where(x > 0, g.const(1.0), negative_slope),
+        )
     if g.differentiable and era != "1.8":
         return g.Where(x < 0, x * negative_slope, x)
     return g.LeakyRelu(x, alpha=negative_slope)
@@ -179,11 +186,11 @@ def thresholded_relu(g: Builder, x: Value, *, threshold: float = 1.0, value: flo
 
 @op("round", "round", onnx="Round", torch="torch.round")
 def round_(g: Builder, x: Value, *, decimals: int = 0, era: Era) -> Value:
-    """Halves go away from zero in a ProgramDesc, and to the even neighbour in PIR."""
+    """Halves go away from zero in Paddle 2, and to the even neighbour before and after."""
     if not x.is_float:
         return x
     unit = 10.0 ** abs(decimals)
-    ties: Literal["even", "away"] = "even" if era == "3" else "away"
+    ties: Literal["even", "away"] = "even" if era in ("1.8", "3") else "away"
     if decimals < 0:
         return round_to_integer(g, x / unit, ties) * unit
     return round_to_integer(g, x * unit, ties) / unit if decimals else round_to_integer(g, x, ties)

@@ -186,7 +186,7 @@ def logspace(g: Builder, start: Value, stop: Value, base: Value, *, num: Count, 
 @op("eye", "eye", onnx="Range, Equal", torch="torch.eye")
 def eye(g: Builder, *, num_rows: Count, num_columns: Count = -1, dtype: DType = DType.FLOAT) -> Value:
     columns = num_rows if isinstance(num_columns, int) and num_columns < 0 else num_columns
-    columns = g.Where(columns < 0, num_rows, columns) if is_data(columns) else columns
+    columns = g.Where(g.Less(columns, 0), num_rows, columns) if is_data(columns) else columns
     return g.cast(g.Equal(g.unsqueeze(indices(g, num_rows), [1]), indices(g, columns)), dtype)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from opregistry import limits
 from opregistry.errors import Error
-from opregistry.formats.paddle.common import indices, is_number
+from opregistry.formats.paddle.common import indices, is_data, is_number
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import Layout, channels_first, in_layout, is_channels_last
 from opregistry.formats.paddle.operands import Scalar, Sizes
@@ -101,7 +101,11 @@ def crop(g: Builder, x: Value, y: Value | None, *, shape: Sizes = (), offsets: S
     if len(sizes) != x.rank or len(starts) != x.rank:
         raise Error(f"the shape and the offsets do not both fit {x}")
     stops = [
-        whole if is_number(size, -1) else start + size
+        g.Where(g.Equal(size, -1), whole, start + size)
+        if is_data(size)
+        else whole
+        if is_number(size, -1)
+        else start + size
         for start, size, whole in zip(starts, sizes, g.sizes(x), strict=True)
     ]
     return g.Slice(x, starts, stops, list(range(x.rank)))

@@ -6,7 +6,7 @@ from typing import Literal
 
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
-from opregistry.formats.paddle.common import indices
+from opregistry.formats.paddle.common import indices, is_data
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Count, Era
 from opregistry.graph import Builder, DType, Value, training
@@ -290,4 +290,6 @@ def shard_index(
 )
 def sequence_mask(g: Builder, x: Value, *, max_len: Count = -1, out_dtype: DType = DType.INT64) -> Value:
     width = g.cast(g.max(x), DType.INT64) if isinstance(max_len, int) and max_len < 0 else max_len
+    if isinstance(width, Value) and is_data(max_len):
+        width = g.Where(width < 0, g.cast(g.max(x), DType.INT64), width)
     return g.cast(g.cast(indices(g, width), x.dtype) < g.unsqueeze(x, [-1]), out_dtype)
