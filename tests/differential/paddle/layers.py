@@ -369,3 +369,15 @@ def gru_unit(d):
 @draws("", "lstm_unit")
 def lstm_unit(d):
     return call(d.smooth(2, 8), d.smooth(2, 2), forget_bias=0.5).using(outputs=[0, 1])
+
+
+@draws("grid_sample", "grid_sampler", NEW)
+def nearest_voxel(d):
+    grid = d.smooth(1, 2, 2, 3, 3, low=-1.2, high=1.2)
+    return call(
+        d.values(1, 1, 2, 3, 2),
+        grid,
+        mode="nearest",
+        padding_mode=d.choice("zeros", "border"),
+        align_corners=d.flag(),
+    )

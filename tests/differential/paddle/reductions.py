@@ -11,8 +11,9 @@ NEW = ("2.6",)
 def reduced(d, x):
     axes = d.axes(x.ndim)
     if d.op in ("reduce_amax", "reduce_amin"):  # with reduce_all and an axis, these give stray memory
-        # So do their gradients, with a negative axis.
-        return call(x, axis=[axis % x.ndim for axis in axes], keepdim=d.flag())
+        drawn = call(x, axis=[axis % x.ndim for axis in axes], keepdim=d.flag())
+        # So do their gradients, where the result is as large as the input.
+        return drawn if any(x.shape[axis] > 1 for axis in axes) else drawn.differentiating()
     whole = d.flag(0.2)
     if d.era == "1.8" and (whole or len(axes) == x.ndim):
         # It reads past its buffers unless reduce_all and the axes agree.

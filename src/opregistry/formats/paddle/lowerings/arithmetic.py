@@ -75,7 +75,7 @@ def _node(op_type: str, on_booleans: str = "") -> Formula:
 
 
 def _divide(g: Builder, x: Value, y: Value, era: Era) -> Value:
-    return as_float(g, x) / as_float(g, y) if era == "3" else x / y
+    return as_float(g, x) / as_float(g, y)
 
 
 def _remainder(g: Builder, x: Value, y: Value, era: Era) -> Value:
@@ -147,7 +147,8 @@ def _heaviside(g: Builder, x: Value, y: Value, era: Era) -> Value:
 _binary("add", "elementwise_add, grad_add", "Add", "add", _node("Add", "Or"))
 _binary("subtract", "elementwise_sub, minus", "Sub", "sub", _node("Sub"))
 _binary("multiply", "elementwise_mul", "Mul", "mul", _node("Mul", "And"))
-_binary("divide", "elementwise_div", "Div", "div", _divide, "Integers truncate, but give float32 in PIR.")
+_binary("divide", "", "Div", "div", _divide, "Integers give float32.")
+_binary("", "elementwise_div", "Div", "div", _node("Div"), "Integers truncate.")
 _binary("elementwise_pow", "elementwise_pow", "Pow", "pow", _node("Pow"))
 _binary(
     "remainder",

@@ -160,8 +160,9 @@ def grid_sample(
     mode: Literal["bilinear", "nearest"] = "bilinear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = True,
+    era: Era,
 ) -> Value:
-    """align_corners defaults to true."""
+    """align_corners defaults to true. In a volume, Paddle 2 tests the bounds before it rounds to a voxel."""
     if x.rank == 4 and mode == "bilinear":
         return g.GridSample(x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
     if x.rank != grid.rank or x.rank not in (4, 5):
@@ -173,7 +174,9 @@ def grid_sample(
     for axis, size in enumerate(sizes):
         at = _pixel(g, g.Gather(points, len(sizes) - 1 - axis, axis=3), size, padding_mode, align_corners)
         low = g.Floor(at)
-        pairs = [(g.Round(at), 1)] if mode == "nearest" else [(low, low + 1 - at), (low + 1, at - low)]
+        is_strict = mode == "nearest" and x.rank == 5 and era != "3"
+        inside = g.cast((at >= 0) & (at <= g.cast(size - 1, at.dtype)), x.dtype) if is_strict else 1
+        pairs = [(g.Round(at), inside)] if mode == "nearest" else [(low, low + 1 - at), (low + 1, at - low)]
         taps.append([(g.cast(pixel, DType.INT64), share) for pixel, share in pairs])
     planes, terms = g.reshape(x, [batch, channels, -1]), []
     for corner in itertools.product(*taps):
