@@ -33,12 +33,13 @@ def _mean(g: Builder, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
 
 def _l2(g: Builder, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
     squares = g.sum(x * x, axes, keepdims)
-    # The root's gradient at 0 would be infinite, where Caffe2's is finite.
-    return (
-        g.Where(squares > 0, g.Sqrt(g.Where(squares > 0, squares, 1)), squares)
-        if g.differentiable
-        else g.Sqrt(squares)
-    )
+    if not g.differentiable:
+        return g.Sqrt(squares)
+    # Below a norm of 1e-12, every element gets the upstream gradient as it is.
+    is_tiny = squares <= 1e-24
+    passed = g.sum(x - training.stop_gradient(g, x), axes, keepdims)
+    tiny = g.Sqrt(training.stop_gradient(g, squares)) + passed
+    return g.Where(is_tiny, tiny, g.Sqrt(g.Where(is_tiny, 1, squares)))
 
 
 def _declare_reduce(
