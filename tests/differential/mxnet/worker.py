@@ -6,6 +6,8 @@ import os
 # oneDNN's results differ from those of MXNet's own kernels, which are the specification.
 os.environ.update(MXNET_MKLDNN_ENABLED="0", MXNET_USE_MKLDNN_RNN="0", MXNET_ENGINE_TYPE="ThreadedEngine")
 os.environ.update(MXNET_ONEDNN_ENABLED="0", MXNET_USE_ONEDNN_RNN="0")
+# With AVX-512, oneDNN cannot lay out the weights of an int8 LSTM.
+os.environ.setdefault("DNNL_MAX_CPU_ISA", "AVX2")
 
 import mxnet as mx
 import numpy as np
