@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 import shlex
 from collections.abc import Sequence
@@ -101,6 +102,8 @@ def _port_one(source: Source, out: Path, job: Job) -> Outcome:
         summary, reference = _write_onnx(source, out, job)
         if reference is None:
             return Outcome(0, summary)
+        # A graph is full of cycles, which hold its weights while the check loads them again.
+        gc.collect()
         with running(f"Checking {out}"):
             verdict = self_check.check_file(out, reference, with_library=job.native)
     except self_check.NotChecked as reason:
@@ -135,7 +138,7 @@ def _write_torch(source: Source, folder: Path, job: Job) -> str:
 
 
 def _write_onnx(source: Source, out: Path, job: Job) -> tuple[str, self_check.Reference | None]:
-    """The model's weights are freed when this returns, before the check loads them from the file."""
+    """Nothing that it returns holds the model's weights."""
     legacy = read_source(source)
     feeds = read_feeds(legacy, job.inputs, job.image)
     inputs = [*legacy.files, *feeds.files]
