@@ -11,15 +11,15 @@ from opregistry.formats.paddle.operands import Count, Scalar, Scalars, Sizes
 from opregistry.graph.lowering import lowering_of
 
 _DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6}
-_INTERPRETERS = {"3": 0, "1.8": 1, "2.6": 2}
+_INTERPRETERS = {"3": 0, "1.8": 1, "2.6": 2, "2.4": 3}
 
 
 def draws(pir, program_desc=None, eras=("2.6", "1.8"), dtypes=("float64",)):
     """Without `program_desc`, the names are the same. The function finds its era in `d.era`.
 
     Of a ProgramDesc, the era "3" is Paddle 3's legacy mode, which gets the draws of "2.6".
-    Now and then, the float32 inputs become one of `dtypes`, and Paddle 3 is asked in place of 2.6. The option
-    `exactly` prevents both.
+    Now and then, the float32 inputs become one of `dtypes`, and Paddle 3 or 2.4 is asked in place of 2.6. The
+    option `exactly` prevents both.
     """
 
     def declare(function):
@@ -76,9 +76,16 @@ def _spelled(function, framework, era, dtypes, d):
         return call.using(interpreter=0)
     for name in {"dtype", "out_dtype", "in_dtype"} & set(call.attributes):
         call.attributes[name] = _DTYPE_CODES[call.attributes[name]]
-    era = "3" if era == "2.6" and not lod and not is_exact and d.flag(0.2) else era
+    era = _stand_in_for_2_6(d, call) if era == "2.6" and not is_exact else era
     call.attributes["era"] = era
     return call.using(results=[name.rstrip("*?") for name in entry.outputs], interpreter=_INTERPRETERS[era])
+
+
+def _stand_in_for_2_6(d, call):
+    if "lod" not in call.attributes and d.flag(0.2):
+        return "3"
+    has_scalars = any(x is not None and x.ndim == 0 for x in flat(call.inputs))
+    return "2.4" if not has_scalars and d.flag(0.35) else "2.6"
 
 
 def _retype(call, dtype):

@@ -6,7 +6,7 @@ import paddle
 from differential import protocol
 from differential.paddle import worker_lod
 
-if paddle.__version__.startswith("1"):
+if paddle.__version__ < "2.6":
     from paddle import fluid as base
 else:
     from paddle import base
@@ -27,10 +27,18 @@ def declared(block, name, array, lod=None, trains=False):
     )
 
 
+def as_array(tensor):
+    """Before 2.6, Paddle gives any empty tensor to NumPy as float64 of one axis."""
+    array = np.array(tensor)
+    if array.size or paddle.__version__ >= "2.6":
+        return array
+    return np.empty(tensor.shape(), base.data_feeder.convert_dtype(tensor._dtype()))
+
+
 def evaluate(program, feeds, variables):
     with base.scope_guard(base.core.Scope()):
         results = base.Executor(PLACE).run(program, feeds, variables, return_numpy=False)
-        arrays = [np.array(each) for each in results]
+        arrays = [as_array(each) for each in results]
     return [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in arrays]
 
 
