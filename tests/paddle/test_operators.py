@@ -84,3 +84,26 @@ def test_a_computed_size_may_be_a_code():
     x = np.ones((2, 6), "float32")
     assert opregistry.lookup("paddle::reshape")(x, np.int64([0, 3, -1])).shape == (2, 3, 2)
     assert opregistry.lookup("paddle::reshape")(x[:, :0], np.int64([0, 3])).shape == (0, 3)
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+@pytest.mark.parametrize(
+    ("era", "end", "expected"),
+    [
+        ("1.8", -9, [2, 1, 0]),
+        ("2.4", -5, [2, 1]),
+        ("2.6", -9, [2, 1]),
+        ("2.6", -3, [2]),
+        ("2.6", -1, [2, 1, 0]),
+    ],
+)
+def test_where_a_backward_slice_ends(era, end, expected, is_computed):
+    strided_slice, x = opregistry.lookup("paddle.fluid::strided_slice"), np.arange(4, dtype="float32")
+    operands, ends = ([None, np.int32([end])], []) if is_computed else ([], [end])
+    result = strided_slice(x, *operands, axes=[0], starts=[2], ends=ends, strides=[-1], era=era)
+    assert result.tolist() == expected
+
+
+def test_a_strided_slice_that_drops_every_axis_has_one_left():
+    strided_slice, x = opregistry.lookup("paddle.fluid::strided_slice"), np.arange(4, dtype="float32")
+    assert strided_slice(x, axes=[0], starts=[2], ends=[3], strides=[1], decrease_axis=[0]).tolist() == [2]

@@ -83,27 +83,36 @@ def strided_slice(
     decrease_axis: Ints = (),
     era: Era,
 ) -> Value:
-    """In a ProgramDesc, going backwards, an end of -1 means "through the first element". Paddle 1.8 then
-    counts the strides from the end, and not from the start."""
+    """In a ProgramDesc, going backwards, an end of -1 means "through the first element", which Paddle 2
+    reaches with no other end. Paddle 1.8 counts backward strides from the end, and not from the start.
+    Dropping every axis leaves the shape [1]."""
     if any(is_number(stride, 0) for stride in strides):
         raise Error("a stride must not be 0")
     bounds = _bounds(g, x, axes, starts, ends, strides)
     if era != "3":
-        bounds = [(axis, start, _backward_end(g, end, step), step) for axis, start, end, step in bounds]
+        bounds = [
+            (axis, start, _backward_end(g, end, step, None if era == "1.8" else g.size(x, axis)), step)
+            for axis, start, end, step in bounds
+        ]
     for index, (axis, start, end, step) in enumerate(bounds):
         if era == "1.8" and (isinstance(step, Value) or step < -1) and axis not in decrease_axis:
             step = g.cast(step, DType.INT64)
             x = _sliced(g, x, [(axis, start, end, g.Sign(step))])
             skipped = g.Where(step < 0, (g.size(x, axis) - 1) % g.Abs(step), 0)
             bounds[index] = axis, skipped, END, g.Abs(step)
-    return _read(g, x, bounds, decrease_axis)
+    result = _read(g, x, bounds, decrease_axis)
+    return g.unsqueeze(result, [0]) if decrease_axis and result.rank == 0 else result
 
 
-def _backward_end(g: Builder, end: Size, step: Size) -> Size:
-    if isinstance(step, int) and (step > 0 or isinstance(end, int)):
-        return BEFORE_START if step < 0 and end == -1 else end
+def _backward_end(g: Builder, end: Size, step: Size, size: Size | None) -> Size:
+    """With a `size`, an end before the first element becomes that element."""
+    if isinstance(step, int) and step > 0:
+        return end
+    if isinstance(step, int) and isinstance(end, int) and (end >= -1 or not isinstance(size, Value)):
+        return BEFORE_START if end == -1 else max(end, -size) if isinstance(size, int) else end
     end, step = g.cast(end, DType.INT64), g.cast(step, DType.INT64)
-    return g.Where(g.Equal(end, -1) & (step < 0), BEFORE_START, end)
+    clamped = end if size is None else g.Max(end, -size)
+    return g.Where(g.Equal(end, -1) & (step < 0), BEFORE_START, clamped)
 
 
 @op(
