@@ -99,7 +99,7 @@ def test_a_computed_size_may_be_a_code():
 )
 def test_where_a_backward_slice_ends(era, end, expected, is_computed):
     strided_slice, x = opregistry.lookup("paddle.fluid::strided_slice"), np.arange(4, dtype="float32")
-    operands, ends = ([None, np.int32([end])], []) if is_computed else ([], [end])
+    operands, ends = ([None, None, np.int32([end])], []) if is_computed else ([], [end])
     result = strided_slice(x, *operands, axes=[0], starts=[2], ends=ends, strides=[-1], era=era)
     assert result.tolist() == expected
 

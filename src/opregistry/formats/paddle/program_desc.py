@@ -78,7 +78,7 @@ class _Parser:
     def _find_era(self) -> Era:
         version = self._desc.version.version
         if version >= 2_005_000:
-            return "2.6"
+            return "3" if version >= 3_000_000 else "2.6"
         if version < 2_000_000 and not self._desc.HasField("op_version_map"):
             return "1.8"
         # Development builds write the version 0.
