@@ -95,12 +95,25 @@ def test_a_computed_size_may_be_a_code():
         ("2.6", -9, [2, 1]),
         ("2.6", -3, [2]),
         ("2.6", -1, [2, 1, 0]),
+        ("3", -1, []),
+        ("3", -(2**31), [2, 1, 0]),
+        ("3", 2**31 - 1, []),
     ],
 )
 def test_where_a_backward_slice_ends(era, end, expected, is_computed):
     strided_slice, x = opregistry.lookup("paddle.fluid::strided_slice"), np.arange(4, dtype="float32")
     operands, ends = ([None, None, np.int32([end])], []) if is_computed else ([], [end])
     result = strided_slice(x, *operands, axes=[0], starts=[2], ends=ends, strides=[-1], era=era)
+    assert result.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("era", "start", "end", "expected"),
+    [("2.6", 2, -1, [1, 1, 1, 0]), ("3", 2, -1, [0, 0, 0, 0]), ("3", -5, -9, [0, 0, 0, 0])],
+)
+def test_what_a_backward_assignment_covers(era, start, end, expected):
+    set_value, x = opregistry.lookup("paddle.fluid::set_value"), np.zeros(4, "float32")
+    result = set_value(x, axes=[0], starts=[start], ends=[end], steps=[-1], values=[1.0], shape=[1], era=era)
     assert result.tolist() == expected
 
 

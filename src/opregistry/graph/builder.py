@@ -127,6 +127,19 @@ class Builder(Tape):
     def slice(self, x: Value, axis: int, start: Size = 0, stop: Size = END, step: int = 1) -> Value:
         return self.Slice(x, [start], [stop], [self.axis(x, axis)], None if step == 1 else [step])
 
+    def python_stop(self, size: Size, start: Size, stop: Size, step: Size) -> Size:
+        """The stop with which Slice agrees with Python. Going backwards, ONNX moves a start before the first
+        element onto it, and onnxruntime reads the greatest int32 as "no stop". Python finds nothing."""
+        if isinstance(step, int) and step > 0:
+            return stop
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+            if isinstance(size, int):
+                return -1 if start < -size or stop >= size else stop
+            if start >= -1:
+                return -1 if stop >= 2**31 - 1 else stop
+        start, stop, step = (self.cast(each, DType.INT64) for each in (start, stop, step))
+        return self.Where((step < 0) & ((start < -size) | (stop >= size)), -1, stop)
+
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         return parts[0] if len(parts) == 1 else self.Concat(*parts, axis=axis)
 

@@ -38,12 +38,16 @@ def read(d):
     return call(d.values(*shape), axes=axes, decrease_axis=dropped, infer_flags=[1] * len(axes), **attributes)
 
 
+def covered(d, start, end, step):
+    return len(range(4)[start : None if end == -1 and step < 0 and d.era != "3" else end : step])
+
+
 @draws("set_value set_value_with_tensor", "set_value", ["2.6"])
 def write(d):
     axes = sorted(sliced_axes(d, 3))
     dropped = [axis for axis in axes if d.flag(0.3)]
     bounds = {axis: (single if axis in dropped else stepped)(d, 4) for axis in axes}
-    shape = [len(range(4)[slice(*bounds.get(axis, [None]))]) for axis in range(3) if axis not in dropped]
+    shape = [covered(d, *bounds.get(axis, (0, 4, 1))) for axis in range(3) if axis not in dropped]
     attributes = dict(zip(("starts", "ends", "steps"), zip(*bounds.values(), strict=True), strict=True))
     attributes |= {"axes": axes, "decrease_axes": dropped, "none_axes": d.choice([], [], [0], [3])}
     x = d.values(4, 4, 4)

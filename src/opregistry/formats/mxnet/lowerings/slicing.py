@@ -33,8 +33,9 @@ def slice_(g: Builder, data: Value, *, begin: Bounds, end: Bounds, step: Bounds 
     ]
     if not cuts:
         return data
-    starts, stops, axes, strides = map(list, zip(*cuts, strict=True))
-    return g.Slice(data, starts, stops, axes, None if set(strides) == {1} else strides)
+    starts, _, axes, strides = map(list, zip(*cuts, strict=True))
+    stops = [g.python_stop(g.size(data, axis), start, stop, by) for start, stop, axis, by in cuts]
+    return g.Slice(data, starts, g.vector(stops), axes, None if set(strides) == {1} else strides)
 
 
 @mxnet.op("slice_axis", onnx="Slice", torch="torch.narrow")

@@ -83,17 +83,13 @@ def strided_slice(
     decrease_axis: Ints = (),
     era: Era,
 ) -> Value:
-    """In a ProgramDesc, going backwards, an end of -1 means "through the first element", which Paddle 2
+    """Before Paddle 3, going backwards, an end of -1 means "through the first element", which Paddle 2
     reaches with no other end. Paddle 1.8 counts backward strides from the end, and not from the start.
     Dropping every axis leaves the shape [1]."""
     if any(is_number(stride, 0) for stride in strides):
         raise Error("a stride must not be 0")
     bounds = _bounds(g, x, axes, starts, ends, strides)
-    if era != "3":
-        bounds = [
-            (axis, start, _backward_end(g, end, step, None if era == "1.8" else g.size(x, axis)), step)
-            for axis, start, end, step in bounds
-        ]
+    bounds = _with_ends_of_era(g, x, bounds, era, stops_on_first=era in ("2.4", "2.6"))
     for index, (axis, start, end, step) in enumerate(bounds):
         if era == "1.8" and (isinstance(step, Value) or step < -1) and axis not in decrease_axis:
             step = g.cast(step, DType.INT64)
@@ -102,6 +98,16 @@ def strided_slice(
             bounds[index] = axis, skipped, END, g.Abs(step)
     result = _read(g, x, bounds, decrease_axis)
     return g.unsqueeze(result, [0]) if decrease_axis and result.rank == 0 else result
+
+
+def _with_ends_of_era(g: Builder, x: Value, bounds: list[Any], era: Era, stops_on_first: bool) -> list[Any]:
+    result = []
+    for axis, start, end, step in bounds:
+        size = g.size(x, axis)
+        if era != "3":
+            end = _backward_end(g, end, step, size if stops_on_first else None)
+        result.append((axis, start, g.python_stop(size, start, end, step) if era == "3" else end, step))
+    return result
 
 
 def _backward_end(g: Builder, end: Size, step: Size, size: Size | None) -> Size:
@@ -141,11 +147,14 @@ def set_value(
     fp64_values: Floats = (),
     int32_values: Ints = (),
     int64_values: Ints = (),
+    era: Era,
 ) -> Value:
+    """Before Paddle 3, going backwards, an end of -1 means "through the first element"."""
     if tensor is None:
         spellings = (values, bool_values, fp16_values, fp32_values, fp64_values, int32_values, int64_values)
         tensor = constant(g, shape, x.dtype, *spellings)
-    by_axis = {axis: rest for axis, *rest in _bounds(g, x, axes, starts, ends, steps or (1,) * len(axes))}
+    listed = _bounds(g, x, axes, starts, ends, steps or (1,) * len(axes))
+    by_axis = {axis: rest for axis, *rest in _with_ends_of_era(g, x, listed, era, stops_on_first=False)}
     tensor = g.cast(tensor, x.dtype)
     if len(by_axis) == 1 and not none_axes:
         [(axis, bounds)] = by_axis.items()
