@@ -136,3 +136,10 @@ def test_assignment_through_a_mask():
 
 def test_log2_of_a_power_of_two_is_whole():
     assert mxnet("log2")(np.float32(2.0 ** np.arange(-30, 30))).tolist() == list(range(-30, 30))
+
+
+@pytest.mark.parametrize(("begin", "end"), [(-5, None), (-99, -99), (3, 2**31 - 1), (-4, None), (9, -9)])
+def test_a_backward_slice_is_pythons(begin, end):
+    assert np.array_equal(
+        mxnet("slice")(X[0, 0], begin=(begin,), end=(end,), step=(-1,)), X[0, 0, begin:end:-1]
+    )

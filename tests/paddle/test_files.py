@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import opregistry
-from opregistry.formats.paddle.schema import SCHEMA
+from opregistry.formats.paddle.schema import ATTRIBUTE_FIELDS, DENSE_TENSOR, SCHEMA
 
 PROGRAMS = Path(__file__).parent / "programs"
 X = {"x0": np.float32([[1, 2, 3]])}
@@ -140,3 +140,29 @@ def test_blockers_inside_blocks_are_reported_together(copy):
     file.write_text(text.replace('"1.concat"', '"1.mystery"').replace('"1.matmul"', '"1.all_reduce"'))
     with pytest.raises(opregistry.Error, match=r"(?s)all_reduce.*collective.*mystery"):
         opregistry.load(file).run(X)
+
+
+@pytest.mark.parametrize(
+    ("version", "end"), [(2_006_002, -1), (3_000_000, -1), (3_000_000, -(2**31)), (3_003_001, -(2**31))]
+)
+@pytest.mark.parametrize("size", [3, -1])
+def test_each_version_spells_a_reversal_in_its_own_way(tmp_path, version, end, size):
+    def op(kind, slot, source, result, **lists):
+        ints = ATTRIBUTE_FIELDS.index("ints")
+        return {
+            "type": kind,
+            "inputs": [{"parameter": slot, "arguments": [source]}],
+            "outputs": [{"parameter": "Out", "arguments": [result]}],
+            "attrs": [{"name": name, "type": ints, "ints": [value]} for name, value in lists.items()],
+        }
+
+    ops = [
+        op("feed", "X", "feed", "x0"),
+        op("strided_slice", "Input", "x0", "y", axes=1, starts=2**31 - 1, ends=end, strides=-1),
+        op("fetch", "X", "y", "fetch"),
+    ]
+    kind = {"type": DENSE_TENSOR, "dense": {"tensor": {"data_type": 5, "dims": [1, size]}}}
+    block = {"vars": [{"name": "x0", "type": kind}], "ops": ops}
+    desc = SCHEMA.new("ProgramDesc", blocks=[block], version={"version": version})
+    (tmp_path / "model.pdmodel").write_bytes(desc.SerializeToString())
+    assert opregistry.load(tmp_path).run(X)[0].tolist() == [[3, 2, 1]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from opregistry.formats.paddle.program import Block, Declared, Op, Operand, Prog
 from opregistry.formats.paddle.schema import ATTRIBUTE_FIELDS, DENSE_TENSOR, SCHEMA, TENSOR_ARRAY
 
 FLUID = "paddle.fluid"
+_PADDLE_3_0 = 3_000_000
 
 # Operators that need their input's LoD, and the slots that they read it from.
 _LOD_READERS = (
@@ -78,7 +80,7 @@ class _Parser:
     def _find_era(self) -> Era:
         version = self._desc.version.version
         if version >= 2_005_000:
-            return "3" if version >= 3_000_000 else "2.6"
+            return "3" if version > _PADDLE_3_0 else "2.6"
         if version < 2_000_000 and not self._desc.HasField("op_version_map"):
             return "1.8"
         # Development builds write the version 0.
@@ -95,6 +97,17 @@ class _Parser:
             for attribute in op.attrs
         )
         return "2.6" if version == 0 and has_scalars else "2.4"
+
+    def _era_of(self, op_type: str, attributes: dict[str, Any]) -> Era:
+        """Paddle 3.0 has the numbers of 2.6, but Python's slices. Its betas write the same version, and show
+        themselves by ending a backward slice with -1."""
+        if self._desc.version.version != _PADDLE_3_0 or op_type not in ("strided_slice", "set_value"):
+            return self._era
+        ends, steps = attributes.get("ends"), attributes.get("strides", attributes.get("steps"))
+        if not isinstance(ends, Sequence) or not isinstance(steps, Sequence):
+            return self._era
+        pairs = zip(ends, steps, strict=False)
+        return "2.6" if any(end == -1 and isinstance(step, int) and step < 0 for end, step in pairs) else "3"
 
     def _declared(self, name: str) -> Declared:
         if name not in self._variables or not isinstance(name, str):
@@ -139,7 +152,7 @@ class _Parser:
         # What remains is refused by name when the graph is checked.
         attributes |= {f"{slot} (an input)": names for slot, names in inputs.items()}
         if "era" in entry.attributes:
-            attributes["era"] = self._era
+            attributes["era"] = self._era_of(desc.type, attributes)
         results = _in_order(outputs, entry.outputs)
         return Op(FLUID, desc.type, operands, [*results, *outputs.values()], attributes)
 

@@ -106,7 +106,8 @@ def _with_ends_of_era(g: Builder, x: Value, bounds: list[Any], era: Era, stops_o
         size = g.size(x, axis)
         if era != "3":
             end = _backward_end(g, end, step, size if stops_on_first else None)
-        result.append((axis, start, g.python_stop(size, start, end, step) if era == "3" else end, step))
+        # Like ONNX, older versions move a start before the first element onto it.
+        result.append((axis, start, g.python_stop(size, start if era == "3" else 0, end, step), step))
     return result
 
 
