@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import opregistry
 from opregistry import catalog
@@ -120,3 +121,26 @@ def test_what_a_backward_assignment_covers(era, start, end, expected):
 def test_a_strided_slice_that_drops_every_axis_has_one_left():
     strided_slice, x = opregistry.lookup("paddle.fluid::strided_slice"), np.arange(4, dtype="float32")
     assert strided_slice(x, axes=[0], starts=[2], ends=[3], strides=[1], decrease_axis=[0]).tolist() == [2]
+
+
+def in_2_4(name, *inputs, **attributes):
+    return opregistry.lookup(f"paddle.fluid::{name}")(*inputs, era="2.4", **attributes)
+
+
+def test_paddle_2_4_swaps_a_power_whose_base_has_the_lower_rank():
+    assert in_2_4("elementwise_pow", np.float32([2]), np.float32([[3, 5]])).tolist() == [[9, 25]]
+
+
+def test_where_paddle_2_4_has_0_d_tensors():
+    x = np.float32([1, 3, 2])
+    assert in_2_4("arg_max", x, axis=0).shape == in_2_4("kthvalue", x, k=2)[0].shape == ()
+    assert in_2_4("arg_max", x[None], axis=0, flatten=True, keepdims=True).shape == (1,)
+    assert in_2_4("exp", np.array(1, "float32")).shape == ()
+    assert in_2_4("slogdeterminant", np.diag(x)).shape == (2, 1)
+
+
+@pytest.mark.parametrize(("overwrite", "expected"), [(True, [0, 5]), (False, [0, 8])])
+def test_paddle_2_4_overwrites_the_gradient_of_a_repeated_index(overwrite, expected):
+    x = torch.ones(2, requires_grad=True)
+    in_2_4("gather", x, torch.tensor([1, 1]), overwrite=overwrite).backward(torch.tensor([3.0, 5.0]))
+    assert x.grad.tolist() == expected

@@ -103,7 +103,9 @@ def split_axis(d):
 @draws("split")
 def split(d):
     sections = d.choice((2, 4), (1, -1, 2), (6,))
-    return call(d.values(6, 6), sections=sections, axis=split_axis(d)).using(counts=len(sections))
+    axis = split_axis(d)
+    # Paddle 2.4's kernel leaves a negative axis to its Python side.
+    return call(d.values(6, 6), sections=sections, axis=axis).using(counts=len(sections), exactly=axis < 0)
 
 
 @draws("split_with_num unstack unbind", "split unstack unbind")

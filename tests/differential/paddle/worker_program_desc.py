@@ -1,4 +1,4 @@
-"""Runs a ProgramDesc of one operator in Paddle 1.8 or 2.6, or in the legacy mode of 3.3."""
+"""Runs a ProgramDesc of one operator in Paddle 1.8, 2.4 or 2.6, or in the legacy mode of 3.3."""
 
 import numpy as np
 import paddle
@@ -16,6 +16,8 @@ if paddle.__version__.startswith("2"):
 PLACE = base.CPUPlace()
 # Kernels read these, though their operators do not list them.
 UNDECLARED = {"is_test", "round_type"}
+# What a Paddle does that is too old to have these attributes.
+IMPLIED = {"only_observer": False, "Include_self": True}
 # Outputs that must be the very variables of these inputs.
 IN_PLACE = {f"{name}Out": name for name in ("Mean", "Variance", "StatPos", "StatNeg", "Centers")}
 IN_PLACE["inplace_abn", "Y"] = "X"
@@ -28,10 +30,12 @@ def declared(block, name, array, lod=None, trains=False):
 
 
 def as_array(tensor):
-    """Before 2.6, Paddle gives any empty tensor to NumPy as float64 of one axis."""
+    """Paddle 1.8 gives any empty tensor to NumPy as float64 of one axis. 2.4 loses its shape and type."""
     array = np.array(tensor)
     if array.size or paddle.__version__ >= "2.6":
         return array
+    if paddle.__version__ >= "2":
+        return None
     return np.empty(tensor.shape(), base.data_feeder.convert_dtype(tensor._dtype()))
 
 
@@ -39,7 +43,7 @@ def evaluate(program, feeds, variables):
     with base.scope_guard(base.core.Scope()):
         results = base.Executor(PLACE).run(program, feeds, variables, return_numpy=False)
         arrays = [as_array(each) for each in results]
-    return [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in arrays]
+    return [np.stack([x.real, x.imag], -1) if np.iscomplexobj(x) else x for x in arrays]
 
 
 def run(
@@ -63,6 +67,7 @@ def run(
     lods = worker_lod.lengths_by_slot(attributes, lod_slots)
     lods["Updates"] = lods.get("Ids")  # of sequence_scatter
     unknown = set(attributes) - {each.name for each in proto.attrs} - UNDECLARED
+    unknown -= {name for name, value in IMPLIED.items() if attributes.get(name) == value}
     unknown |= {s for s, x in zip(slots, inputs) if x is not None} - {each.name for each in proto.inputs}  # noqa: B905
     if unknown:
         raise ValueError(f"it has no {unknown}")
@@ -116,4 +121,6 @@ def gradients(program, feeds, variables, values, leaves):
     with base.program_guard(program):
         found = base.gradients([variables[i] for i in floats], leaves, heads)
     arrays = iter(evaluate(program, feeds, [each for each in found if each is not None]))
-    return [None if each is None else next(arrays) for each in found]
+    results = [None if each is None else next(arrays) for each in found]
+    # Paddle 2.4 gives the gradient of one determinant a batch axis.
+    return [x[0] if x is not None and x.shape == (1, *leaf.shape) else x for x, leaf in zip(results, leaves)]  # noqa: B905

@@ -198,11 +198,9 @@ class Spelling:
             arguments |= lod.given_lengths(g, named, lengths)
         results = complexes.dispatch(g, self.name, self._function, arguments)
         first = given[0][1] if given else None
-        if era == "1.8" and self.name.startswith(("squeeze", "arg_m")):  # its only ways to a 0-d tensor
-            era = "2.6"
-        return [
-            _finished(g, each, first, era) for each in (results if isinstance(results, tuple) else [results])
-        ]
+        allows_0d = era in ("2.6", "3") or _is_0d_in_any_era(self.name, first, attributes)
+        listed = results if isinstance(results, tuple) else [results]
+        return [_finished(g, each, first, allows_0d) for each in listed]
 
     def _attribute_values(self, given: dict[str, Any]) -> dict[str, Any]:
         recorded = {} if self._is_pir else self._record.get("attributes", {})
@@ -233,13 +231,20 @@ def _is_given(operand: Any) -> bool:
     return bool(operand) if isinstance(operand, list) else operand is not None
 
 
-def _finished(g: Builder, result: Any, first_input: Any, era: Era) -> Any:
+def _is_0d_in_any_era(name: str, first_input: Any, attributes: dict[str, Any]) -> bool:
+    """Until 2.5 a single number has the shape [1]. A few operators forget that, and the others pass it on."""
+    if name.startswith(("squeeze", "arg_m", "mode", "kthvalue")):
+        return not attributes.get("flatten")
+    return isinstance(first_input, Value) and first_input.dims == ()
+
+
+def _finished(g: Builder, result: Any, first_input: Any, allows_0d: bool) -> Any:
     if isinstance(result, list):
-        return [_finished(g, each, first_input, era) for each in result]
+        return [_finished(g, each, first_input, allows_0d) for each in result]
     if not isinstance(result, Value) or result.dims is None or isinstance(result, complexes.Complex):
         return result
     if not result.dims:
-        return g.unsqueeze(result, [0]) if era in ("1.8", "2.4") else result
+        return result if allows_0d else g.unsqueeze(result, [0])
     source = first_input[0] if isinstance(first_input, list) else first_input
     lengths = lod.lengths_of(source) if isinstance(source, Value) else None
     if lengths is not None and lod.lengths_of(result) is None and (source.dims or ())[:1] == result.dims[:1]:

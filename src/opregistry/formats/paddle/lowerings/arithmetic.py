@@ -17,8 +17,11 @@ from opregistry.graph.recipes import special
 
 Formula = Callable[[Builder, Value, Value, Era], Value]
 
-# Paddle 1.8 puts the operand of higher rank first in these, though not in their gradients.
-_SWAPPED_IN_1_8 = ("elementwise_mod", "elementwise_floordiv", "elementwise_pow")
+# These put the operand of higher rank first, though their gradients do not.
+_SWAPPED = {
+    "1.8": ("elementwise_mod", "elementwise_floordiv", "elementwise_pow"),
+    "2.4": ("elementwise_pow",),
+}
 
 
 def _aligned(g: Builder, x: Value, y: Value, axis: int, era: Era) -> tuple[Value, Value]:
@@ -46,7 +49,7 @@ def _binary(pir: str, program_desc: str, onnx: str, torch: str, formula: Formula
     def lowering(g: Builder, x: Value, y: Value, *, axis: int = -1, era: Era) -> Value:
         a, b = _aligned(g, x, y, axis, era)
         result = formula(g, a, b, era)
-        if era == "1.8" and x.rank < y.rank and program_desc in _SWAPPED_IN_1_8:
+        if x.rank < y.rank and program_desc in _SWAPPED.get(era, ()):
             pair = [result, formula(g, b, a, era)]
             [result] = (
                 training.custom_gradient(g, pair, lambda _, y: [y], lambda *given: [given[-1], None])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from opregistry.formats.paddle.framework import op
+from opregistry.formats.paddle.operands import Era
 from opregistry.graph import Builder, Value
 from opregistry.graph.recipes import linalg
 
@@ -68,9 +69,9 @@ def slogdet_v2(g: Builder, x: Value) -> tuple[Value, Value]:
 
 
 @op("slogdet", "slogdeterminant", onnx="Loop, Log", torch=L + "slogdet")
-def slogdet(g: Builder, x: Value) -> Value:
-    """The signs and the logarithms are stacked."""
-    return g.stack(slogdet_v2(g, x), 0)
+def slogdet(g: Builder, x: Value, *, era: Era) -> Value:
+    """The signs and the logarithms are stacked. Until Paddle 2.4, one matrix is a batch of one."""
+    return g.stack(slogdet_v2(g, g.unsqueeze(x, [0]) if era == "2.4" and x.rank == 2 else x), 0)
 
 
 @op("matrix_power", "matrix_power", onnx="MatMul", torch=L + "matrix_power")
