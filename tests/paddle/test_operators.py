@@ -131,10 +131,15 @@ def test_paddle_2_4_swaps_a_power_whose_base_has_the_lower_rank():
     assert in_2_4("elementwise_pow", np.float32([2]), np.float32([[3, 5]])).tolist() == [[9, 25]]
 
 
+def test_paddle_2_4_sums_int32_in_int64():
+    assert in_2_4("reduce_sum", np.int32([2**31 - 1, 1])).tolist() == [2**31]
+
+
 def test_where_paddle_2_4_has_0_d_tensors():
     x = np.float32([1, 3, 2])
     assert in_2_4("arg_max", x, axis=0).shape == in_2_4("kthvalue", x, k=2)[0].shape == ()
     assert in_2_4("arg_max", x[None], axis=0, flatten=True, keepdims=True).shape == (1,)
+    assert in_2_4("gather_nd", x, np.int64([1])).shape == ()
     assert in_2_4("exp", np.array(1, "float32")).shape == ()
     assert in_2_4("slogdeterminant", np.diag(x)).shape == (2, 1)
 

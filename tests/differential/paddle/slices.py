@@ -52,6 +52,10 @@ def write(d):
     attributes |= {"axes": axes, "decrease_axes": dropped, "none_axes": d.choice([], [], [0], [3])}
     x = d.values(4, 4, 4)
     if (d.op, d.era) == ("set_value", "3") or (d.era != "3" and d.flag(0.3)):
-        return call(x, values=[2.0], shape=[1], **attributes)
-    sizes = d.broadcastable(shape) if attributes["none_axes"] != [3] else ()
-    return call(x, d.values(*(sizes or (1,))), **attributes).differentiating(0)
+        drawn = call(x, values=[2.0], shape=[1], **attributes)
+    else:
+        sizes = d.broadcastable(shape) if attributes["none_axes"] != [3] else ()
+        drawn = call(x, d.values(*(sizes or (1,))), **attributes).differentiating(0)
+    # The gradient of Paddle 2 misses the first element of these.
+    misleads = d.era != "3" and any(step < 0 and end < -4 for _, end, step in bounds.values())
+    return drawn.differentiating() if misleads else drawn

@@ -114,7 +114,9 @@ def _attributes_as_tensors(d, spelling, attributes, known, is_pir):
             and np.size(value)
             and not isinstance(value, str)
         )
-        if may_be_tensor and (spelling.attributes[name] not in known or d.flag(0.3)):
+        if may_be_tensor and (
+            spelling.attributes[name] not in known or d.flag(0.3) or d.op == "full_with_tensor"
+        ):
             slot = d.choice(*slots)
             vector = np.array(value, "int32" if kind in (Sizes, Count) else "float32").reshape(-1)
             operands[slot.name] = list(vector[:, None]) if slot.is_list else vector

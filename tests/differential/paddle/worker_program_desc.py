@@ -14,6 +14,7 @@ if paddle.__version__.startswith("2"):
     paddle.enable_static()
 
 PLACE = base.CPUPlace()
+IS_2_4 = paddle.__version__.startswith("2.4")
 # Kernels read these, though their operators do not list them.
 UNDECLARED = {"is_test", "round_type"}
 # What a Paddle does that is too old to have these attributes.
@@ -34,7 +35,7 @@ def as_array(tensor):
     array = np.array(tensor)
     if array.size or paddle.__version__ >= "2.6":
         return array
-    if paddle.__version__ >= "2":
+    if IS_2_4:
         return None
     return np.empty(tensor.shape(), base.data_feeder.convert_dtype(tensor._dtype()))
 
@@ -122,5 +123,5 @@ def gradients(program, feeds, variables, values, leaves):
         found = base.gradients([variables[i] for i in floats], leaves, heads)
     arrays = iter(evaluate(program, feeds, [each for each in found if each is not None]))
     results = [None if each is None else next(arrays) for each in found]
-    # Paddle 2.4 gives the gradient of one determinant a batch axis.
-    return [x[0] if x is not None and x.shape == (1, *leaf.shape) else x for x, leaf in zip(results, leaves)]  # noqa: B905
+    # Paddle 2.4 gives some gradients a batch axis, and leaves others flat.
+    return [x if x is None or not IS_2_4 else x.reshape(leaf.shape) for x, leaf in zip(results, leaves)]  # noqa: B905

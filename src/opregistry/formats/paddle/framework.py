@@ -233,7 +233,7 @@ def _is_given(operand: Any) -> bool:
 
 def _is_0d_in_any_era(name: str, first_input: Any, attributes: dict[str, Any]) -> bool:
     """Until 2.5 a single number has the shape [1]. A few operators forget that, and the others pass it on."""
-    if name.startswith(("squeeze", "arg_m", "mode", "kthvalue")):
+    if name.startswith(("squeeze", "arg_m", "mode", "kthvalue", "gather_nd")):
         return not attributes.get("flatten")
     return isinstance(first_input, Value) and first_input.dims == ()
 

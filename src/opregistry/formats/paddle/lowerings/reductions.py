@@ -33,7 +33,7 @@ def _reduction(pir: str, program_desc: str, onnx: str, torch: str, reducer: Redu
         dtype: DType | None = None,
         era: Era,
     ) -> Value:
-        if reducer is _sum and dtype is None and era in ("2.6", "3") and x.dtype in (DType.BOOL, DType.INT32):
+        if reducer is _sum and dtype is None and era != "1.8" and x.dtype in (DType.BOOL, DType.INT32):
             dtype = DType.INT64
         reduce = _node(onnx) if era == "3" and pir in ("max", "min") else reducer
         return reduce(g, g.cast(x, dtype or x.dtype), axes_of(g, x, axis, reduce_all), keepdim)
