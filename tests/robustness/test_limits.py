@@ -32,6 +32,7 @@ def assert_refused(path, feeds):
         ("one_hot", 1, {"depth": HUGE}),
         ("Pad", 1, {"mode": "constant", "pad_width": (0, 0, 0, 0, 0, 10**6, 0, 10**6)}),
         ("UpSampling", 1, {"scale": 10**6, "sample_type": "nearest", "num_args": 1}),
+        ("_npi_dsplit", 1, {"sections": HUGE}),
         ("Reshape", 1, {"shape": (1,) * 99 + (-1,)}),
     ],
 )
@@ -63,6 +64,19 @@ def test_a_huge_tensor_in_a_valid_onnx_file(tmp_path, op, inputs):
     model, feeds = onnx_files.one_node(op, 13, inputs)
     with pytest.raises(opregistry.Error, match="limit"):
         onnx_files.loaded(model, tmp_path).run(feeds)
+
+
+def test_a_size_past_64_bits():
+    x, ranks = np.ones((1, 4), np.float32), [HUGE] * 3
+    with pytest.raises(opregistry.Error, match="64 bits"):
+        opregistry.lookup("caffe2::TT")(x, x[0], x[0], inp_sizes=[2, 2], out_sizes=[2, 2], tt_ranks=ranks)
+
+
+@pytest.mark.parametrize("start_axis", [-HUGE, -1, 4])
+def test_a_mask_that_starts_outside_the_data(start_axis):
+    fill = opregistry.lookup("mxnet::_npi_boolean_mask_assign_scalar")
+    with pytest.raises(opregistry.Error, match="does not fit"):
+        fill(IMAGE, np.ones(3, bool), value=0.0, start_axis=start_axis)
 
 
 def test_the_fills_of_an_init_net_count_together(tmp_path, monkeypatch):

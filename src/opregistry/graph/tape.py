@@ -157,6 +157,8 @@ class Tape:
         if dtype in (DType.STRING, DType.UNDEFINED):
             raise Error(f"it needs a tensor of numbers, not of the type {dtype_name(dtype)}")
         array = np.asarray(contents)
+        if array.dtype.hasobject and any(isinstance(each, int) for each in array.flat):
+            raise Error("it is too large: it computes an integer past the limit of 64 bits")
         if dtype is None and array.dtype == np.float64 and not isinstance(contents, np.ndarray | np.generic):
             dtype = DType.FLOAT if array.size else DType.INT64
         with np.errstate(all="ignore"):

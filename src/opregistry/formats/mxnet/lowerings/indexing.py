@@ -197,9 +197,15 @@ def advanced_indexing(g: Builder, data: Value, indices: Value) -> Value:
     return take(g, data, indices, mode="raise")
 
 
+def _require_mask_within(data: Value, mask: Value, start_axis: int) -> None:
+    if not 0 <= start_axis <= data.rank - mask.rank:
+        raise Error(f"the mask {mask} does not fit {data} from axis {start_axis}")
+
+
 @mxnet.op("_npi_boolean_mask_assign_scalar", onnx="Where", torch="torch.masked_fill")
 def mask_fill(g: Builder, data: Value, mask: Value, *, value: float, start_axis: int = 0) -> Value:
     """The mask spans the axes from start_axis on."""
+    _require_mask_within(data, mask, start_axis)
     spread = g.unsqueeze(mask, range(mask.rank, data.rank - start_axis))
     return _select(g, spread, g.const(value, data.dtype), data)
 
@@ -207,6 +213,7 @@ def mask_fill(g: Builder, data: Value, mask: Value, *, value: float, start_axis:
 @mxnet.op("_npi_boolean_mask_assign_tensor", onnx="NonZero, ScatterND", torch="torch.masked_scatter")
 def mask_assign(g: Builder, data: Value, mask: Value, value: Value, *, start_axis: int = 0) -> Value:
     """The mask spans the axes from start_axis on."""
+    _require_mask_within(data, mask, start_axis)
     sizes, chosen = g.sizes(data), true_positions(g, mask)
     before, after = sizes[:start_axis], sizes[start_axis + mask.rank :]
     rows = g.move_axis(g.reshape(data, [*before, g.count(mask), *after]), start_axis, 0)

@@ -124,14 +124,15 @@ def split_at(
     axis = g.axis(data, axis)
     starts: list[Size] = list(indices)
     if sections > 0:
+        limits.check_parts(sections, "parts")
         size = g.size(data, axis)
         each, extra = size // sections, size % sections
         starts = [
             each * index + (min(extra, index) if isinstance(extra, int) else g.Min(extra, index))
-            for index in range(min(sections, limits.MOST_PARTS))
+            for index in range(sections)
         ]
-    if not starts or sections > limits.MOST_PARTS:
-        raise Error("it needs indices, or a sensible number of sections")
+    if not starts:
+        raise Error("it needs indices, or a number of sections")
     parts = [g.slice(data, axis, start, stop) for start, stop in itertools.pairwise([*starts, END])]
     return _squeezed(g, parts, axis, squeeze_axis)
 
