@@ -89,8 +89,8 @@ def roi_perspective_transform(
     for at, size in places:
         mask = mask & (-0.5 - at <= _SLACK) & (at - (g.cast(size, at.dtype) - 0.5) <= _SLACK)
     image = g.unsqueeze(lod.run_of_each_row(g, lengths), [1, 2])
-    taps = (bilinear.clamped(g, at, size, mask) for at, size in places)
-    pixels = bilinear.sample(g, g.transpose(g.widened(x), [0, 2, 3, 1]), image, *taps)
+    down, across = (bilinear.clamped(g, at, size, mask) for at, size in places)
+    pixels = bilinear.sample(g, g.transpose(g.widened(x), [0, 2, 3, 1]), image, down, across)
     return (
         lod.with_lengths(g.cast(g.transpose(pixels, [0, 3, 1, 2]), x.dtype), lengths),
         g.unsqueeze(g.cast(mask, DType.INT32), [1]),
