@@ -97,6 +97,8 @@ def test_a_recorder_in_its_framework(oracle):
     model, *files = RECORDED[oracle]
     Path("record.py").write_text(command("recorder", oracle.partition("/")[0]).out)
     python = Path(os.environ["OPREGISTRY_ORACLES"], oracle, "bin", "python")
+    if not python.exists():
+        pytest.skip(f"needs {oracle}")
     paths = [CORPUS / model / file for file in files]
     subprocess.run([python, "record.py", *paths, "-i", CORPUS / model / "io.npz", "--layers"], check=True)
     assert "that were compared match" in command("verify", CORPUS / model, "recording.npz").out
