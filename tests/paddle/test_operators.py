@@ -149,3 +149,9 @@ def test_paddle_2_4_overwrites_the_gradient_of_a_repeated_index(overwrite, expec
     x = torch.ones(2, requires_grad=True)
     in_2_4("gather", x, torch.tensor([1, 1]), overwrite=overwrite).backward(torch.tensor([3.0, 5.0]))
     assert x.grad.tolist() == expected
+
+
+def test_paddle_2_4_sums_the_gradient_of_a_repeated_index_along_a_later_axis():
+    x = torch.ones(1, 2, requires_grad=True)
+    in_2_4("gather", x, torch.tensor([1, 1]), axis=1, overwrite=True).backward(torch.tensor([[3.0, 5.0]]))
+    assert x.grad.tolist() == [[0, 8]]

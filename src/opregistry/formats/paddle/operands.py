@@ -17,7 +17,7 @@ Scalars: TypeAlias = tuple[float | Value, ...]
 # A ProgramDesc has it as text.
 Tolerance: TypeAlias = float | str | Value
 
-# Who wrote the graph: up to 1.8, 2.0 to 2.4, 2.5 or 2.6, or Paddle 3. The first two avoid 0-d tensors.
+# Who wrote the graph: up to 1.8, 2.0 to 2.4, 2.5 to 3.0, or later and PIR. The first two avoid 0-d tensors.
 Era: TypeAlias = Literal["1.8", "2.4", "2.6", "3"]
 
 _DTYPE_CODES = {

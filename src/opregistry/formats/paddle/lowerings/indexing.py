@@ -37,10 +37,10 @@ def _without_column(g: Builder, index: Value) -> Value:
 
 @op("gather", "gather", onnx="Gather", torch="torch.index_select")
 def gather(g: Builder, x: Value, index: Value, *, axis: int = 0, overwrite: bool = True, era: Era) -> Value:
-    """An index of shape [n, 1] is taken as [n]. Until Paddle 2.4, with overwrite, a row that is read
-    several times gets only the last gradient."""
+    """An index of shape [n, 1] is taken as [n]. Before Paddle 2.5, with overwrite and along axis 0, a row
+    that is read several times gets only the last gradient."""
     index, axis = _without_column(g, index), g.axis(x, axis)
-    if era not in ("1.8", "2.4") or not overwrite or not x.is_float:
+    if era not in ("1.8", "2.4") or not overwrite or axis != 0 or not x.is_float:
         return g.Gather(x, index, axis=axis)
     return training.custom_gradient(
         g,

@@ -70,7 +70,7 @@ def slogdet_v2(g: Builder, x: Value) -> tuple[Value, Value]:
 
 @op("slogdet", "slogdeterminant", onnx="Loop, Log", torch=L + "slogdet")
 def slogdet(g: Builder, x: Value, *, era: Era) -> Value:
-    """The signs and the logarithms are stacked. Until Paddle 2.4, one matrix is a batch of one."""
+    """The signs and the logarithms are stacked. Before Paddle 2.5, one matrix is a batch of one."""
     return g.stack(slogdet_v2(g, g.unsqueeze(x, [0]) if era == "2.4" and x.rank == 2 else x), 0)
 
 
