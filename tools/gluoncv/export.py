@@ -28,7 +28,9 @@ def random_weight(name, shape, rng):
         # Larger offsets throw the proposals off the image, where they become equal and their scores tie.
         return rng.uniform(-1e-3, 1e-3, shape)
     if len(shape) > 1:
-        return (rng.random(shape, np.float32) - 0.5) * np.float32(np.sqrt(16 / np.prod(shape[1:])))
+        # Larger logits round the best proposals' scores to 1, where rounding alone orders them.
+        gain = 0.1 if "rpnhead0_conv1" in name else 1
+        return (rng.random(shape, np.float32) - 0.5) * np.float32(gain * np.sqrt(16 / np.prod(shape[1:])))
     # With most ReLUs on, a deep network does not magnify rounding from layer to layer.
     ranges = {"gamma": (0.5, 1), "var": (0.5, 1), "beta": (0.2, 0.8)}
     return rng.uniform(*ranges.get(name.rpartition("_")[2], (-0.2, 0.4)), shape)
