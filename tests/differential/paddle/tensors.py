@@ -96,8 +96,8 @@ def join(d):
 
 
 def split_axis(d):
-    """Paddle 3's own wrappers never pass on a negative one."""
-    return d.axis(2) % 2 if d.era == "3" else d.axis(2)
+    """Paddle 3's own wrappers never pass on a negative one. Nor do 1.8's, whose split aborts on it."""
+    return d.axis(2) % 2 if d.era == "3" or (d.op, d.era) == ("split", "1.8") else d.axis(2)
 
 
 @draws("split")
