@@ -26,3 +26,4 @@ forward_headers(mxnet/operator_util.h ${in_tree} mxnet/base.h mxnet/operator.h m
                 dmlc/optional.h mshadow/base.h nnvm/op_attr_types.h nnvm/tuple.h)
 
 install(DIRECTORY "${PROJECT_BINARY_DIR}/forwarding/" DESTINATION opregistry/include)
+install(FILES cmake/opregistryConfig.cmake DESTINATION opregistry/cmake)

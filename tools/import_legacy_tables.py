@@ -15,7 +15,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from opregistry.catalog.records import dumps
 from opregistry.catalog.sources import DATA
 
 Table = dict[str, dict[str, Any]]
@@ -74,6 +73,15 @@ MXNET_1_6_ALIASES = {
     "zeros_like": "_np_zeros_like",
 }
 MXNET_2_LEFT_OUT = "_npx_cond _npx_foreach _npx_while_loop _sg_onednn_selfatt_qk _sg_onednn_selfatt_valatt"
+
+
+def dumps(records: dict[str, dict[str, Any]]) -> str:
+    """One operator to a line, so that diffs stay readable."""
+    lines = [
+        json.dumps(name) + ":" + json.dumps({k: v for k, v in record.items() if v}, separators=(",", ":"))
+        for name, record in sorted(records.items())
+    ]
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def type_name(legacy: str) -> str:

@@ -26,7 +26,7 @@ def drawn(name, trial):
 
 @pytest.mark.parametrize("name", ON_HOST)
 def test_tensors_come_back_on_their_device(name, device):
-    assert ("cuda" in opregistry.lookup(name).devices) == opregistry._core.WITH_CUDA
+    assert ("cuda" in opregistry.lookup(name).devices) == opregistry.core._core.WITH_CUDA
     for trial in range(6):
         call = drawn(name, trial)
         tensors = [None if x is None else torch.tensor(x, device=device) for x in call.inputs]

@@ -10,7 +10,7 @@ import pytest
 import opregistry
 from opregistry.errors import FileError
 from opregistry.formats.caffe2.netdef import SCHEMA
-from opregistry.formats.pickles import read_pickle
+from opregistry.io.pickles import read_pickle
 from support.netdefs import fills, floats, load, minidb, net, op, tensor_blob, write
 
 WEIGHTS = {"fc_w": floats(3, 4), "fc_b": floats(3)}

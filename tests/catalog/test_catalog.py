@@ -7,10 +7,9 @@ import pytest
 
 import opregistry
 from opregistry import catalog
-from opregistry.catalog.sources import DATA
-from opregistry.formats.index import index_files
+from opregistry.catalog.sources import DATA, INDEX_FILES
 
-LEGACY_TABLES = sorted(file for file in DATA.glob("*.json") if not file.name.endswith(".lowerings.json"))
+LEGACY_TABLES = sorted(DATA.glob("*.json"))
 NOTES = Path(__file__).parents[3] / "shared" / "notes"
 
 
@@ -69,6 +68,9 @@ def test_a_lookup_imports_nothing_heavy():
     assert done.stdout.endswith("set()\n")
 
 
-def test_the_index_of_lowerings_is_fresh():
-    stored = {file.name: file.read_text(encoding="utf-8") for file in DATA.glob("*.lowerings.json")}
-    assert stored == index_files(), "run tools/index_lowerings.py"
+def test_the_built_index_of_lowerings_is_fresh(tmp_path):
+    script = Path(__file__).parents[2] / "tools" / "index_lowerings.py"
+    subprocess.run([sys.executable, script, tmp_path], check=True)
+    fresh = {file.stem: file.read_bytes() for file in tmp_path.iterdir()}
+    stale = [name for name in fresh | INDEX_FILES if fresh.get(name) != INDEX_FILES[name].read_bytes()]
+    assert stale == [], "a lowering has changed, so install again"

@@ -9,7 +9,7 @@ import safetensors.numpy
 import torch
 
 import opregistry
-from opregistry.backends.onnxruntime import simplify
+from opregistry.passes import simplify
 from support.command_line import command
 from support.tiny_models import EXAMPLE, random, sizes_of, write_classifier, write_mxnet
 

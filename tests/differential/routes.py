@@ -13,10 +13,10 @@ from differential.protocol import upstream
 from opregistry import catalog
 from opregistry.backends.onnxruntime.session import MissingKernel, Session
 from opregistry.catalog import lists
+from opregistry.execution.runner import examples_of
 from opregistry.graph.legacy import one_node_graph
 from opregistry.graph.lower import lower
-from opregistry.graph.tape import Target
-from opregistry.runner import examples_of
+from opregistry.graph.target import Target
 
 _TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-6}
 

@@ -13,12 +13,12 @@ from differential.draw import flat
 from fuzz.watch import Watch
 from opregistry import catalog
 from opregistry.catalog import lists
+from opregistry.execution.runner import examples_of
 from opregistry.graph.legacy import one_node_graph
 from opregistry.graph.lower import lower
 from opregistry.graph.lowering import lowering_of
 from opregistry.graph.signature import type_name
-from opregistry.graph.tape import Target
-from opregistry.runner import examples_of
+from opregistry.graph.target import Target
 
 ABSURD = (10**12, 2**31 - 1, 0, -(10**12))
 

@@ -21,7 +21,7 @@ import torch
 
 import opregistry
 from differential.draw import Call, Draw
-from opregistry.backends.torch.eager import DTYPES, Kernel
+from opregistry.backends.torch.ops.kernel import DTYPES, Kernel
 from opregistry.core import arrays
 from support.core_calls import DRAWS, drawn_call, kernel_of
 

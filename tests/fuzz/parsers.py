@@ -19,14 +19,15 @@ import onnx
 with atheris.instrument_imports(include=["opregistry.formats", "opregistry.graph"]):
     from fuzz import mutations
     from fuzz.watch import Watch
-    from opregistry import formats
+    from opregistry.formats import reading
     from opregistry.formats.caffe2 import netdef, reader  # noqa: F401
     from opregistry.formats.mxnet import reader as mxnet_reader  # noqa: F401
     from opregistry.formats.onnx import reader as onnx_reader  # noqa: F401
     from opregistry.formats.paddle import reader as paddle_reader  # noqa: F401
     from opregistry.formats.paddle import schema
+    from opregistry.formats.request import Request
     from opregistry.graph.lower import lower
-    from opregistry.graph.tape import Target
+    from opregistry.graph.target import Target
     from opregistry.graph.value import DType
     from support import model_files, mxnet_files
 
@@ -78,7 +79,7 @@ def seed_files(target, root):
 
 
 def read_and_lower(file):
-    source = formats.read(file, formats.Request())
+    source = reading.read(file, Request())
     untyped = [value.name for value in source.graph.inputs if value.shape is None]
     lower(source, Target("onnx", native=False), dict.fromkeys(untyped, (DType.FLOAT, (2, 3, 8, 8))))
 
@@ -86,7 +87,7 @@ def read_and_lower(file):
 def main(target, cpu_seconds="40"):
     root = Path(tempfile.mkdtemp(prefix=f"fuzz-{target}-"))
     files, corpus = seed_files(target, root), root / "corpus"
-    use = formats.read_weights if target == "weights" else read_and_lower
+    use = reading.read_weights if target == "weights" else read_and_lower
     originals = [file.read_bytes() for file in files]
     corpus.mkdir()
     # The first byte of an input says which file it replaces.

@@ -8,8 +8,8 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import opregistry
 from opregistry import InferenceSession, NodeMapping
+from opregistry.formats.mappings import parse_mapping
 from opregistry.formats.onnx import binding
-from opregistry.formats.onnx.mappings import parse_mapping
 from support.onnx_files import assert_same, check_every_route, loaded, normal, one_node, parse, stock
 
 X = normal(2, 3)
@@ -99,7 +99,7 @@ def test_the_nodes_of_a_users_own_library_are_left_to_it(monkeypatch):
 
 def test_a_repaired_model_that_no_message_could_hold_goes_through_a_file(monkeypatch):
     monkeypatch.setattr("opregistry.session.LARGEST_MESSAGE", 2000)
-    monkeypatch.setattr("opregistry.backends.onnxruntime.writer.LARGEST_MESSAGE", 2000)
+    monkeypatch.setattr("opregistry.backends.onnx_file.writer.LARGEST_MESSAGE", 2000)
     assert_same(InferenceSession(linear(6).SerializeToString()).run(None, {"x": X}), X @ W)
 
 

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import opregistry
-from opregistry import _core
-from opregistry.core import arrays
+from opregistry.core import _core, arrays
 from support import ort_host
 from support.onnx_files import normal
 

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import opregistry
-from opregistry.backends.onnxruntime import writer
+from opregistry.backends.onnx_file import writer
 from support.tiny_models import EXAMPLE, random, run_checked, sizes_of, write_classifier
 
 

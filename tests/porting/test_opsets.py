@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import opregistry
-from opregistry.backends.onnxruntime.opsets import NEWEST
 from opregistry.graph import DType
 from opregistry.graph.control_flow import branch
+from opregistry.passes.opsets import NEWEST
 from support.tiny_models import random, run_checked
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opregistry.backends.onnxruntime.session import Session
-from opregistry.graph.recipes import pooling
+from opregistry.recipes import pooling
 from support.built_graphs import built
 
 LOWEST = float(np.finfo(np.float32).min)

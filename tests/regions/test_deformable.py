@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from onnx import helper, numpy_helper
 
 from opregistry import Error, load, lookup
-from opregistry.backends.torch import eager
+from opregistry.backends.torch.ops import kernel
 from support import plain_regions as plain
 from support.kernel_checks import FLOATS, assert_matches, check_against, check_lowering
 
@@ -78,7 +78,7 @@ def test_each_type_and_width(channels, filters, dtype, device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_the_kernel_multiplies_for_a_host_with_no_blas(dtype, device, monkeypatch):
-    monkeypatch.setattr(eager, "_multiply", None)
+    monkeypatch.setattr(kernel, "_multiply", None)
     inputs = list(operands(36, 140, batch=3, dtype=dtype, device=device).values())
     check_against(formula(), MODULATED, inputs, MMCV, range(5))
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from opregistry import catalog, lookup
-from opregistry.backends.torch.direct import call_lowering
+from opregistry.backends.torch.ops.lowered import call_lowering
+from opregistry.execution.runner import ArrayRunner
 from opregistry.graph.legacy import one_node_graph
-from opregistry.runner import ArrayRunner
 from support import plain_regions as plain
 from support.kernel_checks import FLOATS, as_list, assert_matches
 

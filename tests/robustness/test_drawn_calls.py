@@ -8,8 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opregistry import _core
-from opregistry.core import arrays
+from opregistry.core import _core, arrays
 from support.boxes import assert_same, lowered
 from support.core_calls import drawn_call, kernel_of
 from support.kernel_checks import check_lowering

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import opregistry
-from opregistry import limits
+from opregistry.io import limits
 from support import model_files, netdefs, onnx_files
 from support.mxnet_files import Symbol
 

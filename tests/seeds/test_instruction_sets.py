@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from opregistry import _core
+from opregistry.core import _core
 
 ORDER = ["baseline", "avx2", "avx512"]
 
@@ -15,7 +15,7 @@ ORDER = ["baseline", "avx2", "avx512"]
 @pytest.mark.parametrize("isa", ORDER[: ORDER.index(_core.cpu_isa())])
 def test_narrower(isa):
     environment = os.environ | {"OPREGISTRY_CPU_ISA": isa}
-    report = "from opregistry import _core; print(_core.cpu_isa())"
+    report = "from opregistry.core import _core; print(_core.cpu_isa())"
     assert subprocess.check_output([sys.executable, "-c", report], env=environment, text=True).strip() == isa
     chosen = "cpu and not lowering and not frontend and not test_req"
     command = [

@@ -3,7 +3,7 @@
 import pytest
 
 import opregistry
-from opregistry import _core
+from opregistry.core import _core
 
 SEEDS = {
     "caffe2": ["SoftmaxFocalLoss", "SoftmaxFocalLossGradient"],

@@ -4,8 +4,8 @@ import numpy as np
 
 import opregistry
 from opregistry import catalog
+from opregistry.execution.runner import ArrayRunner
 from opregistry.graph.legacy import one_node_graph
-from opregistry.runner import ArrayRunner
 
 
 def scattered(count, seed=0, extent=100.0, dtype=np.float32):

@@ -8,7 +8,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from opregistry.backends.torch.on_arrays import array_function
 from opregistry.graph import Builder, DType
 from opregistry.graph.lower import IR_VERSION, Lowered
-from opregistry.graph.tape import OPSET, Target
+from opregistry.graph.target import OPSET, Target
 from opregistry.graph.training import FROZEN, WEIGHT
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from differential.draw import TABLE, Draw, call, flat
 from differential.regions import corners, deformable_operands
 from differential.tables import load_tables
-from opregistry import _core
+from opregistry.core import _core
 
 _OWN = {}
 

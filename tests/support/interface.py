@@ -8,9 +8,9 @@ import typer.main
 import opregistry
 import opregistry.plugins
 import opregistry.torch
-from opregistry import _core
-from opregistry.backends.torch.signatures import namespace
+from opregistry.backends.torch.ops.signatures import namespace
 from opregistry.cli.commands import app
+from opregistry.core import _core
 
 
 def _of_callable(name, function):

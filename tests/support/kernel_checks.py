@@ -6,9 +6,9 @@ import torch
 
 import opregistry
 from opregistry import catalog
-from opregistry.backends.torch.direct import call_lowering
+from opregistry.backends.torch.ops.lowered import call_lowering
+from opregistry.execution.runner import ArrayRunner
 from opregistry.graph.legacy import one_node_graph
-from opregistry.runner import ArrayRunner
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 

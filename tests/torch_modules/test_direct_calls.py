@@ -5,7 +5,7 @@ import torch
 
 import opregistry
 from opregistry import catalog
-from opregistry.backends.torch.direct import call_lowering
+from opregistry.backends.torch.ops.lowered import call_lowering
 
 
 def test_it_differentiates_on_the_inputs_device(device):

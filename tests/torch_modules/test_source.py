@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import opregistry
-from opregistry.backends.torch.generator import program
+from opregistry.backends.torch import program
 from opregistry.backends.torch.generator.helpers import helpers
 from opregistry.backends.torch.module import PortedModule, to_module
 from opregistry.backends.torch.source import file_text, write_source

@@ -1,0 +1,61 @@
+"""Run, look up and port Caffe2, MXNet and Paddle operators and models."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+# Python prefers a checkout in the working directory, which lacks what the build makes. This finds that in
+# the installed package.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from opregistry._version import VERSION
+from opregistry.api.operators import Operator, list_operators, lookup
+from opregistry.core import ort_library_path
+from opregistry.errors import Error, FileError, UnknownOperatorError, UnsupportedError
+
+if TYPE_CHECKING:
+    from opregistry.api.model import Model, load, load_weights
+    from opregistry.api.session import InferenceSession
+    from opregistry.formats.mappings import NodeMapping
+    from opregistry.plugins import load_plugin
+
+__version__ = VERSION
+
+__all__ = [
+    "Error",
+    "FileError",
+    "InferenceSession",
+    "Model",
+    "NodeMapping",
+    "Operator",
+    "UnknownOperatorError",
+    "UnsupportedError",
+    "list_operators",
+    "load",
+    "load_plugin",
+    "load_weights",
+    "lookup",
+    "ort_library_path",
+]
+
+# These need onnx, which is slow to import.
+_DEFERRED = {
+    "InferenceSession": "opregistry.api.session",
+    "Model": "opregistry.api.model",
+    "NodeMapping": "opregistry.formats.mappings",
+    "load": "opregistry.api.model",
+    "load_plugin": "opregistry.plugins",
+    "load_weights": "opregistry.api.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _DEFERRED:
+        raise AttributeError(f"module 'opregistry' has no attribute {name!r}")
+    return getattr(importlib.import_module(_DEFERRED[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

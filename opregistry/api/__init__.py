@@ -1,0 +1,1 @@
+"""What users call: models, sessions and operators, with inspection, verification and porting."""

@@ -1,0 +1,98 @@
+"""A lowered graph as a live module. Its class is the one that `source.py` writes."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import linecache
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from opregistry.backends.torch.convert import to_tensor
+from opregistry.backends.torch.generator.helpers import needed_by
+from opregistry.backends.torch.program import Program, generate
+from opregistry.graph.lower import Lowered
+
+
+class PortedModule(nn.Module):
+    """What a live module has beyond the written one: its legacy names, and a way to be pickled."""
+
+    # The definition of its class.
+    source: ClassVar[str]
+    _mentions: ClassVar[frozenset[str]]
+    # From each weight's name in the legacy files to its path here.
+    legacy_names: dict[str, str]
+
+    def get_parameter(self, target: str) -> nn.Parameter:
+        """Takes a legacy name too."""
+        return super().get_parameter(self._path(target))
+
+    def get_buffer(self, target: str) -> torch.Tensor:
+        """Takes a legacy name too."""
+        return super().get_buffer(self._path(target))
+
+    def _path(self, target: str) -> str:
+        return target if target in self.legacy_names.values() else self.legacy_names.get(target, target)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self.__getstate__()  # type: ignore[no-untyped-call]
+        return _blank, (self.source, self._mentions), state
+
+
+def to_module(lowered: Lowered) -> nn.Module:
+    """It comes in eval mode, in which it gives what `Model.run` gives."""
+    return instantiate(generate(lowered))
+
+
+def instantiate(program: Program, device: torch.device | None = None) -> nn.Module:
+    # Tensors made in inference mode could never train.
+    with torch.inference_mode(False), torch.device("cpu"):
+        with _SkipInitialisation():
+            module = _class_of(program.source, program.mentions)()
+        for path, stored in program.tensors.items():
+            owner, _, name = path.rpartition(".")
+            getattr(module.get_submodule(owner), name).data = to_tensor(stored.array)
+        module.to(device)
+    module.legacy_names = legacy_names(program)
+    return module.eval()
+
+
+def legacy_names(program: Program) -> dict[str, str]:
+    return {stored.legacy_name: path for path, stored in program.tensors.items() if stored.legacy_name}
+
+
+class _SkipInitialisation(TorchFunctionMode):
+    """Random weights would take time, and draw from the user's generator, only to be replaced."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return None
+        return func(*args, **(kwargs or {}))
+
+
+def _blank(source: str, mentions: frozenset[str]) -> PortedModule:
+    return object.__new__(_class_of(source, mentions))
+
+
+@lru_cache(maxsize=256)
+def _class_of(source: str, mentions: frozenset[str]) -> type[PortedModule]:
+    needed = needed_by(mentions)
+    if any("torch.ops." in text for text in (source, *(helper.source for helper in needed))):
+        importlib.import_module("opregistry.torch")
+    namespace: dict[str, Any] = {"math": math, "torch": torch, "nn": nn, "F": nn.functional}
+    for helper in needed:
+        namespace[helper.name] = getattr(importlib.import_module(helper.module), helper.name)
+    # With its lines in the cache, tracebacks and debuggers show the source.
+    file = f"<opregistry model {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), namespace)
+    members = {"source": source, "_mentions": mentions, "__module__": __name__}
+    return type("Model", (namespace["Model"], PortedModule), members)

@@ -1,0 +1,1 @@
+"""Operators on torch tensors: core kernels, their gradients, and torch.ops."""

@@ -1,0 +1,48 @@
+"""The description of one operator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opregistry.core import _core
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """`type` is empty, and `default` is None, where the legacy framework did not record them."""
+
+    name: str
+    type: str = ""
+    default: Any = None
+    required: bool = False
+    choices: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Entry:
+    framework: str
+    name: str
+    aliases: tuple[str, ...] = ()
+    # A name that ends in ? is optional, and one that ends in * stands for a list.
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    quirk: str = ""
+    onnx: str = ""
+    torch: str = ""
+    kernel: _core.Operator | None = None
+    lowering_module: str = ""
+    why_left_out: str = ""
+    # Its kernel is a plugin's, with no schema.
+    is_open: bool = False
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.framework}::{self.name}"
+
+    @property
+    def supported(self) -> bool:
+        return bool(self.kernel or self.lowering_module)

@@ -1,0 +1,193 @@
+"""Every command's arguments and help. Each imports its work only when it runs, as onnx is slow to import."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from opregistry._version import VERSION
+from opregistry.cli import options
+from opregistry.cli.terminal import say, working
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"opregistry {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _opregistry(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Run, look up and port Caffe2, MXNet, Paddle and old ONNX models, with no legacy framework installed.
+
+    Every command takes --plugin FILE, a .so or .py file of your own operators, and --replace, which lets them
+    take the place of built-in ones.
+    """
+
+
+@app.command()
+def lookup(
+    name: Annotated[str, Argument(metavar="NAME", help="A name or alias, such as paddle::p_norm.")],
+    as_json: options.Json = False,
+) -> None:
+    """Describe a legacy operator: inputs, attributes, quirk, support and equivalents."""
+    from opregistry.cli.operators import show_matches
+
+    show_matches(name, as_json)
+
+
+@app.command("list")
+def list_(
+    framework: Annotated[str | None, Option(metavar="NAME", help="Such as caffe2, mxnet or paddle.")] = None,
+    supported: Annotated[bool, Option("--supported", help="Leave out those that do not run.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """List the legacy operators, and how each is supported."""
+    from opregistry.cli.operators import show_all
+
+    show_all(framework, supported, as_json)
+
+
+@app.command()
+def inspect(
+    model: options.ModelPath,
+    inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    weights: options.Weights = None,
+    mappings: options.Mappings = None,
+    outputs: options.Outputs = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's inputs, outputs and operators, and every blocker at once. It needs no weights."""
+    from opregistry.cli.inspection import inspect_model
+
+    source = options.Source(model, weights, outputs, mappings)
+    raise typer.Exit(inspect_model(source, inputs or [], shapes or [], as_json))
+
+
+@app.command()
+def run(
+    model: options.ModelPath,
+    inputs: options.Inputs = None,
+    out: Annotated[
+        Path | None, Option("-o", "--out", metavar="OUT.npz", help="Save the outputs under their names.")
+    ] = None,
+    weights: options.Weights = None,
+    mappings: options.Mappings = None,
+    outputs: options.Outputs = None,
+    native: options.Native = None,
+    device: options.Device = "cpu",
+    size: options.Size = None,
+    channels: options.Channels = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Class names, one a line. The default is synset.txt.")
+    ] = None,
+) -> None:
+    """Run a model, and summarise its outputs."""
+    image = options.image_options(size, channels, mean, scale)
+    from opregistry.cli.run import run_model
+
+    source = options.Source(model, weights, outputs, mappings)
+    run_model(source, inputs or [], image, out=out, labels=labels, native=native, device=device)
+
+
+@app.command()
+def port(
+    models: Annotated[
+        list[Path], Argument(metavar="MODEL ...", help="Graph files, or folders that hold one each.")
+    ],
+    out: Annotated[
+        Path,
+        Option(
+            "-o", "--out", metavar="OUT", help="The file to write. A folder for torch, or for several models."
+        ),
+    ],
+    to: Annotated[options.Form, Option(help="What to write.")] = options.Form.ONNX,
+    inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    opset: Annotated[int | None, Option(metavar="N", help="11 or later. The default is 17.")] = None,
+    weights: options.Weights = None,
+    mappings: options.Mappings = None,
+    outputs: options.Outputs = None,
+    native: Annotated[
+        bool, Option("--native", help="Keep core operators, which need opregistry where the result runs.")
+    ] = False,
+    losses: Annotated[
+        bool, Option("--losses", help="For torch: keep loss heads, and add their labels.")
+    ] = False,
+    check: Annotated[bool, Option(help="Run the ONNX file, and compare it with the native path.")] = True,
+    size: options.Size = None,
+    channels: options.Channels = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+) -> None:
+    """Write models as standard ONNX, as PyTorch source, or as bare weights."""
+    image = options.image_options(size, channels, mean, scale)
+    from opregistry.cli.port import Job, port_models
+
+    job = Job(to, inputs or [], image, shapes or [], opset, native, losses, check)
+    raise typer.Exit(
+        port_models([options.Source(model, weights, outputs, mappings) for model in models], out, job)
+    )
+
+
+@app.command()
+def verify(
+    model: options.ModelPath,
+    recording: Annotated[Path, Argument(metavar="RECORDING.npz", help="As `opregistry recorder` makes one.")],
+    rtol: Annotated[float, Option(min=0, metavar="X", help="Relative tolerance.")] = 1e-3,
+    atol: Annotated[float, Option(min=0, metavar="X", help="Absolute tolerance.")] = 1e-4,
+    weights: options.Weights = None,
+    mappings: options.Mappings = None,
+    native: options.Native = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Compare a model's outputs with those that the old framework gave."""
+    from opregistry.cli.comparison import Tolerance
+    from opregistry.cli.verify import verify_model
+
+    raise typer.Exit(
+        verify_model(
+            options.Source(model, weights, None, mappings), recording, Tolerance(rtol, atol), native, device
+        )
+    )
+
+
+@app.command()
+def recorder(framework: Annotated[options.Recorded, Argument(help="The old framework.")]) -> None:
+    """Print a script that makes a recording for `verify`. It runs where the old framework is installed."""
+    from opregistry.api.recording import script
+
+    typer.echo(script(framework), nl=False)
+
+
+@app.command()
+def build(
+    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="An operator's .cc and .cu files.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="PLUGIN.so")],
+    include_dirs: Annotated[
+        list[Path] | None, Option("-I", metavar="FOLDER", help="Look for headers here.")
+    ] = None,
+    defines: Annotated[list[str] | None, Option("-D", metavar="NAME[=VALUE]", help="Define a macro.")] = None,
+) -> None:
+    """Compile your own Caffe2, MXNet or Paddle operators, unmodified, into a plugin."""
+    from opregistry import plugins
+
+    with working(f"Building {output}"):
+        plugins.build(sources, output, include_dirs or [], defines or [])
+    say(f"Wrote {output}. Load it with --plugin {output}.")

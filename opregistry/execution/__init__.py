@@ -1,0 +1,1 @@
+"""Chooses a back end, and owns compiled variants, devices and direct calls."""

@@ -1,0 +1,1 @@
+"""One folder for each file format: a reader, and the lowerings of its operators."""

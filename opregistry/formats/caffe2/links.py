@@ -1,0 +1,68 @@
+"""The links of a RecurrentNetwork. Each shows its step net a few steps of an outer blob."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opregistry.formats.caffe2.netdef import Net, Op
+from opregistry.io import limits
+
+
+class Link(NamedTuple):
+    """At step t, `name` shares the storage of `blob[t + offset : t + offset + window]`."""
+
+    name: str
+    blob: str
+    offset: int
+    window: int
+
+
+@dataclass
+class Step:
+    """A step net that takes the past of each state as an argument, and gives the state's next step."""
+
+    ops: list[Op]
+    sequences: list[Link]
+    states: list[str] = field(default_factory=list)
+    # The number of past steps in each state.
+    lengths: list[int] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+
+
+def linked_step(ops: Sequence[Op], arguments: Mapping[str, Any], states: Sequence[str]) -> Step:
+    columns = [arguments.get(f"link_{part}", ()) for part in ("internal", "external", "offset")]
+    windows = arguments.get("link_window") or [1] * len(columns[0])
+    links = [Link(*each) for each in zip(*columns, windows, strict=True)]
+    if not all(link.offset >= 0 and 0 < link.window <= limits.MOST_PARTS for link in links):
+        raise ValueError("a link shows no step")
+    step = Step(list(ops), [link for link in links if link.blob not in states])
+    for state in states:
+        _add_state(step, state, [link for link in links if link.blob == state])
+    return step
+
+
+def _add_state(step: Step, state: str, links: list[Link]) -> None:
+    """The link to the furthest step alone is the one that the net writes."""
+    length = max(link.offset + link.window for link in links) - 1
+    [written] = [link for link in links if link.offset == length]
+    reads = [link for link in links if link is not written]
+    past = next((link.name for link in reads if (link.offset, link.window) == (0, length)), f"{state}/past")
+    step.states.append(past)
+    step.lengths.append(length)
+    step.results.append(written.name)
+
+    def view(link: Link, source: str) -> Op:
+        return Op(
+            "Slice", [source], [link.name], {"starts": (link.offset,), "ends": (link.offset + link.window,)}
+        )
+
+    # A window that reaches the written step shows each write to it.
+    reaching = [view(link, state) for link in reads if link.offset + link.window > length]
+    refresh = [Op("Concat", [past, written.name], [state], {"axis": 0}), *reaching] if reaching else []
+    ops = [view(link, past) for link in reads if link.name != past and link.offset + link.window <= length]
+    for op in step.ops:
+        is_write = any(written.name in each.outputs for each in Net([op]).all_ops())
+        ops += [op, *refresh] if is_write else [op]
+    step.ops = ops

@@ -1,0 +1,86 @@
+"""Convolution and its gradient."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from opregistry.errors import Error
+from opregistry.formats.mxnet.framework import mxnet
+from opregistry.graph import Builder, Ints, Value
+from opregistry.recipes.convolution import Geometry, data_gradient, weight_gradient
+
+Layout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None
+
+
+def _geometry(data: Value, kernel: Ints, stride: Ints, dilate: Ints, pad: Ints, groups: int) -> Geometry:
+    rank = len(kernel)
+    if data.rank != rank + 2 or any(len(each) not in (0, rank) for each in (stride, dilate, pad)):
+        raise Error(
+            f"kernel {kernel}, stride {stride}, dilate {dilate} and pad {pad} do not all fit data {data}"
+        )
+    return Geometry(kernel, stride or (1,) * rank, dilate or (1,) * rank, pad or (0,) * rank, groups)
+
+
+def _channels_first(g: Builder, x: Value, layout: Layout) -> Value:
+    return g.move_axis(x, -1, 1) if layout and layout.endswith("C") else x
+
+
+def _in_layout(g: Builder, x: Value, layout: Layout) -> Value:
+    return g.move_axis(x, 1, -1) if layout and layout.endswith("C") else x
+
+
+@mxnet.op("Convolution", onnx="Conv", torch="torch.nn.functional.conv2d", kernel_wins_in=["torch"])
+def convolution(
+    g: Builder,
+    data: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    kernel: Ints,
+    num_filter: int,
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
+    num_group: int = 1,
+    no_bias: bool = False,
+    layout: Layout = None,
+) -> Value:
+    geometry = _geometry(data, kernel, stride, dilate, pad, num_group)
+    x, filters = _channels_first(g, data, layout), _channels_first(g, weight, layout)
+    geometry.check(x, filters, num_filter)
+    if bias is None and not no_bias:
+        raise Error("input bias is missing, and no_bias is not set")
+    return _in_layout(g, g.Conv(x, filters, None if no_bias else bias, **geometry.attributes()), layout)
+
+
+@mxnet.op("_backward_Convolution", onnx="ConvTranspose, Conv, ReduceSum", torch="torch.nn.grad.conv2d_input")
+def backward_convolution(
+    g: Builder,
+    out_grad: Value,
+    data: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    kernel: Ints,
+    num_filter: int,
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
+    num_group: int = 1,
+    no_bias: bool = False,
+    layout: Layout = None,
+    req: str = "write",
+) -> list[Value | None]:
+    geometry = _geometry(data, kernel, stride, dilate, pad, num_group)
+    dy, x, filters = (_channels_first(g, each, layout) for each in (out_grad, data, weight))
+    geometry.check(x, filters, num_filter)
+    words = req.split(",")
+    count = 2 if no_bias else 3
+    if len(words) not in (1, count, 3) or not set(words) <= {"write", "null"}:
+        raise Error(f"req must be write or null here, once or for each of the {count} gradients, got {req!r}")
+    wanted = [word == "write" for word in (words * 3)[:count]] + [False]
+    return [
+        _in_layout(g, data_gradient(g, dy, x, filters, geometry), layout) if wanted[0] else None,
+        _in_layout(g, weight_gradient(g, dy, x, geometry), layout) if wanted[1] else None,
+        g.sum(dy, [0, *range(2, dy.rank)]) if wanted[2] else None,
+    ]

@@ -1,0 +1,159 @@
+"""Deformable convolution as mmcv and mmdeploy wrote it, and under its common home-made names."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Literal, TypedDict, Unpack
+
+from opregistry.errors import Error, UnsupportedError
+from opregistry.formats.onnx.lowerings.mmcv import mmcv
+from opregistry.graph import Builder, Ints, Value
+from opregistry.recipes.deformable import deformable_conv
+
+_ONNX, _TORCH = "Gather, Mul, MatMul", "torchvision.ops.deform_conv2d"
+
+
+class Options(TypedDict, total=False):
+    stride: Ints
+    padding: Ints
+    dilation: Ints
+    groups: int
+    deform_groups: int
+    deformable_groups: int
+
+
+class Scalars(TypedDict, total=False):
+    """The trailing arguments of torchvision's operator, in its order."""
+
+    stride_h: int
+    stride_w: int
+    pad_h: int
+    pad_w: int
+    dilation_h: int
+    dilation_w: int
+    groups: int
+    offset_groups: int
+    use_mask: bool
+
+
+def _convolve(
+    g: Builder,
+    x: Value,
+    offset: Value,
+    mask: Value | None,
+    weight: Value,
+    bias: Value | None,
+    options: Options,
+) -> Value:
+    return deformable_conv(
+        g,
+        x,
+        offset,
+        mask,
+        weight,
+        bias,
+        strides=options.get("stride", ()),
+        pads=options.get("padding", ())[:1] + options.get("padding", ())[-1:],
+        dilations=options.get("dilation", ()),
+        groups=options.get("groups", 1),
+        offset_groups=options.get("deform_groups", options.get("deformable_groups", 1)),
+    )
+
+
+@mmcv.op("MMCVDeformConv2d", onnx=_ONNX, torch=_TORCH, ignore=["im2col_step"])
+def deform_conv(
+    g: Builder,
+    input_: Value,
+    offset: Value,
+    weight: Value,
+    *,
+    bias: Literal[False] = False,
+    **options: Unpack[Options],
+) -> Value:
+    return _convolve(g, input_, offset, None, weight, None, options)
+
+
+@mmcv.op("MMCVModulatedDeformConv2d", onnx=_ONNX, torch=_TORCH)
+def modulated_deform_conv(
+    g: Builder,
+    input_: Value,
+    offset: Value,
+    mask: Value,
+    weight: Value,
+    bias: Value | None,
+    **options: Unpack[Options],
+) -> Value:
+    return _convolve(g, input_, offset, mask, weight, bias, options)
+
+
+@mmcv.op("_DCNv2", onnx=_ONNX, torch=_TORCH, outputs=["output"], ignore=["name"])
+def dcn_v2(g: Builder, input_: Value, *operands: Value, info: str = "", **options: Unpack[Options]) -> Any:
+    """The operands are offset, mask, weight and perhaps bias. The form for TensorRT has offset_mask, weight
+    and bias: the last third of offset_mask is the mask before its sigmoid. `info` is attributes as JSON.
+    """
+    attributes = _parsed(info) | dict(options)
+    if missing := [name for name in ("stride", "padding") if name not in attributes]:
+        raise Error(f"attribute {missing[0]} is required")
+    if len(operands) == 3 and operands[2].rank == 1:
+        offset_mask, weight, bias = operands
+        third = g.size(offset_mask, 1) // 3
+        offset, mask = g.split(offset_mask, [third * 2, third], 1)
+        operands = (offset, g.Sigmoid(mask), weight, bias)
+    return g.apply("mmcv::MMCVModulatedDeformConv2d", input_, *operands, **attributes)
+
+
+def _parsed(info: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(info or "{}")
+    except (ValueError, RecursionError):
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise Error(f"attribute info must be a JSON object, got {info[:80]!r}")
+    return parsed
+
+
+@mmcv.op("deform_conv2d", onnx=_ONNX, torch=_TORCH, outputs=["output"])
+def deform_conv2d(
+    g: Builder,
+    input_: Value,
+    weight: Value,
+    offset: Value,
+    mask: Value | None,
+    bias: Value | None,
+    *scalars: Value,
+    **named: Unpack[Scalars],
+) -> Any:
+    """torchvision's operator. Its nine scalars are constant inputs, or attributes. Exactly one pixel outside
+    the image an offset gets no gradient here, as in mmcv, where torchvision gives it one.
+    """
+    names = list(Scalars.__annotations__)
+    if len(scalars) not in (0, len(names)):
+        raise UnsupportedError(f"it takes none or all of {', '.join(names)} as inputs, got {len(scalars)}")
+    given: dict[str, Any] = {name: _scalar(g, name, each) for name, each in zip(names, scalars, strict=False)}
+    given |= named
+    if missing := [name for name in names[:4] if name not in given]:
+        raise Error(f"attribute {missing[0]} is required")
+    if not given.get("use_mask", mask is not None):
+        batch, channels, *sizes = g.sizes(offset)
+        mask = g.full([batch, channels // 2, *sizes], 1, offset.dtype)
+    taps = g.static_size(weight, 2) * g.static_size(weight, 3)
+    return g.apply(
+        "mmcv::MMCVModulatedDeformConv2d",
+        input_,
+        offset,
+        mask,
+        weight,
+        bias,
+        stride=(given["stride_h"], given["stride_w"]),
+        padding=(given["pad_h"], given["pad_w"]),
+        dilation=(given.get("dilation_h", 1), given.get("dilation_w", 1)),
+        groups=given.get("groups") or g.static_size(input_, 1) // max(g.static_size(weight, 1), 1),
+        deform_groups=given.get("offset_groups") or g.static_size(offset, 1) // max(2 * taps, 1),
+    )
+
+
+def _scalar(g: Builder, name: str, operand: Value) -> int:
+    numbers = g.static_ints(operand)
+    if len(numbers) != 1:
+        raise Error(f"input {name} is {operand} but must be one number")
+    return numbers[0]

@@ -1,0 +1,58 @@
+"""Keeps a graph's lowered forms, and lowers again when dtypes, ranks or pinned sizes change."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from opregistry.graph.legacy import LegacyGraph
+from opregistry.graph.lower import Examples, Lowered, lower
+from opregistry.graph.target import Target
+
+Compiled = TypeVar("Compiled")
+
+# Each variant of a model holds its own copy of the weights.
+_MOST_VARIANTS = 8
+
+
+class Variants(Generic[Compiled]):
+    def __init__(self, source: LegacyGraph, target: Target, compile: Callable[[Lowered], Compiled]) -> None:
+        self._source, self._target, self._compile = source, target, compile
+        self._known: deque[tuple[Hashable, Mapping[tuple[str, int], int], Compiled]] = deque(
+            maxlen=_MOST_VARIANTS
+        )
+
+    def for_inputs(self, examples: Examples) -> Compiled:
+        kinds = tuple((name, dtype, len(sizes)) for name, (dtype, sizes) in examples.items())
+        for known_kinds, pinned, compiled in tuple(self._known):
+            if kinds == known_kinds and all(
+                examples[name][1][axis] == size for (name, axis), size in pinned.items()
+            ):
+                return compiled
+        lowered = lower(self._source, self._target, examples)
+        compiled = self._compile(lowered)
+        self._known.appendleft((kinds, lowered.pinned, compiled))
+        return compiled
+
+
+class FrozenAttributes(dict[str, Any]):
+    """A call's attributes as a cache key. They are told apart by type too, as 1, 1.0 and True are equal."""
+
+    def __init__(self, attributes: Mapping[str, Any]) -> None:
+        super().__init__(attributes)
+        self._key = tuple((name, _key_of(value)) for name, value in sorted(attributes.items()))
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FrozenAttributes) and self._key == other._key
+
+
+def _key_of(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    return tuple(map(_key_of, value)) if isinstance(value, list | tuple) else repr(value)

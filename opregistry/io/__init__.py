@@ -1,0 +1,1 @@
+"""Files, archives, limits and safe writing. Nothing here knows of graphs."""

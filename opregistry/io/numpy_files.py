@@ -1,0 +1,64 @@
+"""Reads NumPy's .npy and .npz files, with errors that name them."""
+
+from __future__ import annotations
+
+import lzma
+import math
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+
+from opregistry.errors import FileError
+from opregistry.io.files import read_bytes
+
+_NPY, ZIP = b"\x93NUMPY", b"PK"
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
+# Deflate shrinks nothing by more than this, whatever size an entry claims.
+_BEST_COMPRESSION = 1032
+
+
+def read_arrays(
+    file: Path, skips: Callable[[str], bool] = lambda name: False
+) -> np.ndarray | dict[str, np.ndarray] | None:
+    """One array for a .npy, named ones for a .npz, and None for a file of another kind."""
+    head = read_bytes(file, 512)
+    try:
+        size = file.stat().st_size
+        if head.startswith(_NPY):
+            with file.open("rb") as stream:
+                return _read_array(stream, size)
+        if head.startswith(ZIP):
+            with zipfile.ZipFile(file) as archive:
+                return {
+                    name: _read_array(archive.open(entry), min(entry.file_size, size * _BEST_COMPRESSION))
+                    for entry in archive.infolist()
+                    if not skips(name := entry.filename.removesuffix(".npy"))
+                }
+    except _DAMAGE as error:
+        raise FileError(f"{file} is damaged, or does not hold plain arrays: {error}") from None
+    return None
+
+
+def _read_array(stream: IO[bytes], length: int) -> np.ndarray:
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > length:
+        raise ValueError(f"it is too short for an array of shape {list(shape)}")
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)

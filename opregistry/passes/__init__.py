@@ -1,0 +1,1 @@
+"""Rewrites of a lowered graph, which every back end shares."""

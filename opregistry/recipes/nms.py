@@ -1,0 +1,244 @@
+"""Hard, soft and matrix NMS of many lists at once: boxes are [lists, n, columns], and masks [lists, n].
+
+ONNX's NonMaxSuppression serves wherever it gives the legacy result. Otherwise a Loop picks one box of every
+list at each step, so that no matrix of all overlaps is held.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from opregistry.graph.builder import Builder
+from opregistry.graph.control_flow import branch, loop
+from opregistry.graph.value import DType, Size, Value
+from opregistry.recipes.boxes import both, pairs
+from opregistry.recipes.overlap import Measure, each_with_each, measured, overlap
+from opregistry.recipes.ranking import NO_LIMIT, Ranked, count_true, positions, ranked, take
+
+# Far from any image, so that boxes moved here overlap only one another.
+_ELSEWHERE = [-3e9, -3e9, -2e9, -2e9]
+
+
+@dataclass(frozen=True)
+class Hard:
+    """Drops each box that overlaps a kept one by more than the threshold."""
+
+    threshold: float
+    # Legacy code that keeps on `overlap <= threshold` drops a box whose overlap is NaN.
+    nan_suppresses: bool = False
+    limit: int = NO_LIMIT
+    # Below 1, it multiplies a threshold above 0.5 each time that a box is kept.
+    eta: float = 1
+
+
+@dataclass(frozen=True)
+class Soft:
+    """Picks the best box, lowers the others' scores, and repeats."""
+
+    decay: Literal["to_zero", "linear", "gaussian"]
+    threshold: float
+    sigma: float
+    min_score: float
+    keeps_nan: bool = False
+    limit: int = NO_LIMIT
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Lowers each score by its overlaps with all better boxes at once."""
+
+    gaussian: bool
+    sigma: float
+    post_threshold: float
+
+
+def single(number: float) -> float:
+    """An attribute as the legacy frameworks held it."""
+    return float(np.float32(number))
+
+
+def inclusive(threshold: float, dtype: DType) -> float:
+    """The threshold that makes `overlap > threshold` mean `overlap >= threshold`."""
+    kind = dtype.numpy().type
+    return float(np.nextafter(kind(single(threshold)), kind(-math.inf)))
+
+
+def hard_nms(
+    g: Builder,
+    boxes: Value,
+    valid: Value,
+    method: Hard,
+    measure: Measure,
+    *,
+    labels: Value | None = None,
+    shortest_side: float = -math.inf,
+) -> Value:
+    """Which of the ranked boxes stay.
+
+    With `labels`, a box suppresses only its own kind, and the limit may count for each kind.
+    `shortest_side` is what x2 - x1 and y2 - y1 of every valid box are known to reach.
+    """
+    threshold = method.threshold
+    if (
+        measure.radians_per_unit
+        or boxes.dtype != DType.FLOAT
+        or not threshold >= 0
+        or (method.eta < 1 and threshold > 0.5)
+        or (method.nan_suppresses and threshold >= 1)
+        or (measure.by_contact and measure.plus_one and threshold == 0)
+    ):
+        return _by_loop(g, boxes, valid, method, measure, labels)
+
+    # Paddle's overlap differs for boxes with no area, and across gaps of under a pixel. With longer sides
+    # than this, such a gap cannot reach the threshold.
+    safe_side = max((1 / threshold - 1) / 2, 0) if measure.by_contact and measure.plus_one else 0
+    if not measure.by_contact or shortest_side > safe_side:
+        return _by_node(g, boxes, valid, method, measure, labels)
+    low, high = pairs(g, boxes)
+    return branch(
+        g,
+        _any(g, valid & ~both(g, high - low > safe_side)),
+        lambda: [_by_loop(g, boxes, valid, method, measure, labels)],
+        lambda: [_by_node(g, boxes, valid, method, measure, labels)],
+    )[0]
+
+
+def _by_node(
+    g: Builder, boxes: Value, valid: Value, method: Hard, measure: Measure, labels: Value | None
+) -> Value:
+    if measure.plus_one:
+        boxes = boxes + [0, 0, 1, 1]  # noqa: RUF005
+    if not measure.by_contact:
+        # ONNX would turn a box that is inside out the right way, and lets no empty box suppress another.
+        low, high = pairs(g, boxes)
+        boxes = g.concat([low, g.Max(low, high)], -1)
+        if method.nan_suppresses:
+            boxes = g.Where(g.Equal(g.reduce("ReduceProd", high - low, [-1], True), 0), _ELSEWHERE, boxes)
+
+    length = g.size(valid, 1)
+    competes = g.unsqueeze(valid, [1])
+    if labels is not None:
+        kinds = g.unsqueeze(g.Unique(g.reshape(labels, [-1])), [1])
+        competes = competes & g.Equal(g.unsqueeze(labels, [1]), kinds)
+    # Places stand in for scores, so that no runtime has a tie to break.
+    places = g.Where(competes, g.cast(length - positions(g, length), DType.FLOAT), 0)
+    limit = length if method.limit < 0 else method.limit
+    selected = g.NonMaxSuppression(boxes, places, g.vector([limit]), [min(method.threshold, 1.0)], [0.5])
+    where = g.Gather(selected, [0, 2], axis=1)
+    return g.ScatterND(g.full_like(valid, False), where, g.full([g.size(where, 0)], True, DType.BOOL))
+
+
+def _by_loop(
+    g: Builder, boxes: Value, valid: Value, method: Hard, measure: Measure, labels: Value | None
+) -> Value:
+    parts, places = measured(g, boxes, measure), positions(g, g.size(valid, 1))
+
+    def pick_first(_: Value, waiting: Value, kept: Value, worst: Value, threshold: Value) -> list[Value]:
+        first = g.ArgMax(g.cast(waiting, DType.INT32), axis=1)
+        picked = waiting & g.Equal(places, first)
+        ratio = _overlap_with(g, parts, first, measure)
+        ratio = g.Where(g.IsNaN(ratio), math.inf if method.nan_suppresses else -math.inf, ratio)
+        if labels is not None:
+            ratio = g.Where(g.Equal(labels, take(g, labels, first)), ratio, -math.inf)
+        if method.eta < 1:
+            threshold = g.Where(threshold > 0.5, threshold * single(method.eta), threshold)
+        worst = g.Max(worst, ratio)
+        waiting = waiting & ~picked & (worst <= threshold)
+        return [_any(g, waiting), waiting, kept | picked, worst, threshold]
+
+    start = [valid, g.full_like(valid, False), g.full_like(valid, -math.inf, boxes.dtype)]
+    start.append(g.const(method.threshold, boxes.dtype))
+    return loop(g, pick_first, start, count=_most_steps(g, valid, method.limit), condition=_any(g, valid))[1]
+
+
+def soft_nms(g: Builder, boxes: Value, scores: Value, valid: Value, method: Soft, measure: Measure) -> Ranked:
+    """The survivors in the order that they were picked, with their lowered scores."""
+    parts, places = measured(g, boxes, measure), positions(g, g.size(valid, 1))
+    lowest = float(np.finfo(scores.dtype.numpy()).min)
+
+    def pick_best(step: Value, waiting: Value, scores: Value, turns: Value) -> list[Value]:
+        best = g.ArgMax(g.Where(waiting, g.Where(scores > lowest, scores, lowest), -math.inf), axis=1)
+        picked = waiting & g.Equal(places, best)
+        waiting = waiting & ~picked
+        ratio = _overlap_with(g, parts, best, measure)
+        if method.decay == "gaussian":
+            weight = g.Exp(ratio * ratio / -method.sigma)
+        else:
+            weight = g.Where(
+                ratio > method.threshold,
+                1 - ratio if method.decay == "linear" else g.const(0, ratio.dtype),
+                1,
+            )
+        scores = g.Where(waiting, scores * weight, scores)
+        waiting = waiting & (~(scores < method.min_score) if method.keeps_nan else scores >= method.min_score)
+        return [_any(g, waiting), waiting, scores, g.Where(picked, step, turns)]
+
+    start = [valid, scores, g.full_like(valid, -1, DType.INT64)]
+    _, lowered, turns = loop(
+        g, pick_best, start, count=_most_steps(g, valid, method.limit), condition=_any(g, valid)
+    )
+    order = ranked(g, -g.cast(turns, DType.FLOAT), turns >= 0)
+    return Ranked(take(g, lowered, order.index), order.index, order.valid)
+
+
+def matrix_nms(g: Builder, boxes: Value, valid: Value, method: Matrix, measure: Measure) -> Value:
+    """The factor of each ranked score. The lists take turns, so only one matrix is held."""
+    counts, length = count_true(g, valid), g.size(valid, 1)
+
+    def factors_of(step: Value) -> list[Value]:
+        count = g.Max(g.Gather(counts, step), 1)
+        ratio = each_with_each(g, g.slice(g.Gather(boxes, step), 0, 0, count), measure)
+        places = positions(g, count)
+        better = places < g.unsqueeze(places, [1])
+        worst = g.max(g.Where(better & (ratio > 0), ratio, 0), [1])
+        if method.gaussian:
+            decay = g.Exp((worst * worst - ratio * ratio) * single(method.sigma))
+        else:
+            decay = (1 - ratio) / (1 - worst)
+        factors = g.min(g.Where(better & (decay < 1), decay, 1), [1])
+        return [g.reshape(g.concat([factors, g.full([length - count], 1, factors.dtype)], 0), [length])]
+
+    return branch(
+        g,
+        _any(g, valid),
+        lambda: loop(g, factors_of, [], count=g.size(valid, 0)),
+        lambda: [g.full_like(valid, 1, boxes.dtype)],
+    )[0]
+
+
+def greedy_matches(g: Builder, scores: Value, valid: Value, limit: int = NO_LIMIT) -> Value:
+    """Of [lists, rows, columns], keeps taking the best valid pair whose row and column are free."""
+    rows, columns = g.unsqueeze(positions(g, g.size(scores, 1)), [1]), positions(g, g.size(scores, 2))
+    width = g.size(scores, 2)
+
+    def match_best(_: Value, free: Value, matched: Value) -> list[Value]:
+        best = g.unsqueeze(g.ArgMax(g.flatten(g.Where(free, scores, -math.inf)), axis=1), [2])
+        in_row, in_column = g.Equal(rows, best // width), g.Equal(columns, best % width)
+        remaining = free & ~in_row & ~in_column
+        return [_any(g, remaining), remaining, matched | (free & in_row & in_column)]
+
+    start = [valid, g.full_like(valid, False)]
+    return loop(g, match_best, start, count=_most_steps(g, valid, limit), condition=_any(g, valid))[1]
+
+
+def partner(g: Builder, matched: Value, axis: int) -> Value:
+    """The int64 index along `axis` of each match, or -1."""
+    numbers = g.along(positions(g, g.size(matched, axis)) + 1, axis, matched.rank)
+    return g.sum(g.Where(matched, numbers, 0), [axis]) - 1
+
+
+def _overlap_with(g: Builder, parts: Sequence[Value], chosen: Value, measure: Measure) -> Value:
+    return overlap(g, [take(g, part, chosen) for part in parts], parts, measure)
+
+
+def _any(g: Builder, mask: Value) -> Value:
+    return g.sum(g.cast(mask, DType.INT64)) > 0
+
+
+def _most_steps(g: Builder, valid: Value, limit: int) -> Size:
+    return g.size(valid, 1) if limit < 0 else limit
