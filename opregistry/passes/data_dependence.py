@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from opregistry.graph import checks
 from opregistry.graph.legacy import LegacyGraph, needed_nodes, subgraphs, values_read
 from opregistry.graph.lower import Lowered
 from opregistry.passes.editor import dims_of
@@ -56,6 +57,8 @@ def data_dependence(graph: ir.Graph, empty_inputs: Iterable[ir.Value] = ()) -> D
 def _trace(graph: ir.Graph, found: DataDependence) -> None:
     data = found.data
     for node in graph:
+        if checks.is_trap(node):
+            continue
         read = values_read(node)
         follows = not found.downstream.isdisjoint(read)
         decides = _decides(node, data)

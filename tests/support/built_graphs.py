@@ -22,9 +22,9 @@ def weight(g, name, array, trains=True):
     return value
 
 
-def built(build, arrays, native=None, free=True, names=None):
+def built(build, arrays, native=None, free=True, names=None, runtime="torch"):
     """`build(g, *inputs)` gives the outputs. With `free`, the graph does not know the inputs' sizes."""
-    g = Builder(Target("torch", native))
+    g = Builder(Target(runtime, native))
     inputs = []
     for index, array in enumerate(arrays):
         name = names[index] if names else f"input{index}"

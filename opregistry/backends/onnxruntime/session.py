@@ -12,6 +12,7 @@ import onnxruntime
 
 from opregistry.core import ort_library_path
 from opregistry.errors import Error, UnsupportedError
+from opregistry.graph import checks
 from opregistry.graph.lower import Lowered
 from opregistry.graph.serialization import external, split_off_weights, stub
 from opregistry.passes import empty_tensors, opsets
@@ -112,4 +113,5 @@ def translated(error: Exception) -> Error:
     cause = cause.rpartition(" was false. ")[2] or cause
     if node is None:
         return Error(f"onnxruntime failed: {cause}")
+    cause = checks.message_in(node[1]) or cause
     return NodeFailure(f"Node {node[1].rpartition('/')[0] or node[1]!r} failed: {cause}", node[1], cause)

@@ -1,6 +1,7 @@
 """The PyTorch code for each node, by family. Importing this package fills the generator's table."""
 
 from opregistry.backends.torch.emitters import (
+    checks,
     control_flow,
     convolution,
     core,
@@ -21,6 +22,7 @@ from opregistry.backends.torch.emitters import (
 )
 
 __all__ = [
+    "checks",
     "control_flow",
     "convolution",
     "core",
