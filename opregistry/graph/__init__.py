@@ -5,7 +5,7 @@ The names below are what a lowering needs.
 
 from opregistry.graph.builder import Builder
 from opregistry.graph.lowering import Framework
-from opregistry.graph.signature import Floats, Ints
+from opregistry.graph.signature import AlsoSpelled, Floats, Ints
 from opregistry.graph.value import DType, Size, Value
 
-__all__ = ["Builder", "DType", "Floats", "Framework", "Ints", "Size", "Value"]
+__all__ = ["AlsoSpelled", "Builder", "DType", "Floats", "Framework", "Ints", "Size", "Value"]

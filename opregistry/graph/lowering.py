@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from opregistry.catalog import Entry, additions
+from opregistry.errors import Error
 from opregistry.graph.signature import REQUIRED, Signature, choices, type_name
 from opregistry.graph.target import Runtime
 
@@ -79,7 +80,10 @@ class Lowering:
         """Drops what changes no result, and parses text where the signature wants something else."""
         parameters = self.signature.attributes
         kept = {}
-        for name, value in attributes.items():
+        for spelling, value in attributes.items():
+            name = self.signature.main_names.get(spelling, spelling)
+            if name != spelling and name in attributes:
+                raise Error(f"{spelling} and {name} are the same attribute")
             if name in parameters:
                 if isinstance(value, str) and not (
                     parameters[name].takes_text and self.framework.parse(value) is not None

@@ -21,6 +21,13 @@ REQUIRED = inspect.Parameter.empty
 
 
 @dataclass(frozen=True)
+class AlsoSpelled:
+    """Another name for an attribute: `size_average: Annotated[bool, AlsoSpelled("sizeAverage")]`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Parameter:
     annotation: Any
     default: Any
@@ -42,6 +49,12 @@ class Signature:
         hints = typing.get_type_hints(function)
         self.inputs: list[str] = []
         self.attributes: dict[str, Parameter] = {}
+        self.main_names = {
+            note.name: name.removesuffix("_")
+            for name, hint in typing.get_type_hints(function, include_extras=True).items()
+            for note in getattr(hint, "__metadata__", ())
+            if isinstance(note, AlsoSpelled)
+        }
         self._keywords: dict[str, str] = {}
         self._lists: list[int] = []
         for each in list(inspect.signature(function).parameters.values())[1:]:

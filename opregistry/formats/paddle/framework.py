@@ -105,7 +105,7 @@ class Spelling:
         self._function, self._is_pir = function, framework is paddle
         self.reads_lod = reads_lod
         self._record = legacy_record(framework.name, self.name)
-        self.types = typing.get_type_hints(function)
+        self.types = typing.get_type_hints(function, include_extras=True)
         self._parameters = dict(list(inspect.signature(function).parameters.items())[1:])
         self.tensors = [name for name, each in self._parameters.items() if each.kind is not each.KEYWORD_ONLY]
         self._renamed = dict(pair.split("=") for pair in pairs)

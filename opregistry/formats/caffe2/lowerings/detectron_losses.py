@@ -39,6 +39,8 @@ def sigmoid_focal_loss(
     gamma: float = 1.0,
     num_classes: int = 80,
 ) -> Value:
+    """Label k > 0 is channel k - 1 of its anchor, 0 is background and -1 is ignored. The sum is divided by
+    max(normalizer, 1). gamma defaults to 1, not to the paper's 2."""
     scores = _by_anchor(g, g.widened(logits), num_classes)
     total = g.sum(sigmoid_focal(g, scores, g.unsqueeze(labels, [2]), 2, gamma, alpha))
     return g.cast(per_foreground(g, total, normalizer) * scale, logits.dtype)
@@ -48,6 +50,7 @@ def sigmoid_focal_loss(
 def group_spatial_softmax(
     g: Builder, scores: Value, *, num_classes: int = 81, order: Literal["NCHW"] = "NCHW"
 ) -> Value:
+    """A softmax over each run of num_classes channels, at each pixel."""
     return g.reshape(g.Softmax(_by_anchor(g, scores, num_classes), axis=2), g.Shape(scores))
 
 
@@ -62,6 +65,8 @@ def smooth_l1_loss(
     beta: float = 1.0,
     scale: float = 1.0,
 ) -> Value:
+    """alpha_in scales the error and alpha_out the loss. The sum is divided by the size of axis 0, not by the
+    number of elements."""
     predicted = g.widened(y_hat)
     target, inside, outside = (_constant_like(g, each, predicted) for each in (y, alpha_in, alpha_out))
     total = g.sum(_smooth_l1(g, (predicted - target) * inside, beta) * outside)
@@ -81,6 +86,8 @@ def select_smooth_l1_loss(
     beta: float = 1.0,
     scale: float = 1.0,
 ) -> Value:
+    """A location is (image, first of four channels, y, x), as floats. An element that is named twice counts
+    once. The sum is divided by max(normalizer, 1)."""
     _, channels, height, width = g.sizes(y_hat)
     places = g.cast(g.reshape(locations, [-1, 4]), DType.INT64)
     image, channel, row, column = g.split(places, 4, 1)
@@ -102,6 +109,8 @@ def select_smooth_l1_loss(
 def sigmoid_cross_entropy_loss(
     g: Builder, x: Value, targets: Value, *, scale: float = 1.0, normalize: bool = True
 ) -> Value:
+    """A target of -1 is ignored. With `normalize` the sum is divided by the number of the others, and without
+    it by nothing."""
     logits = g.widened(x)
     labels = _constant_like(g, targets, logits)
     counted = ~g.Equal(labels, -1)

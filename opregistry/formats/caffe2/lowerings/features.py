@@ -177,8 +177,8 @@ def piecewise_linear_transform(
 
 
 @caffe2.op("IndexHash", onnx="Mul, Add, Mod", torch="torch.remainder")
-def index_hash(g: Builder, Indices: Value, *, modulo: int, seed: int = 0) -> Value:
-    """A polynomial of the signed bytes, which wraps round in the input's type."""
+def index_hash(g: Builder, Indices: Value, *, seed: int = 0, modulo: int) -> Value:
+    """It hashes the signed bytes of an index, so int32 and int64 indices give different results."""
     if modulo < 1:
         raise Error(f"modulo must be positive, got {modulo}")
     first = np.array(seed * 0xDEADBEEF % 2**64, np.uint64).astype(Indices.dtype.numpy())

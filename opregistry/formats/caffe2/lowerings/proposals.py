@@ -190,13 +190,13 @@ def distribute_fpn_proposals(
 def collect_and_distribute_fpn_rpn_proposals(
     g: Builder,
     *rois_then_scores: Value,
+    rpn_max_level: int = 6,
+    rpn_min_level: int = 2,
+    rpn_post_nms_topN: int = 2000,
     roi_canonical_scale: int = 224,
     roi_canonical_level: int = 4,
     roi_max_level: int = 5,
     roi_min_level: int = 2,
-    rpn_max_level: int = 6,
-    rpn_min_level: int = 2,
-    rpn_post_nms_topN: int = 2000,
     legacy_plus_one: bool = True,
 ) -> list[Value]:
     """CollectRpnProposals, then DistributeFpnProposals of its result."""

@@ -48,6 +48,10 @@ def softmax_focal_loss(
     num_classes: int = 81,
     order: Literal["NCHW"] = "NCHW",
 ) -> list[Value]:
+    """Scores are (N, anchors * num_classes, H, W). Label 0 weighs 1 - alpha, the others alpha, and a negative
+    one is ignored. The sum is divided by max(normalizer, 1). The probabilities come back flat, and have no
+    gradient."""
+
     def forward(scores: Value, labels: Value, normalizer: Value) -> list[Value]:
         probabilities = g.Softmax(_by_class(g, scores, scores, num_classes), axis=1)
         cells = _Cells(g, probabilities, labels, normalizer, alpha)
@@ -90,6 +94,8 @@ def softmax_focal_loss_gradient(
     num_classes: int = 81,
     order: Literal["NCHW"] = "NCHW",
 ) -> Value:
+    """The scores lend only their shape. With gamma below 1, a label whose probability is exactly 1 gives NaN,
+    except in the half types."""
     grouped = _by_class(g, probabilities, scores, num_classes)
     cells = _Cells(g, grouped, labels, normalizer, alpha)
     p = cells.probability

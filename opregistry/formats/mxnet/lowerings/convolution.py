@@ -44,7 +44,12 @@ def convolution(
     num_group: int = 1,
     no_bias: bool = False,
     layout: Layout = None,
+    workspace: int = 1024,
+    cudnn_tune: str = "",
+    cudnn_off: bool = False,
 ) -> Value:
+    """The core kernel takes the 2-D depthwise case, channels-last tensors included, and the lowering takes
+    the rest. workspace and the cudnn attributes change nothing."""
     geometry = _geometry(data, kernel, stride, dilate, pad, num_group)
     x, filters = _channels_first(g, data, layout), _channels_first(g, weight, layout)
     geometry.check(x, filters, num_filter)
@@ -53,7 +58,11 @@ def convolution(
     return _in_layout(g, g.Conv(x, filters, None if no_bias else bias, **geometry.attributes()), layout)
 
 
-@mxnet.op("_backward_Convolution", onnx="ConvTranspose, Conv, ReduceSum", torch="torch.nn.grad.conv2d_input")
+@mxnet.op(
+    "_backward_Convolution",
+    onnx="ConvTranspose, Conv, ReduceSum",
+    torch="torch.ops.aten.convolution_backward",
+)
 def backward_convolution(
     g: Builder,
     out_grad: Value,
@@ -69,8 +78,13 @@ def backward_convolution(
     num_group: int = 1,
     no_bias: bool = False,
     layout: Layout = None,
+    workspace: int = 1024,
+    cudnn_tune: str = "",
+    cudnn_off: bool = False,
     req: str = "write",
 ) -> list[Value | None]:
+    """req is write, add or null, once or for each gradient, and out= holds the tensors that are written or
+    added to. The bias is not read, and may be left out."""
     geometry = _geometry(data, kernel, stride, dilate, pad, num_group)
     dy, x, filters = (_channels_first(g, each, layout) for each in (out_grad, data, weight))
     geometry.check(x, filters, num_filter)

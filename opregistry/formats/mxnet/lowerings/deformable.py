@@ -2,64 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict, Unpack
+from typing import Any, Literal
 
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, Ints, Value
 from opregistry.recipes.deformable import deformable_conv
 
 
-class Options(TypedDict, total=False):
-    """The kernel's schema holds the defaults, and has checked all of these against the weight."""
-
-    kernel: Ints
-    stride: Ints
-    dilate: Ints
-    pad: Ints
-    num_filter: int
-    num_group: int
-    num_deformable_group: int
-    no_bias: bool
-    layout: Literal["NCHW", "None"] | None
+def _window(stride: Ints, dilate: Ints, pad: Ints, groups: int, offset_groups: int) -> dict[str, Any]:
+    window = {"strides": stride, "pads": pad, "dilations": dilate}
+    return {**window, "groups": groups, "offset_groups": offset_groups}
 
 
-def _convolve(
+@mxnet.op(
+    "_contrib_DeformableConvolution",
+    onnx="Gather, Mul, MatMul",
+    torch="torchvision.ops.deform_conv2d, except at the borders",
+)
+def deformable_convolution(
     g: Builder,
     data: Value,
     offset: Value,
-    mask: Value | None,
     weight: Value,
     bias: Value | None,
-    options: Options,
+    *,
+    kernel: Ints,
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
+    num_filter: int,
+    num_group: int = 1,
+    num_deformable_group: int = 1,
+    workspace: int = 1024,
+    no_bias: bool = False,
+    layout: Literal["None", "NCHW"] = "None",
 ) -> Value:
-    return deformable_conv(
-        g,
-        data,
-        offset,
-        mask,
-        weight,
-        bias,
-        strides=options.get("stride", ()),
-        pads=options.get("pad", ()),
-        dilations=options.get("dilate", ()),
-        groups=options.get("num_group", 1),
-        offset_groups=options.get("num_deformable_group", 1),
-        border="clamped" if mask is None else "zeros",
-    )
-
-
-@mxnet.op("_contrib_DeformableConvolution", onnx="Gather, Mul, MatMul", torch="torchvision.ops.deform_conv2d")
-def deformable_convolution(
-    g: Builder, data: Value, offset: Value, weight: Value, bias: Value | None, **options: Unpack[Options]
-) -> Value:
-    return _convolve(g, data, offset, None, weight, bias, options)
+    """Offsets are (dy, dx) for each tap. A sample before the first row or column is 0, and one within a pixel
+    past the last repeats it. torchvision fades to 0 on every side."""
+    window = _window(stride, dilate, pad, num_group, num_deformable_group)
+    return deformable_conv(g, data, offset, None, weight, bias, border="clamped", **window)
 
 
 @mxnet.op(
     "_contrib_ModulatedDeformableConvolution",
-    onnx="Gather, Mul, MatMul",
+    onnx="DeformConv from opset 19; Gather, Mul, MatMul",
     torch="torchvision.ops.deform_conv2d",
-    ignore=["im2col_step"],
 )
 def modulated_deformable_convolution(
     g: Builder,
@@ -68,6 +55,20 @@ def modulated_deformable_convolution(
     mask: Value,
     weight: Value,
     bias: Value | None,
-    **options: Unpack[Options],
+    *,
+    kernel: Ints,
+    stride: Ints = (),
+    dilate: Ints = (),
+    pad: Ints = (),
+    num_filter: int,
+    num_group: int = 1,
+    num_deformable_group: int = 1,
+    workspace: int = 1024,
+    no_bias: bool = False,
+    layout: Literal["None", "NCHW"] = "None",
+    im2col_step: int = 64,
 ) -> Value:
-    return _convolve(g, data, offset, mask, weight, bias, options)
+    """Unlike DeformableConvolution, it pads with zeros in the usual way. The mask arrives with its sigmoid
+    applied."""
+    window = _window(stride, dilate, pad, num_group, num_deformable_group)
+    return deformable_conv(g, data, offset, mask, weight, bias, **window)

@@ -15,12 +15,14 @@ from opregistry.recipes.regions import Regions, align, align_by_samples, filled_
 
 @mxnet.op("ROIPooling", onnx="MaxRoiPool", torch="torchvision.ops.roi_pool")
 def roi_pooling(g: Builder, data: Value, rois: Value, *, pooled_size: Ints, spatial_scale: float) -> Value:
+    """Corners are rounded half away from zero, and both belong to the box. A bin outside the map is 0, and so
+    is a box whose batch index is outside the batch."""
     regions = Regions.indexed(g, data, rois, pooled_size, spatial_scale)
     kept = (regions.images >= 0) & (regions.images < g.size(data, 0))
     return filled_unless(g, kept, max_pool(g, data, regions.only(g, kept))[0], 0)
 
 
-@mxnet.op("_contrib_ROIAlign", onnx="RoiAlign", torch="torchvision.ops.roi_align")
+@mxnet.op("_contrib_ROIAlign", onnx="RoiAlign", torch="torchvision.ops.roi_align, ps_roi_align")
 def roi_align(
     g: Builder,
     data: Value,
@@ -32,6 +34,8 @@ def roi_align(
     position_sensitive: bool = False,
     aligned: bool = False,
 ) -> Value:
+    """Without `aligned` there is no half-pixel shift, and a box is at least 1 by 1. A negative batch index
+    gives zeros, as on MXNet's GPU; its CPU left that box's output unwritten."""
     regions = Regions.indexed(g, data, rois, pooled_size, spatial_scale)
     kept = regions.images >= 0
     pooled = align(g, data, regions.only(g, kept), sample_ratio, aligned, empty_is_nan=True)
@@ -47,6 +51,8 @@ def roi_align(
 def rotated_roi_align(
     g: Builder, data: Value, rois: Value, *, pooled_size: Ints, spatial_scale: float, sampling_ratio: int = -1
 ) -> Value:
+    """A box is a batch index, centre x, centre y, width, height and degrees anticlockwise. MXNet had no
+    gradient for it; here the data has one."""
     regions = Regions.indexed(g, data, rois, pooled_size, spatial_scale, columns=5)
     return align_by_samples(g, data, regions, sampling_ratio, aligned=False, radians_per_unit=math.pi / 180)
 
@@ -62,6 +68,8 @@ def ps_roi_pooling(
     pooled_size: int,
     group_size: int = 0,
 ) -> Value:
+    """Corners are rounded before they are scaled, and the far ones grow by 1, which torchvision does not do.
+    A group_size of 0 means pooled_size."""
     regions = Regions.indexed(g, data, rois, (pooled_size, pooled_size), spatial_scale)
     return position_average(g, data, regions, output_dim, [group_size or pooled_size] * 2)
 

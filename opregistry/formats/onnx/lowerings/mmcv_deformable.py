@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.onnx.lowerings.mmcv import mmcv
-from opregistry.graph import Builder, Ints, Value
+from opregistry.graph import AlsoSpelled, Builder, Ints, Value
 from opregistry.recipes.deformable import deformable_conv
 
-_ONNX, _TORCH = "Gather, Mul, MatMul", "torchvision.ops.deform_conv2d"
+_ONNX, _TORCH = "DeformConv from opset 19; Gather, Mul, MatMul", "torchvision.ops.deform_conv2d"
 
 
 class Options(TypedDict, total=False):
@@ -36,41 +36,29 @@ class Scalars(TypedDict, total=False):
     use_mask: bool
 
 
-def _convolve(
-    g: Builder,
-    x: Value,
-    offset: Value,
-    mask: Value | None,
-    weight: Value,
-    bias: Value | None,
-    options: Options,
-) -> Value:
-    return deformable_conv(
-        g,
-        x,
-        offset,
-        mask,
-        weight,
-        bias,
-        strides=options.get("stride", ()),
-        pads=options.get("padding", ())[:1] + options.get("padding", ())[-1:],
-        dilations=options.get("dilation", ()),
-        groups=options.get("groups", 1),
-        offset_groups=options.get("deform_groups", options.get("deformable_groups", 1)),
-    )
+def _window(stride: Ints, padding: Ints, dilation: Ints, groups: int, offset_groups: int) -> dict[str, Any]:
+    window = {"strides": stride, "pads": padding[:1] + padding[-1:], "dilations": dilation}
+    return {**window, "groups": groups, "offset_groups": offset_groups}
 
 
-@mmcv.op("MMCVDeformConv2d", onnx=_ONNX, torch=_TORCH, ignore=["im2col_step"])
+@mmcv.op("MMCVDeformConv2d", onnx=_ONNX, torch=_TORCH)
 def deform_conv(
     g: Builder,
     input_: Value,
     offset: Value,
     weight: Value,
     *,
+    stride: Ints = (1, 1),
+    padding: Ints = (0, 0),
+    dilation: Ints = (1, 1),
+    groups: int = 1,
+    deform_groups: Annotated[int, AlsoSpelled("deformable_groups")] = 1,
     bias: Literal[False] = False,
-    **options: Unpack[Options],
+    im2col_step: int = 32,
 ) -> Value:
-    return _convolve(g, input_, offset, None, weight, None, options)
+    """mmdeploy writes the padding as [h, h, w, w]. im2col_step changes nothing."""
+    window = _window(stride, padding, dilation, groups, deform_groups)
+    return deformable_conv(g, input_, offset, None, weight, None, **window)
 
 
 @mmcv.op("MMCVModulatedDeformConv2d", onnx=_ONNX, torch=_TORCH)
@@ -81,9 +69,16 @@ def modulated_deform_conv(
     mask: Value,
     weight: Value,
     bias: Value | None,
-    **options: Unpack[Options],
+    *,
+    stride: Ints = (1, 1),
+    padding: Ints = (0, 0),
+    dilation: Ints = (1, 1),
+    groups: int = 1,
+    deform_groups: Annotated[int, AlsoSpelled("deformable_groups")] = 1,
 ) -> Value:
-    return _convolve(g, input_, offset, mask, weight, bias, options)
+    """Offsets are (dy, dx) for each tap. The mask arrives with its sigmoid applied."""
+    window = _window(stride, padding, dilation, groups, deform_groups)
+    return deformable_conv(g, input_, offset, mask, weight, bias, **window)
 
 
 @mmcv.op("_DCNv2", onnx=_ONNX, torch=_TORCH, outputs=["output"], ignore=["name"])

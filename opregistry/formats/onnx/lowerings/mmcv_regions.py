@@ -19,7 +19,7 @@ def _pool(g: Builder, x: Value, regions: Regions, ratio: int, aligned: bool, tak
     return align(g, x, regions, ratio, aligned)
 
 
-@mmcv.op("MMCVRoiAlign", onnx="RoiAlign", torch="torchvision.ops.roi_align")
+@mmcv.op("MMCVRoiAlign", onnx="RoiAlign for avg; Gather, Mul, ReduceMax", torch="torchvision.ops.roi_align")
 def roi_align(
     g: Builder,
     input_: Value,
@@ -27,11 +27,13 @@ def roi_align(
     *,
     output_height: int,
     output_width: int,
-    spatial_scale: float = 1.0,
     sampling_ratio: int = 0,
-    mode: Literal["avg", "max"] = "avg",
     aligned: bool = True,
+    spatial_scale: float = 1.0,
+    mode: Literal["avg", "max"] = "avg",
 ) -> Value:
+    """Mode max takes the largest bilinear sample. ONNX's RoiAlign takes the largest weighted corner instead,
+    and gives other numbers."""
     regions = Regions.indexed(g, input_, rois, (output_height, output_width), spatial_scale)
     return _pool(g, input_, regions, sampling_ratio, aligned, mode == "max")
 
@@ -42,33 +44,36 @@ def roi_align_rotated(
     input_: Value,
     rois: Value,
     *,
-    clockwise: bool = False,
     output_height: int,
     output_width: int,
     sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
     aligned: bool = True,
+    spatial_scale: float = 1.0,
+    clockwise: bool = False,
 ) -> Value:
+    """A box is a batch index, centre x, centre y, width, height and an angle in radians."""
     regions = Regions.indexed(g, input_, rois, (output_height, output_width), spatial_scale, columns=5)
     return align_by_samples(
         g, input_, regions, sampling_ratio, aligned, radians_per_unit=-1 if clockwise else 1
     )
 
 
-@mmcv.op("MMCVMultiLevelRoiAlign", onnx="RoiAlign", torch="torchvision.ops.MultiScaleRoIAlign")
+@mmcv.op("MMCVMultiLevelRoiAlign", onnx="RoiAlign for each level", torch="torchvision.ops.MultiScaleRoIAlign")
 def multi_level_roi_align(
     g: Builder,
     rois: Value,
     *feats: Value,
     output_height: int,
     output_width: int,
-    featmap_strides: Floats,
     sampling_ratio: int = 0,
+    aligned: bool = True,
+    featmap_strides: Floats,
     pool_mode: bool = True,
     finest_scale: int = 56,
     roi_scale_factor: float = -1.0,
-    aligned: bool = True,
 ) -> Value:
+    """A box goes to level floor(log2(sqrt(area) / finest_scale + 1e-6)), and only then grows by a positive
+    roi_scale_factor. pool_mode is 0 for the maximum and 1 for the mean."""
     regions = Regions.indexed(g, feats[0], rois, (output_height, output_width), 1)
     near, far = g.split(regions.boxes, 2, 1)
     size = g.Sqrt(g.reduce("ReduceProd", far - near, [1], keepdims=True)) / finest_scale + 1e-6

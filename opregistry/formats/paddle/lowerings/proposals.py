@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Era
-from opregistry.graph import Builder, DType, Value
+from opregistry.graph import AlsoSpelled, Builder, DType, Value
 from opregistry.recipes import boxes, nms, ranking
 from opregistry.recipes.overlap import Measure, measured
 
@@ -71,8 +71,8 @@ def generate_proposals(
     anchors: Value,
     variances: Value,
     *,
-    pre_nms_top_n: int,
-    post_nms_top_n: int,
+    pre_nms_top_n: Annotated[int, AlsoSpelled("pre_nms_topN")],
+    post_nms_top_n: Annotated[int, AlsoSpelled("post_nms_topN")],
     nms_thresh: float,
     min_size: float,
     eta: float,
@@ -95,8 +95,8 @@ def legacy_generate_proposals(
     anchors: Value,
     variances: Value,
     *,
-    pre_nms_top_n: int,
-    post_nms_top_n: int,
+    pre_nms_top_n: Annotated[int, AlsoSpelled("pre_nms_topN")],
+    post_nms_top_n: Annotated[int, AlsoSpelled("post_nms_topN")],
     nms_thresh: float,
     min_size: float,
     eta: float,

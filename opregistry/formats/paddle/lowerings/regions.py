@@ -40,6 +40,9 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Value:
+    """Boxes are grouped by image, and boxes_num counts each image's. `aligned` defaults to false, although
+    the Python function's default is true. With it and adaptive sampling, a box of zero width or height gives
+    NaN, as on Paddle's CPU."""
     regions = _regions(g, x, boxes, boxes_num, (pooled_height, pooled_width), spatial_scale)
     return align(g, x, regions, sampling_ratio, aligned, empty_is_nan=True)
 
@@ -55,6 +58,8 @@ def roi_pool(
     pooled_width: int = 1,
     spatial_scale: float = 1.0,
 ) -> tuple[Value, Value]:
+    """Corners are rounded half away from zero, and both belong to the box. A bin outside the map is 0, with
+    an arg_max of -1."""
     regions = _regions(g, x, boxes, boxes_num, (pooled_height, pooled_width), spatial_scale)
     return region_pooling.max_pool(g, x, regions)
 
@@ -66,11 +71,13 @@ def psroi_pool(
     boxes: Value,
     boxes_num: Value | None,
     *,
-    output_channels: int = 1,
     pooled_height: int = 1,
     pooled_width: int = 1,
+    output_channels: int = 1,
     spatial_scale: float = 1.0,
 ) -> Value:
+    """Corners are rounded before they are scaled, and the far ones grow by 1, which torchvision does not
+    do."""
     regions = _regions(g, x, boxes, boxes_num, (pooled_height, pooled_width), spatial_scale)
     return region_pooling.position_average(g, x, regions, output_channels, regions.bins)
 
@@ -209,9 +216,8 @@ def deformable_psroi_pooling(
 
 @op(
     "deformable_conv",
-    onnx="Gather, Mul, MatMul",
+    onnx="DeformConv from opset 19; Gather, Mul, MatMul",
     torch="torchvision.ops.deform_conv2d",
-    ignore=["im2col_step"],
 )
 def deformable_conv(
     g: Builder,
@@ -225,7 +231,10 @@ def deformable_conv(
     dilations: Ints = (1, 1),
     deformable_groups: int = 1,
     groups: int = 1,
+    im2col_step: int = 64,
 ) -> Value:
+    """The filter comes before the mask, and there is no bias. Without a mask it is version 1, which here pads
+    with zeros, unlike MXNet's. im2col_step changes nothing."""
     return deformable.deformable_conv(
         g,
         x,

@@ -45,6 +45,8 @@ def p_norm(
     keepdim: bool = False,
     asvector: bool = False,
 ) -> list[Value]:
+    """epsilon is unused. Order 0 counts the non-zero elements, and an empty axis gives 0 for every order."""
+
     def forward(x: Value) -> list[Value]:
         return [g.cast(_norm(g, g.widened(x), porder, _axes(g, x, axis, asvector), keepdim), x.dtype)]
 
@@ -67,6 +69,9 @@ def p_norm_grad(
     keepdim: bool = False,
     asvector: bool = False,
 ) -> Value:
+    """As on Paddle's GPU, not its CPU: ties of an infinite order share the gradient equally, it is 0 where x
+    or the norm is 0, and epsilon is unused. An `out` of one element stands for the norm of the whole tensor,
+    whatever the axis."""
     if porder == 0:
         return g.full_like(x, 0)
     axes = _axes(g, x, axis, asvector or all(size == 1 for size in out.shape))
@@ -96,6 +101,9 @@ def _divided(g: Builder, value: Value, x: Value, reduction: Reduction) -> Value:
 def kldiv_loss(
     g: Builder, x: Value, label: Value, *, reduction: Reduction = "mean", log_target: bool = False
 ) -> list[Value]:
+    """x holds log-probabilities. A label at or below 0 costs nothing, `mean` divides by the number of
+    elements, and any reduction of an empty tensor is NaN. The label has no gradient."""
+
     def forward(x: Value, label: Value) -> list[Value]:
         log_p, target = g.widened(x), g.widened(label)
         if log_target:
@@ -122,6 +130,7 @@ def kldiv_loss_grad(
     reduction: Reduction = "mean",
     log_target: bool = False,
 ) -> Value:
+    """x lends only its shape. The gradient is 0 where the label is at or below 0."""
     target = g.widened(label)
     gradient = _divided(g, g.widened(single_or_like(g, out_grad, label)), x, reduction)
     slope = -g.Exp(target) * gradient if log_target else g.Where(target <= 0, 0, -target * gradient)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from opregistry.graph import Builder, Framework, Value, training
+from typing import Annotated, TypeAlias
+
+from opregistry.graph import AlsoSpelled, Builder, Framework, Value, training
 from opregistry.recipes.operands import single_or_like
 
 thnn = Framework("thnn")
+
+SizeAverage: TypeAlias = Annotated[bool, AlsoSpelled("sizeAverage")]
 
 _EPSILON = 1e-12
 _ONNX, _TORCH = "Log, Mul, ReduceSum", "torch.nn.functional.binary_cross_entropy"
@@ -57,9 +61,12 @@ def binary_cross_entropy(
     target: Value,
     weight: Value | None,
     *,
-    size_average: bool = True,
+    size_average: SizeAverage = True,
     reduce: bool = True,
 ) -> list[Value]:
+    """1e-12 is added under each logarithm, so a confident wrong input costs 27.63 where today's torch gives
+    100. size_average divides by the number of elements, not by the weights' sum, and counts only with reduce.
+    Only the input has a gradient."""
     return _loss(g, [input_, target, *([] if weight is None else [weight])], size_average, reduce, [])
 
 
@@ -70,9 +77,11 @@ def update_output(
     target: Value,
     weights: Value | None,
     *,
-    size_average: bool = True,
+    size_average: SizeAverage = True,
     reduce: bool = True,
 ) -> list[Value]:
+    """binary_cross_entropy as THNN's C function gave it: a reduced loss has the shape [1], and target and
+    weights need only the input's number of elements."""
     return _loss(g, [input_, target, *([] if weights is None else [weights])], size_average, reduce, [1])
 
 
@@ -86,9 +95,10 @@ def update_grad_input(
     grad_output: Value,
     weights: Value | None,
     *,
-    size_average: bool = True,
+    size_average: SizeAverage = True,
     reduce: bool = True,
 ) -> Value:
+    """The divisor is (1 - x + 1e-12) * (x + 1e-12), so the gradient is finite at 0 and 1."""
     x, y = g.reshape(g.widened(input_), g.Shape(target)), g.widened(target)
     slope = _nan_unless_probability(g, x, (x - y) / ((1 - x + _EPSILON) * (x + _EPSILON)))
     gradient = _averaged(
