@@ -16,6 +16,7 @@ from opregistry.core import ort_library_path
 from opregistry.errors import Error, FileError, UnknownOperatorError, UnsupportedError
 
 if TYPE_CHECKING:
+    from opregistry.api.arrays import save_arrays
     from opregistry.api.model import Model, load, load_weights
     from opregistry.api.session import InferenceSession
     from opregistry.formats.mappings import NodeMapping
@@ -38,6 +39,7 @@ __all__ = [
     "load_weights",
     "lookup",
     "ort_library_path",
+    "save_arrays",
 ]
 
 # These need onnx, which is slow to import.
@@ -48,6 +50,7 @@ _DEFERRED = {
     "load": "opregistry.api.model",
     "load_plugin": "opregistry.plugins",
     "load_weights": "opregistry.api.model",
+    "save_arrays": "opregistry.api.arrays",
 }
 
 

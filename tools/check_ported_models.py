@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 
 import opregistry
-from opregistry.cli.arrays import with_prefix
-from opregistry.cli.comparison import Tolerance, compare
+from opregistry.api.comparison import Tolerance, compare
+from opregistry.io.numpy_files import with_prefix
 
 
 def in_onnxruntime(serialized):

@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
+from opregistry.api.comparison import Tolerance
+from opregistry.api.inputs import InputReader
+from opregistry.api.inspection import Inspection, inspect
 from opregistry.api.porting import Ported, Shapes, port
-from opregistry.backends.onnx_file.writer import write_onnx
-from opregistry.execution.feeds import checked_arrays, checked_examples, explaining
+from opregistry.api.saving import Port, save_onnx, save_torch
+from opregistry.api.verification import Verification, verify
+from opregistry.execution.feeds import checked_arrays, explaining
 from opregistry.execution.runner import ArrayRunner, examples_of, require_torch
 from opregistry.formats import reading
 from opregistry.formats.mappings import Mappings
@@ -20,6 +24,8 @@ from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import Examples, lower
 from opregistry.graph.serialization import to_proto
 from opregistry.graph.target import Target
+from opregistry.images.classes import class_names
+from opregistry.images.options import Numbers, checked_options
 from opregistry.io.files import StrPath
 
 if TYPE_CHECKING:
@@ -77,6 +83,52 @@ class Model:
             compiled = self._runner(native, device).compiled(arrays)
         return [node.op_type for node in compiled.lowered.core_nodes]
 
+    def input_reader(
+        self,
+        *,
+        size: int | Sequence[int] | None = None,
+        channels: str | None = None,
+        mean: Numbers = None,
+        scale: Numbers = None,
+    ) -> InputReader:
+        """Reads inputs from arrays and images, as in `model.run(model.input_reader().read("cat.jpg"))`.
+
+        A pixel from 0 to 255 becomes `(pixel - mean) * scale`. With no argument, the pre-processing file
+        beside a Paddle model decides.
+
+        size: a height and a width. The default is the size that the model declares, or the image's own.
+        channels: "rgb", "bgr", "gray", "rgba" or "bgra". The default is bgr for Caffe2, and otherwise rgb.
+        """
+        return InputReader(self._source, checked_options(size, channels, mean, scale))
+
+    def class_names(self, file: StrPath | None = None) -> list[str]:
+        """From `file`, one a line, or else from the synset.txt or Paddle configuration beside the graph."""
+        return class_names(self._source, None if file is None else Path(file))
+
+    def inspect(self, example_inputs: Inputs | None = None, *, shapes: Shapes | None = None) -> Inspection:
+        """The inputs, outputs and operators, and every blocker at once. The arguments are `to_onnx`'s."""
+        return inspect(self._source, self._examples(example_inputs), shapes or {})
+
+    def verify(
+        self,
+        recording: StrPath | Mapping[str, np.ndarray],
+        *,
+        rtol: float = 1e-3,
+        atol: float | None = None,
+        native: bool | None = None,
+        device: str = "cpu",
+    ) -> Verification:
+        """Compares the outputs, and any inner tensors, with those that the old framework gave.
+
+        recording: the .npz that the script of `opregistry recorder` writes, or its arrays.
+        atol: the default is scaled to each tensor.
+        """
+
+        def run(source: LegacyGraph, feeds: Inputs) -> list[np.ndarray]:
+            return Model(source).run(feeds, native=native, device=device)
+
+        return verify(self._source, recording, Tolerance(rtol, atol), run)
+
     def to_onnx(
         self,
         example_inputs: Inputs | None = None,
@@ -115,9 +167,27 @@ class Model:
         *,
         opset: int | None = None,
         shapes: Shapes | None = None,
-    ) -> None:
+    ) -> Port:
         """Writes what `to_onnx` gives. Past 2 GB, the weights go beside it, to `<path>.data`."""
-        write_onnx(self._port(example_inputs, native, opset, shapes).model, Path(path), self._source.files)
+        ported = self._port(example_inputs, native, opset, shapes)
+        return save_onnx(self._source, ported, Path(path), self._arrays(example_inputs))
+
+    def save_torch(
+        self,
+        folder: StrPath,
+        example_inputs: Inputs | None = None,
+        native: bool = False,
+        losses: bool = False,
+        *,
+        shapes: Shapes | None = None,
+        overwrite: bool = False,
+    ) -> Port:
+        """Writes `model.py` and `weights.safetensors`, which need opregistry only with `native`.
+
+        overwrite: replaces those two even if someone else wrote them, or they have changed since.
+        """
+        target, arrays = Target("torch", bool(native), losses), self._arrays(example_inputs)
+        return save_torch(self._source, Path(folder), arrays, target, shapes or {}, overwrite)
 
     def __repr__(self) -> str:
         return f"<model {self._source.graph.name}: {self.input_names} -> {self.output_names}>"
@@ -127,8 +197,11 @@ class Model:
             self._runners[native, device] = ArrayRunner(self._source, native, device)
         return self._runners[native, device]
 
+    def _arrays(self, given: Inputs | None) -> dict[str, np.ndarray]:
+        return checked_arrays(self._source, {} if given is None else given, complete=False)
+
     def _examples(self, given: Inputs | None) -> Examples:
-        return checked_examples(self._source, {} if given is None else given)
+        return examples_of(self._arrays(given))
 
     def _port(self, given: Inputs | None, native: bool, opset: int | None, shapes: Shapes | None) -> Ported:
         return port(self._source, self._examples(given), bool(native), opset, shapes or {})
@@ -140,16 +213,18 @@ def load(
     *,
     outputs: Sequence[str] | None = None,
     mappings: Mappings | None = None,
+    weights_optional: bool = False,
 ) -> Model:
     """Reads a graph file, or the folder that holds one.
 
     weights: a file or named arrays, where they do not lie beside the graph.
     outputs: the tensors to give in place of the graph's own outputs.
     mappings: for an ONNX file, the operator that each home-made node type stands for.
+    weights_optional: reads a graph whose weights are missing, which then serves only for `inspect`.
     """
     stored = weights if weights is None or isinstance(weights, Mapping) else Path(weights)
     wanted = [outputs] if isinstance(outputs, str) else outputs
-    return Model(reading.read(Path(path), Request(stored, wanted, mappings=mappings)))
+    return Model(reading.read(Path(path), Request(stored, wanted, weights_optional, mappings)))
 
 
 def load_weights(path: StrPath) -> dict[str, np.ndarray]:

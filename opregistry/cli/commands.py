@@ -130,7 +130,11 @@ def port(
     losses: Annotated[
         bool, Option("--losses", help="For torch: keep loss heads, and add their labels.")
     ] = False,
-    check: Annotated[bool, Option(help="Run the ONNX file, and compare it with the native path.")] = True,
+    check: Annotated[bool, Option(help="Run the result, and compare it with the native path.")] = True,
+    overwrite: Annotated[
+        bool,
+        Option("--overwrite", help="For torch: replace a model.py or weights that you wrote or changed."),
+    ] = False,
     size: options.Size = None,
     channels: options.Channels = None,
     mean: options.Mean = None,
@@ -140,7 +144,7 @@ def port(
     image = options.image_options(size, channels, mean, scale)
     from opregistry.cli.port import Job, port_models
 
-    job = Job(to, inputs or [], image, shapes or [], opset, native, losses, check)
+    job = Job(to, inputs or [], image, shapes or [], opset, native, losses, check, overwrite)
     raise typer.Exit(
         port_models([options.Source(model, weights, outputs, mappings) for model in models], out, job)
     )
@@ -151,21 +155,20 @@ def verify(
     model: options.ModelPath,
     recording: Annotated[Path, Argument(metavar="RECORDING.npz", help="As `opregistry recorder` makes one.")],
     rtol: Annotated[float, Option(min=0, metavar="X", help="Relative tolerance.")] = 1e-3,
-    atol: Annotated[float, Option(min=0, metavar="X", help="Absolute tolerance.")] = 1e-4,
+    atol: Annotated[
+        float | None,
+        Option(min=0, metavar="X", help="Absolute tolerance. The default is scaled to each output."),
+    ] = None,
     weights: options.Weights = None,
     mappings: options.Mappings = None,
     native: options.Native = None,
     device: options.Device = "cpu",
 ) -> None:
     """Compare a model's outputs with those that the old framework gave."""
-    from opregistry.cli.comparison import Tolerance
     from opregistry.cli.verify import verify_model
 
-    raise typer.Exit(
-        verify_model(
-            options.Source(model, weights, None, mappings), recording, Tolerance(rtol, atol), native, device
-        )
-    )
+    source = options.Source(model, weights, None, mappings)
+    raise typer.Exit(verify_model(source, recording, rtol, atol, native, device))
 
 
 @app.command()

@@ -1,76 +1,43 @@
-"""Reads the model that a command names, and finds out what it takes."""
+"""Reads the model and the inputs that a command names, and says what was noticed."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-import onnx_ir as ir
-
-from opregistry.cli.options import Source
+from opregistry.api.inputs import Feeds
+from opregistry.api.model import Model, load
+from opregistry.cli.options import Image, Source, parse_inputs
 from opregistry.cli.terminal import say, working
-from opregistry.errors import Error
-from opregistry.formats import reading
 from opregistry.formats.mappings import parse_mapping
-from opregistry.formats.request import Request
-from opregistry.graph.legacy import LegacyGraph
-from opregistry.graph.lower import lower
-from opregistry.graph.target import Target
-from opregistry.graph.value import DType, dtype_name
-from opregistry.passes.editor import dims_of
-from opregistry.passes.naming import name_sizes
 
 
-@dataclass(frozen=True)
-class TensorType:
-    """Whatever is not known is None. A free size has a name, or is None."""
-
-    dtype: DType | None
-    dims: list[int | str | None] | None
-
-    @staticmethod
-    def of(value: ir.Value) -> TensorType:
-        return TensorType(value.dtype, dims_of(value))
-
-    def __str__(self) -> str:
-        if self.dtype is None and self.dims is None:
-            return "type not recorded"
-        sizes = (
-            "..." if self.dims is None else ", ".join("?" if dim is None else str(dim) for dim in self.dims)
-        )
-        return f"{dtype_name(self.dtype) if self.dtype else ''}[{sizes}]"
-
-
-def read_quietly(source: Source, weights_optional: bool = False) -> LegacyGraph:
+def load_quietly(source: Source, weights_optional: bool = False) -> Model:
     mappings = dict(map(parse_mapping, source.mappings or [])) or None
-    request = Request(source.weights, source.outputs, weights_optional, mappings)
     with working(f"Reading {source.path}"):
-        return reading.read(source.path, request)
+        return load(
+            source.path,
+            source.weights,
+            outputs=source.outputs,
+            mappings=mappings,
+            weights_optional=weights_optional,
+        )
 
 
-def read_source(source: Source) -> LegacyGraph:
-    legacy = read_quietly(source)
-    say_notes(legacy)
-    return legacy
+def load_model(source: Source) -> Model:
+    model = load_quietly(source)
+    say_notes(model.notes, model.repairs)
+    return model
 
 
-def say_notes(legacy: LegacyGraph) -> None:
-    for note in legacy.notes:
+def say_notes(notes: Sequence[str], repairs: Sequence[str]) -> None:
+    for note in notes:
         say(f"Note: {note}")
-    for repair in legacy.repairs:
+    for repair in repairs:
         say(f"Repaired: {repair}")
 
 
-def image_input_type(legacy: LegacyGraph, name: str) -> TensorType:
-    """What the files declare, with the number of channels that the first layer takes."""
-    inputs = {value.name or "": value for value in legacy.graph.inputs}
-    assumed = {
-        key: (value.dtype or DType.FLOAT, [None] * (4 if key == name else 2))
-        for key, value in inputs.items()
-        if value.shape is None or value.dtype is None
-    }
-    try:
-        graph = lower(legacy, Target("onnx"), assumed).model.graph
-    except Error:
-        return TensorType.of(inputs[name])
-    name_sizes(graph, {})
-    return TensorType.of(next(value for value in graph.inputs if value.name == name))
+def read_inputs(model: Model, arguments: Sequence[str], image: Image) -> Feeds:
+    feeds = model.input_reader(**image).read(*parse_inputs(arguments, model.input_names))
+    for note in feeds.notes:
+        say(note)
+    return feeds

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from opregistry.errors import Error
+from opregistry.images.options import number
+
+# The arguments of `Model.input_reader`.
+Image = dict[str, Any]
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A graph file, or the folder that holds one.")]
 Weights = Annotated[
@@ -88,38 +91,34 @@ Shapes = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class ImageOptions:
-    size: tuple[int, int] | None = None
-    channels: str | None = None
-    mean: tuple[float, ...] | None = None
-    scale: tuple[float, ...] | None = None
-
-
-def image_options(
-    size: str | None, channels: str | None, mean: str | None, scale: str | None
-) -> ImageOptions:
+def image_options(size: str | None, channels: str | None, mean: str | None, scale: str | None) -> Image:
     sides = (size or "").replace("x", ",").split(",")
     if size is not None and (len(sides) > 2 or not all(side.strip().isdecimal() for side in sides)):
         raise Error(f"--size takes a height and a width, as in 224,224, not {size!r}.")
-    pair = None if size is None else (int(sides[0]), int(sides[-1]))
-    return ImageOptions(pair, channels, _numbers("--mean", mean), _numbers("--scale", scale))
-
-
-def number(text: str) -> float:
-    """It may be a fraction."""
-    numerator, slash, denominator = text.partition("/")
-    value = float(numerator) / (float(denominator) if slash else 1)
-    if not math.isfinite(value):
-        raise ValueError(f"{text} is not finite")
-    return value
+    return {
+        "size": None if size is None else (int(sides[0]), int(sides[-1])),
+        "channels": channels,
+        "mean": _numbers("--mean", mean),
+        "scale": _numbers("--scale", scale),
+    }
 
 
 def _numbers(option: str, text: str | None) -> tuple[float, ...] | None:
     try:
         return None if text is None else tuple(map(number, text.split(",")))
-    except (ValueError, ZeroDivisionError):
+    except ValueError:
         raise Error(f"{option} takes numbers or fractions with commas between them, not {text!r}.") from None
+
+
+def parse_inputs(arguments: Sequence[str], input_names: Sequence[str]) -> list[Path | tuple[str, Path]]:
+    """A name or a path may itself hold an equals sign."""
+    files: list[Path | tuple[str, Path]] = []
+    for argument in arguments:
+        name = max((each for each in input_names if argument.startswith(f"{each}=")), key=len, default=None)
+        if name is None and "=" in argument and not Path(argument).exists():
+            name = argument.partition("=")[0]
+        files.append(Path(argument) if name is None else (name, Path(argument[len(name) + 1 :]).expanduser()))
+    return files
 
 
 def parse_shapes(arguments: Sequence[str], input_names: Sequence[str]) -> dict[str, list[int | str]]:

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-import gc
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opregistry.api.porting import Ported, lower_for_shapes, port
-from opregistry.backends.onnx_file.writer import write_onnx
-from opregistry.cli import self_check
-from opregistry.cli.inputs import read_feeds
-from opregistry.cli.loading import TensorType, read_source
-from opregistry.cli.options import Form, ImageOptions, Source, parse_shapes
+from opregistry.api.arrays import save_arrays
+from opregistry.api.saving import Port
+from opregistry.cli.loading import load_model, read_inputs
+from opregistry.cli.options import Form, Image, Source, parse_shapes
 from opregistry.cli.terminal import FAILED, counted, explain, report, running, say, say_table, working
-from opregistry.cli.weights import port_weights
-from opregistry.core import DOMAIN_PREFIX
 from opregistry.errors import Error
-from opregistry.execution.feeds import checked_examples
-from opregistry.execution.runner import require_torch
-from opregistry.graph.target import Target
+from opregistry.formats.reading import graph_file, weights_in
 from opregistry.io.files import refuse_overwrite
-from opregistry.passes.naming import name_sizes
 
 _SUFFIXES = {Form.ONNX: ".onnx", Form.TORCH: "", Form.WEIGHTS: ".npz"}
-_TORCH_FILES = ("model.py", "weights.safetensors")
 # File names that say less than their folder's does.
 _USUAL_STEMS = ("model", "inference", "predict_net", "__model__")
 
@@ -35,12 +27,13 @@ _USUAL_STEMS = ("model", "inference", "predict_net", "__model__")
 class Job:
     form: Form
     inputs: Sequence[str]
-    image: ImageOptions
+    image: Image
     shapes: Sequence[str]
     opset: int | None
     native: bool
     losses: bool
     check: bool
+    overwrite: bool
 
 
 @dataclass(frozen=True)
@@ -62,12 +55,17 @@ def port_models(sources: Sequence[Source], out: Path, job: Job) -> int:
     if not out.is_dir() and (out.exists() or out.suffix.lower() in (".onnx", ".npz", ".safetensors", ".py")):
         raise Error(f"With several models, -o names a folder, not {out}.")
 
+    # Found before anything is written, since a port may land in a later model's folder.
+    inputs = [each.path for each in sources]
+    for index, source in enumerate(sources):
+        with suppress(Error):
+            inputs[index] = graph_file(source.path)
     outcomes: list[tuple[Path, str, Outcome]] = []
-    for source, target in zip(sources, _targets(sources, out, job.form), strict=True):
+    for source, file, target in zip(sources, inputs, _targets(sources, out, job.form), strict=True):
         say(f"{source.path} ({len(outcomes) + 1} of {len(sources)})", bold=True)
         try:
-            refuse_overwrite(target, [each.path for each in sources])
-            outcome = _port_one(source, target, job)
+            refuse_overwrite(target, inputs)
+            outcome = _port_one(replace(source, path=file), target, job)
             result = f"{'ported' if outcome.status == 0 else 'FAILED its check'}: {target}"
         except Exception as error:
             outcome, result = Outcome(report(error), explain(error).split("\n")[0][:100]), "FAILED"
@@ -95,81 +93,73 @@ def _targets(sources: Sequence[Source], folder: Path, form: Form) -> list[Path]:
 
 def _port_one(source: Source, out: Path, job: Job) -> Outcome:
     if job.form is Form.WEIGHTS:
-        return Outcome(0, port_weights(source, out))
-    if job.form is Form.TORCH:
-        return Outcome(0, _write_torch(source, out, job))
-    try:
-        summary, reference = _write_onnx(source, out, job)
-        if reference is None:
-            return Outcome(0, summary)
-        # A graph is full of cycles, which hold its weights while the check loads them again.
-        gc.collect()
-        with running(f"Checking {out}"):
-            verdict = self_check.check_file(out, reference, with_library=job.native)
-    except self_check.NotChecked as reason:
-        say(f"Not checked: {reason}.")
-        return Outcome(0, "not checked")
-    runtime = "onnxruntime with the library" if job.native else "stock onnxruntime"
-    say(f"Check {'passed' if verdict.passed else 'FAILED'}: {verdict.text}.", bold=True)
-    say(f"  It ran the file in {runtime} against the native path, on {reference.described}.")
-    say("  That compares two of opregistry's own paths. `opregistry verify` compares with the old framework.")
-    return Outcome(0 if verdict.passed else FAILED, f"{summary}, {verdict.text}")
-
-
-def _write_torch(source: Source, folder: Path, job: Job) -> str:
-    if folder.suffix == ".py":
-        raise Error(f"With --to torch, -o names a folder for {' and '.join(_TORCH_FILES)}, not {folder}.")
-    require_torch("--to torch")
-    legacy = read_source(source)
-    feeds = read_feeds(legacy, job.inputs, job.image)
-    for name in _TORCH_FILES:
-        refuse_overwrite(folder / name, [*legacy.files, *feeds.files])
-    shapes = parse_shapes(job.shapes, legacy.input_names())
-    with working(f"Porting {source.path}"):
-        from opregistry.backends.torch.source import write_source
-
-        target = Target("torch", job.native, job.losses)
-        lowered = lower_for_shapes(legacy, target, checked_examples(legacy, feeds.arrays), shapes)
-        written = write_source(lowered, folder)
-    say(f"Wrote {' and '.join(map(str, written))}. `load()` in the first gives the module.")
-    name_sizes(lowered.model.graph, {})
-    say_table(("input", value.name, TensorType.of(value)) for value in lowered.model.graph.inputs)
-    return "needs opregistry" if lowered.core_nodes else "plain PyTorch"
-
-
-def _write_onnx(source: Source, out: Path, job: Job) -> tuple[str, self_check.Reference | None]:
-    """Nothing that it returns holds the model's weights."""
-    legacy = read_source(source)
-    feeds = read_feeds(legacy, job.inputs, job.image)
-    inputs = [*legacy.files, *feeds.files]
-    refuse_overwrite(out, inputs)
-    examples = checked_examples(legacy, feeds.arrays)
-    with working(f"Porting {source.path}"):
-        ported = port(legacy, examples, job.native, job.opset, parse_shapes(job.shapes, legacy.input_names()))
-        written = write_onnx(ported.model, out, inputs)
-    graph = ported.model.graph
-    summary = f"{counted(sum(1 for _ in graph.all_nodes()), 'node')}, opset {graph.opset_imports['']}"
-    megabytes = sum(file.stat().st_size for file in written) / 1e6
-    say(
-        f"Wrote {' and '.join(map(str, written))}: {summary}, {megabytes:,.{0 if megabytes > 10 else 2}f} MB."
-    )
-    _describe(ported)
+        return Outcome(0, _write_weights(source, out))
+    port = _write(source, out, job)
+    summary = _describe(port, job.form)
     if not job.check:
-        return summary, None
-    with running(f"Running {source.path}"):
-        return summary, self_check.native_reference(legacy, graph, feeds.arrays)
+        return Outcome(0, summary)
+    with running(f"Checking {out}"):
+        found = port.check()
+    if found.passed and not found.compared_on:
+        say(f"Not checked: {found.text}. The port does load.")
+        return Outcome(0, f"{summary}, not checked")
+    say(f"Check {'passed' if found.passed else 'FAILED'}: {found.text}.", bold=True)
+    if found.compared_on:
+        runtime = "onnxruntime with the library" if port.core_nodes else "stock onnxruntime"
+        ran = "the module in PyTorch" if job.form is Form.TORCH else f"the file in {runtime}"
+        say(f"  It ran {ran} against the native path, on {found.compared_on}.")
+        say(
+            "  That compares two of opregistry's own paths. "
+            "`opregistry verify` compares with the old framework."
+        )
+    return Outcome(0 if found.passed else FAILED, f"{summary}, {found.text}")
 
 
-def _describe(ported: Ported) -> None:
-    graph = ported.model.graph
-    rows = [("input", value) for value in graph.inputs if value.const_value is None]
-    rows += [("output", value) for value in graph.outputs]
-    say_table((role, value.name, TensorType.of(value)) for role, value in rows)
-    if custom := sum(node.domain.startswith(DOMAIN_PREFIX) for node in graph.all_nodes()):
-        say(f"It has {counted(custom, 'core node')}, so onnxruntime needs opregistry.ort_library_path().")
-    if not ported.data_dependent:
-        return
-    listed = ", ".join(f"{count} {name}" for name, count in ported.data_dependent.most_common())
-    say(f"Data-dependent nodes, which TensorRT or an NPU may refuse: {listed}.")
-    if ported.cut:
-        say(f"  To cut before them: --outputs {shlex.join(ported.cut)}")
+def _write(source: Source, out: Path, job: Job) -> Port:
+    """The model ends with this call, so that the check need not hold its weights twice."""
+    model = load_model(source)
+    feeds = read_inputs(model, job.inputs, job.image)
+    refuse_overwrite(out, feeds.files)
+    shapes = parse_shapes(job.shapes, model.input_names)
+    with working(f"Porting {source.path}"):
+        if job.form is Form.TORCH:
+            return model.save_torch(
+                out, feeds, job.native, job.losses, shapes=shapes, overwrite=job.overwrite
+            )
+        return model.save(out, feeds, job.native, opset=job.opset, shapes=shapes)
+
+
+def _describe(port: Port, form: Form) -> str:
+    """Returns a summary for the table of several models."""
+    written = " and ".join(map(str, port.files))
+    rows = [("input", each.name, each) for each in port.inputs]
+    if form is Form.TORCH:
+        say(f"Wrote {written}. `load()` in the first gives the module.")
+        say_table(rows)
+        return "needs opregistry" if port.core_nodes else "plain PyTorch"
+    summary = f"{counted(port.nodes, 'node')}, opset {port.opset}"
+    megabytes = sum(file.stat().st_size for file in port.files) / 1e6
+    say(f"Wrote {written}: {summary}, {megabytes:,.{0 if megabytes > 10 else 2}f} MB.")
+    say_table(rows + [("output", each.name, each) for each in port.outputs])
+    if port.core_nodes:
+        say(f"For its {counted(port.core_nodes, 'core node')}, onnxruntime needs ort_library_path().")
+    if listed := ", ".join(f"{count} {name}" for name, count in port.data_dependent.most_common()):
+        say(f"Data-dependent nodes, which TensorRT or an NPU may refuse: {listed}.")
+    if port.cut:
+        say(f"  To cut before them: --outputs {shlex.join(port.cut)}")
+    return summary
+
+
+def _write_weights(source: Source, out: Path) -> str:
+    """A weights file needs no graph."""
+    if out.suffix.lower() not in (".npz", ".safetensors"):
+        raise Error(f"Weights are written as .npz or .safetensors, not as {out.name}.")
+    files = [source.path]
+    if source.weights or not source.path.is_file() or not (arrays := weights_in(source.path)):
+        model = load_model(source)
+        arrays, files = model.weights, model.files
+    refuse_overwrite(out, files)
+    save_arrays(out, arrays)
+    summary = f"{counted(len(arrays), 'array')}, {counted(sum(a.size for a in arrays.values()), 'number')}"
+    say(f"Wrote {out}: {summary}.")
+    return summary

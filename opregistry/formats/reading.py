@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 import pkgutil
 from dataclasses import replace
 from functools import cache
@@ -16,7 +17,7 @@ from opregistry import formats
 from opregistry.errors import FileError
 from opregistry.formats.request import Request
 from opregistry.graph.legacy import LegacyGraph
-from opregistry.io.files import reading, refuse_impostor
+from opregistry.io.files import files_in, reading, refuse_impostor
 
 
 class Reader(Protocol):
@@ -42,14 +43,21 @@ def _readers() -> list[Reader]:
 def read(path: Path, request: Request) -> LegacyGraph:
     if isinstance(request.weights, Path):
         _refuse_special(request.weights)
-    _refuse_special(path)
-    with reading(path):
-        reader, file = _find(path)
+    reader, file = _find(path)
     with reading(file):
         legacy = reader.read(file, replace(request, read_any_weights=read_weights))
         if request.outputs:
             legacy.cut(request.outputs)
+    if isinstance(request.weights, Path) and request.weights.is_file():
+        legacy.files = list(dict.fromkeys([*legacy.files, request.weights]))
+    # A graph is named after its file or folder, and ONNX takes only UTF-8.
+    legacy.graph.name = os.fsencode(legacy.graph.name or "").decode(errors="backslashreplace")
     return legacy
+
+
+def graph_file(path: Path) -> Path:
+    """The file that a folder or a prefix stands for."""
+    return path if path.is_file() else _find(path)[1]
 
 
 def _refuse_special(path: Path) -> None:
@@ -62,7 +70,9 @@ def _refuse_special(path: Path) -> None:
 
 
 def _find(path: Path) -> tuple[Reader, Path]:
-    found = [(reader, file) for reader in _readers() if (file := reader.find(path))]
+    _refuse_special(path)
+    with reading(path):
+        found = [(reader, file) for reader in _readers() if (file := reader.find(path))]
     if len(found) > 1:
         raise FileError(f"{path} may mean {' or '.join(str(file) for _, file in found)}. Name one file.")
     if not found:
@@ -76,12 +86,8 @@ def _find(path: Path) -> tuple[Reader, Path]:
 def _first_impostor(folder: Path) -> str:
     """A model with an unusual name is known only by its contents, which a failed download lacks."""
     try:
-        for file in sorted(folder.iterdir()):
-            if (
-                file.is_file()
-                and file.suffix.lower() in ("", ".pb", ".pbtxt", ".json")
-                and file.name[0] != "."
-            ):
+        for file in files_in(folder):
+            if file.suffix.lower() in ("", ".pb", ".pbtxt", ".json") and file.name[0] != ".":
                 refuse_impostor(file)
     except FileError as error:
         return f" {error}"

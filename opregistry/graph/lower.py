@@ -14,7 +14,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from opregistry import catalog
 from opregistry.catalog import lists
 from opregistry.core import DOMAIN_PREFIX
-from opregistry.errors import Error, UnsupportedError
+from opregistry.errors import Error, FileError, UnsupportedError
 from opregistry.graph import apply, bounds
 from opregistry.graph.builder import Builder
 from opregistry.graph.legacy import (
@@ -71,6 +71,10 @@ def lower(
     source: LegacyGraph, target: Target, examples: Examples, fixed: Mapping[Axis, int] | None = None
 ) -> Lowered:
     """`fixed` gives the input sizes to pin, whether or not a lowering needs them."""
+    if missing := source.missing_weights:
+        raise FileError(
+            f"The model was loaded without {len(missing)} of its weights, such as {missing[0]!r}."
+        )
     nodes = [node for node in needed_nodes(source.graph) if target.losses or node not in source.label_nodes]
     if source.original and target.runtime == "onnx" and not fixed and _as_declared(source, examples):
         with suppress(ir.serde.SerdeError):  # onnx-ir has no maps

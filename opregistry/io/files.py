@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import secrets
 import stat
@@ -29,23 +30,16 @@ def read_bytes(path: Path, most: int = -1) -> bytes:
 def read_text(path: Path) -> str:
     """UTF-8 or UTF-16, with or without a byte order mark."""
     contents = read_bytes(path)
-    if contents[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        encoding = "utf-16"
-    else:
-        encoding = (
-            "utf-16-be" if contents[:1] == b"\0" else "utf-16-le" if contents[1:2] == b"\0" else "utf-8-sig"
-        )
     try:
-        return contents.decode(encoding)
+        return contents.decode(json.detect_encoding(contents))
     except UnicodeDecodeError:
-        raise FileError(f"{path} is not a text file, or is damaged.") from None
+        raise FileError(f"{path} is damaged, or is text in another encoding than UTF-8 or UTF-16.") from None
 
 
 def _impostor(head: bytes) -> str:
     if not head:
         return "empty"
-    text = head.decode("utf-16" if head[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    text = text.lstrip().lower()
+    text = head.decode(json.detect_encoding(head), "replace").lstrip().lower()
     if text.startswith("version https://git-lfs"):
         return "a Git LFS pointer, not the file itself; run `git lfs pull`"
     if text.startswith(("<!doctype html", "<html", "<?xml ")):
@@ -56,6 +50,12 @@ def _impostor(head: bytes) -> str:
 def refuse_impostor(path: Path) -> None:
     """For a file that is not read whole."""
     read_bytes(path, 512)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """In order of name. A Mac writes a `._NAME` of metadata beside each file, and those are left out."""
+    with reading(folder):
+        return sorted(each for each in folder.iterdir() if each.is_file() and not each.name.startswith("._"))
 
 
 def in_any_case(path: Path) -> Path:

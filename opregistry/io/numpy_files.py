@@ -1,4 +1,4 @@
-"""Reads NumPy's .npy and .npz files, with errors that name them."""
+"""Reads and writes NumPy's .npy and .npz files, with errors that name them."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ import lzma
 import math
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO
+from types import SimpleNamespace
+from typing import IO, cast
 
 import numpy as np
 
 from opregistry.errors import FileError
-from opregistry.io.files import read_bytes
+from opregistry.io.files import read_bytes, replacing
 
 _NPY, ZIP = b"\x93NUMPY", b"PK"
 _DAMAGE = (
@@ -62,3 +63,30 @@ def _read_array(stream: IO[bytes], length: int) -> np.ndarray:
         raise ValueError(f"it is too short for an array of shape {list(shape)}")
     stream.seek(0)
     return npy.read_array(stream, allow_pickle=False)
+
+
+def with_prefix(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
+
+
+def write_npz(file: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Unlike `np.savez`, it takes any name."""
+    with replacing(file) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                _write_array(stream, array)
+
+
+def write_npy(file: Path, array: np.ndarray) -> None:
+    with replacing(file) as temporary, temporary.open("wb") as stream:
+        # Given a real file, NumPy writes through C's buffer, and misses a disk that fills at the end.
+        _write_array(cast(IO[bytes], SimpleNamespace(write=stream.write)), array)
+
+
+def _write_array(stream: IO[bytes], array: np.ndarray) -> None:
+    """The format lacks bfloat16 and the narrower types. float32 holds each of their values."""
+    if array.dtype.hasobject:
+        array = array.astype(str)
+    elif array.dtype.type.__module__ == "ml_dtypes":
+        array = array.astype(np.float32)
+    np.save(stream, array, allow_pickle=False)

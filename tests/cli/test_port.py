@@ -101,7 +101,10 @@ def test_torch_source_and_weights_change_together(monkeypatch):
     for name, text in old.items():
         Path("ported", name).write_text(text)
     monkeypatch.setattr("safetensors.torch.save_file", fill_the_disk)
-    assert "No space left" in command("port", "net", "--to", "torch", "-o", "ported", status=2).err
+    assert (
+        "No space left"
+        in command("port", "net", "--to", "torch", "-o", "ported", "--overwrite", status=2).err
+    )
     assert {file.name: file.read_text() for file in Path("ported").iterdir()} == old
 
 

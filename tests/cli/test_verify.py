@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opregistry
-from opregistry.cli.comparison import Tolerance, compare
+from opregistry.api.comparison import Tolerance, compare
 from support.command_line import command
 from support.tiny_models import EXAMPLE, write_mxnet
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from opregistry.cli.options import number
-from opregistry.cli.pictures import Picture
 from opregistry.errors import Error, FileError, UnsupportedError
+from opregistry.images.options import number
+from opregistry.images.pictures import Picture
 from opregistry.io.files import read_text
 
 Settings = Mapping[str, Any]

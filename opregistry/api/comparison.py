@@ -6,26 +6,38 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opregistry.cli.arrays import type_text
+from opregistry.graph.tensor_info import type_text
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    rtol: float
-    atol: float
+    rtol: float = 1e-3
+    # None scales it to each array.
+    atol: float | None = None
+    # The share of an array's largest magnitude that is then allowed.
+    noise: float = 1e-4
 
-    def scaled_to(self, expected: np.ndarray) -> Tolerance:
-        """A sum of large terms that cancel has the rounding error of those terms."""
-        magnitudes = np.abs(expected.astype(np.float64))
-        return Tolerance(
-            self.rtol, self.atol * float(magnitudes.max(initial=1, where=np.isfinite(magnitudes)))
-        )
+    def absolute(self, expected: np.ndarray) -> float:
+        """No fixed number serves: small values hide below it, and large terms that cancel round above it."""
+        if self.atol is not None:
+            return self.atol
+        return self.noise * largest_magnitude(expected)
+
+
+def largest_magnitude(array: np.ndarray) -> float:
+    magnitudes = np.abs(array.astype(np.float64))
+    return float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
 
 
 @dataclass(frozen=True)
 class Difference:
+    """How far a result is from what it should be.
+
+    largest: infinite where the shapes differ, or only one side is finite.
+    text: the same in words, with the worst value's place.
+    """
+
     matches: bool
-    # Infinite where the shapes differ, or only one side is finite.
     largest: float
     text: str
 
@@ -41,7 +53,8 @@ def compare(got: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> Diff
         same = (got == expected).reshape(-1) | (np.isnan(a) & np.isnan(b))
         gaps = np.where(same, 0, np.abs(a - b))
         gaps[np.isnan(gaps)] = np.inf
-        close = same if got.dtype.kind in "iub" else same | np.isclose(a, b, tolerance.rtol, tolerance.atol)
+        atol = tolerance.absolute(expected)
+        close = same if got.dtype.kind in "iub" else same | np.isclose(a, b, tolerance.rtol, atol)
     largest = float(gaps.max(initial=0))
     if close.all():
         return Difference(True, largest, f"largest difference {largest:.2g}")

@@ -6,6 +6,7 @@ import importlib.util
 import io
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,15 @@ from opregistry.errors import Error, FileError
 from opregistry.io.files import read_bytes
 
 _MOST_PIXELS = 1 << 27
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Each is a height and a width."""
+
+    original: tuple[int, int]
+    resized: tuple[int, int]
+    scales: tuple[float, float] = (1.0, 1.0)
 
 
 class Picture:
@@ -36,7 +46,7 @@ class Picture:
             raise FileError(f"{file} is neither a .npy, a .npz nor an image.") from None
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise FileError(f"Cannot decode the image {file}: {error}") from None
-        self.pixels = self._rgba[..., :3]
+        self.file, self.pixels = file, self._rgba[..., :3]
         self.original_size = self.size
         # Before any padding.
         self.resized_size = self.size
@@ -45,6 +55,10 @@ class Picture:
     @property
     def size(self) -> tuple[int, int]:
         return self.pixels.shape[0], self.pixels.shape[1]
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.original_size, self.resized_size, self.scales)
 
     def choose_channels(self, order: str) -> None:
         """The first step: "gray", or letters of "rgba"."""
