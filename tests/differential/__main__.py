@@ -10,6 +10,7 @@ import argparse
 import sys
 import zlib
 from collections import Counter
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -19,6 +20,7 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 import opregistry
 from differential import protocol, recordings
 from differential.draw import TABLE, Call, Draw, flat
+from differential.edges import EDGES
 from differential.oracle import Oracle
 from differential.routes import ROUTES
 from differential.tables import load_tables
@@ -33,6 +35,9 @@ def parse_arguments():
     parser.add_argument("--via", nargs="+", choices=list(ROUTES), default=list(ROUTES))
     parser.add_argument(
         "--dtypes", nargs="+", default=[], help="convert each call's float32 inputs to these, in turn"
+    )
+    parser.add_argument(
+        "--edges", nargs="+", choices=list(EDGES), default=[], help="spoil each call's inputs in these ways"
     )
     parser.add_argument("--verbose", action="store_true", help="show the oracle's refusals, and whole calls")
     parser.add_argument("--keep", action="store_true", help="add each operator's first mismatch to the tests")
@@ -75,13 +80,30 @@ def described(call):
     return f"{call.op}({', '.join([*inputs, *(f'{k}={v!r}' for k, v in call.attributes.items())])})"
 
 
+def acceptance(call, answer):
+    """For an input that the framework refused, which must not give a number here."""
+    if answer != protocol.CRASH and "files" not in call.options:
+        with suppress(opregistry.Error):
+            opregistry.lookup(call.op)(*call.inputs, **call.attributes)
+            return f"it gives a result, where the framework says: {answer['refusal'][:200]}"
+    return None
+
+
+def calls_of(name, arguments):
+    """Each with what was spoiled in it."""
+    for trial in range(arguments.trials):
+        if (call := drawn(name, arguments.seed, trial, arguments.dtypes)) is None:
+            continue
+        if not arguments.edges:
+            yield "", call
+        for kind in arguments.edges:
+            yield from EDGES[kind](call.differentiating())
+
+
 def check(name, oracles, arguments, tally):
     """Returns the calls that matched and those that did not, each with its answer."""
     good, bad, refusal = [], [], ""
-    for trial in range(arguments.trials):
-        call = drawn(name, arguments.seed, trial, arguments.dtypes)
-        if call is None:
-            continue
+    for edge, call in calls_of(name, arguments):
         options = {name: value for name, value in call.options.items() if name != "floats"}
         oracle = oracles[options.pop("interpreter", 0)]
         if not oracle.is_installed:
@@ -91,18 +113,21 @@ def check(name, oracles, arguments, tally):
         if "refusal" in answer:
             refusal = answer["refusal"]
             tally["refused by the oracle"] += 1
-            if arguments.verbose:
+            if edge and (fault := acceptance(call, answer)):
+                tally["mismatched"] += 1
+                print(f"ACCEPTED {described(call)} {edge}\n    {fault}", flush=True)
+            elif arguments.verbose:
                 print(f"refused {described(call)}\n    {refusal}")
             continue
         fault = mismatch(call, answer, arguments.via)
         (bad if fault else good).append((call, answer))
         tally["mismatched" if fault else "matched"] += 1
         tally["with gradients"] += any(each is not None for each in answer["gradients"] or ())
-        if fault and (len(bad) == 1 or arguments.verbose):
-            print(f"MISMATCH {described(call)}\n    {fault}", flush=True)
+        if fault and (len(bad) == 1 or edge or arguments.verbose):
+            print(f"MISMATCH {described(call)} {edge}\n    {fault}", flush=True)
             if arguments.verbose:
                 print(f"    {protocol.dumps(call.inputs)}\n    {protocol.dumps(answer)}")
-    if refusal and not (good or bad or arguments.dtypes):
+    if refusal and not (good or bad or arguments.dtypes or arguments.edges):
         tally["operators never run"] += 1
         print(f"NEVER RUN {name}: {refusal}", flush=True)
     return good, bad

@@ -41,7 +41,7 @@ class Oracle:
         except BrokenPipeError:
             pass
         self.close()
-        return {"refusal": "the oracle crashed or hung; set OPREGISTRY_ORACLE_LOG=1 to see why"}
+        return protocol.CRASH
 
     def close(self):
         if self._process is not None:

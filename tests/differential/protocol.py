@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 
 import numpy as np
@@ -36,16 +37,26 @@ def upstream(index, shape, dtype):
     return (((steps * 7 + index * 3) % 11 - 4.5) / 4).astype(dtype).reshape(shape)
 
 
-def serve(run):
+CRASH = {"refusal": "the oracle crashed or hung; set OPREGISTRY_ORACLE_LOG=1 to see why"}
+
+
+def serve(run, forks=False):
     """A worker's main loop. `run(op, inputs, attributes, wanted, **options)` returns (outputs, gradients).
 
     `wanted` lists the inputs to differentiate, counted with lists flattened, and `gradients` has an array
     for each, or None where the framework has no gradient. Every float output gets its `upstream` gradient.
+    With `forks`, a child answers, so that a crash does not cost importing the framework again.
     """
     # Frameworks print, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    while forks and os.fork():
+        if not os.wait()[1]:
+            return
+        answers.write(dumps(CRASH) + "\n")
+        answers.flush()
     for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_PROF, 5 * forks)
         call = loads(line)
         try:
             outputs, gradients = run(
@@ -56,3 +67,4 @@ def serve(run):
             answer = dumps({"refusal": " ".join(str(error).split())[-400:] or type(error).__name__})
         answers.write(answer + "\n")
         answers.flush()
+    os._exit(0)
