@@ -147,7 +147,10 @@ class Builder(NodeWriter):
     def reduce(
         self, op_type: str, x: Value, axes: Iterable[int] | None = None, keepdims: bool = False
     ) -> Value:
-        """None is every axis. No axes at all leave `x` as it is, where ONNX would reduce them all."""
+        """None is every axis. No axes at all leave `x` as it is, where ONNX would reduce them all.
+
+        The maximum or minimum of a NaN is NaN. `g.ReduceMax` is cheaper, where none can occur.
+        """
         listed = list(range(x.rank)) if axes is None else [self.axis(x, axis) for axis in axes]
         if not listed:
             return x
@@ -156,7 +159,13 @@ class Builder(NodeWriter):
             return self.cast(self.reduce(op_type, self.cast(x, DType.INT32), listed, keepdims), x.dtype)
         if op_type == "ReduceSum":
             return self.ReduceSum(x, listed, keepdims=keepdims)
-        return self.op(op_type, x, axes=listed, keepdims=keepdims)
+        result = self.op(op_type, x, axes=listed, keepdims=keepdims)
+        may_hold_nan = x.is_float and (x.const is None or np.isnan(x.const).any())
+        if op_type in ("ReduceMax", "ReduceMin") and may_hold_nan and self.target.runtime == "onnx":
+            # ONNX runtimes keep a NaN only in some positions. Magnitudes sum to NaN only if there is one.
+            magnitude = self.ReduceSum(self.Abs(x), listed, keepdims=keepdims)
+            return self.Where(self.IsNaN(magnitude), magnitude, result)
+        return result
 
     def sum(self, x: Value, axes: Iterable[int] | None = None, keepdims: bool = False) -> Value:
         return self.reduce("ReduceSum", x, axes, keepdims)

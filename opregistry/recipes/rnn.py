@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from opregistry.graph import Builder, DType, Value, control_flow, training
+import numpy as np
+
+from opregistry.graph import Builder, DType, Value, checks, control_flow, training
 
 Mode = Literal["lstm", "gru", "rnn_tanh", "rnn_relu"]
 
@@ -47,7 +49,77 @@ def recurrent(
     Returns the output (steps, batch, directions * units), the last hidden state and, for an LSTM, the last
     cell state. Past a sequence's length the output is 0 and the states rest. Dropout acts between layers.
     """
-    lengths = None if lengths is None else g.cast(lengths, DType.INT32)
+    if lengths is not None:
+        lengths = checks.in_range(g, g.cast(lengths, DType.INT32), g.size(x, 0) + 1, "a sequence's length")
+    if g.target.runtime != "onnx":
+        return _stack(g, mode, x, layers, hidden, cell, lengths, dropout, cell_bounds)
+    # onnxruntime ends the process on a batch of no sequences, so that gets one, which is cut off again.
+    batch = g.size(x, 1)
+    may_be_empty = not isinstance(batch, int) or batch == 0
+
+    def padded(value: Value | None, axis: int) -> Any:
+        if value is None or not may_be_empty:
+            return value
+        pads: list[Any] = [0] * 2 * value.rank
+        pads[value.rank + axis] = g.cast(g.Equal(g.cast(batch, DType.INT64), 0), DType.INT64)
+        return g.Pad(value, pads)
+
+    def cut(value: Value) -> Value:
+        bounds = [g.const([0]), g.vector([batch]), g.const([1])]
+        dims = value.shape[0], x.shape[1], value.shape[2]
+        return g.node("", "Slice", [value, *bounds], [], [(value.dtype, dims)])[0]
+
+    states = padded(hidden, 1), padded(cell, 1)
+    results = _stack(g, mode, padded(x, 1), layers, *states, padded(lengths, 0), dropout, cell_bounds)
+    results = list(map(cut, results)) if may_be_empty else results
+    return _with_nan(g, results, x, layers, [each for each in (hidden, cell) if each is not None], lengths)
+
+
+def _with_nan(
+    g: Builder,
+    results: Sequence[Value],
+    x: Value,
+    layers: Sequence[Sequence[Cell]],
+    states: Sequence[Value],
+    lengths: Value | None,
+) -> list[Value]:
+    """onnxruntime's gates turn a NaN into a number, so it is put back in each step that it reaches.
+
+    One in an initial state is taken to reach its whole sequence, and one in a weight every sequence.
+    """
+    sums = g.sum(x, [2], keepdims=True)
+    weights = [each for cells in layers for cell in cells for each in vars(cell).values() if each is not None]
+    for value, axes in [*((state, [0, 2]) for state in states), *((weight, None) for weight in weights)]:
+        if value.const is None or np.isnan(value.const).any():
+            sums = sums + g.sum(value, axes, keepdims=True)
+    marks = g.Where(g.IsNaN(sums), sums, 0)
+    if lengths is not None:
+        live = g.along(g.Range(0, g.size(x, 0), 1), 0, 3) < g.along(g.cast(lengths, DType.INT64), 1, 3)
+        marks = g.Where(live, marks, 0)
+    anywhere = g.sum(marks, [0], keepdims=True)
+    y, *finals = results
+    if len(layers[0]) == 1:
+        reached = g.CumSum(marks, 0)
+    elif len(layers) > 1:
+        reached = anywhere
+    else:
+        both = g.concat([g.CumSum(marks, 0), g.CumSum(marks, 0, reverse=1)], 2)
+        reached = g.Gather(both, np.repeat([0, 1], g.static_size(y, 2) // 2), axis=2)
+    reached = reached if lengths is None else g.Where(live, reached, 0)
+    return [y + reached, *(final + anywhere for final in finals)]
+
+
+def _stack(
+    g: Builder,
+    mode: Mode,
+    x: Value,
+    layers: Sequence[Sequence[Cell]],
+    hidden: Value | None,
+    cell: Value | None,
+    lengths: Value | None,
+    dropout: float,
+    cell_bounds: tuple[float, float] | None,
+) -> list[Value]:
     finals = []
     for index, cells in enumerate(layers):
         first, stop = index * len(cells), (index + 1) * len(cells)

@@ -4,7 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from opregistry.graph import Builder, DType, Size, Value
+from opregistry.graph import Builder, DType, Size, Value, checks
+
+
+def natural(g: Builder, lengths: Value) -> Value:
+    """The lengths, of which none may be negative."""
+    return checks.require(g, lengths, lengths >= 0, "a length is negative")
+
+
+def covering(g: Builder, lengths: Value, rows: Size) -> Value:
+    """A vector of lengths, which must divide exactly so many rows among them."""
+    wide = g.cast(lengths, DType.INT64)
+    # The leading 0 is for onnxruntime's CUDA provider, which cannot sum nothing.
+    holds = g.vector([wide > -1, g.Equal(g.sum(g.vector([0, wide]), keepdims=True), rows)], DType.BOOL)
+    return checks.require(g, lengths, holds, "the lengths must not be negative, and must add up to the rows")
 
 
 def starts(g: Builder, lengths: Value) -> Value:

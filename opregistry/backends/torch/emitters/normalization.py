@@ -88,7 +88,7 @@ def instance_norm(s: Scope, x: Operand, scale: Operand, bias: Operand, *, epsilo
     """As a group norm, which unlike torch's instance norm takes any rank."""
     channels, eps = scale.size(0), unless(1e-5, epsilon)
     if isinstance(channels, int):
-        constructor = call("nn.GroupNorm", channels, channels, eps=eps)
+        constructor = call("InstanceNorm", channels, channels, eps=eps)
         if found := layer(s, constructor, weight=vector_slot(scale), bias=vector_slot(bias)):
             return call(found, x)
     return call("torch.group_norm", x, channels, scale, bias, eps=eps)

@@ -129,3 +129,10 @@ class FrozenBatchNorm(nn.BatchNorm2d):
     def forward(self, x: Tensor) -> Tensor:
         mean, variance = self.running_mean, self.running_var
         return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
+
+
+class InstanceNorm(nn.GroupNorm):
+    """A group for each channel. Unlike torch's, it takes any rank, and one pixel."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)

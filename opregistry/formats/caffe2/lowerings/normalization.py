@@ -16,6 +16,7 @@ from opregistry.formats.caffe2.lowerings.common import (
     vector,
 )
 from opregistry.graph import Builder, Value, training
+from opregistry.recipes import normalization
 
 
 def moments(g: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) -> tuple[Value, Value]:
@@ -132,7 +133,7 @@ def instance_norm(
     g: Builder, input: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5, order: Order = "NCHW"
 ) -> list[Value]:
     x = channels_first(g, input, order)
-    y = g.InstanceNormalization(x, scale, bias, epsilon=epsilon)
+    y = normalization.instance_norm(g, x, scale, bias, epsilon)
     return [in_order(g, y, order), *_mean_and_inverse_std(g, x, epsilon)]
 
 
@@ -157,7 +158,7 @@ def group_norm(
     grouped = g.reshape(x, [g.size(x, 0), group, g.count(x, range(1, x.rank)) // group])
     ones, zeros = g.full([group], 1, x.dtype), g.full([group], 0, x.dtype)
     y = in_order(
-        g, g.reshape(g.InstanceNormalization(grouped, ones, zeros, epsilon=epsilon), g.Shape(x)), order
+        g, g.reshape(normalization.instance_norm(g, grouped, ones, zeros, epsilon), g.Shape(x)), order
     )
     y = y * per_channel(g, gamma, y, order) + per_channel(g, beta, y, order)
     return [y] if is_test else [y, *_mean_and_inverse_std(g, grouped, epsilon)]

@@ -11,6 +11,7 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.mxnet.conventions import require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, Value, training
+from opregistry.recipes import normalization
 
 _CALIBRATION = ["min_calib_range", "max_calib_range"]
 
@@ -101,7 +102,7 @@ def layer_norm(
 @mxnet.op("InstanceNorm", onnx="InstanceNormalization", torch="torch.nn.InstanceNorm2d")
 def instance_norm(g: Builder, data: Value, gamma: Value, beta: Value, *, eps: float = 1e-3) -> Value:
     """eps defaults to 1e-3."""
-    return g.InstanceNormalization(data, gamma, beta, epsilon=eps)
+    return normalization.instance_norm(g, data, gamma, beta, eps)
 
 
 @mxnet.op(
@@ -122,10 +123,10 @@ def group_norm(
         raise Error(f"{data} cannot be normalised in {num_groups} groups")
     grouped = g.Reshape(data, [0, num_groups, -1])
     if g.static_size(gamma, 0) == num_groups:
-        output = g.reshape(g.InstanceNormalization(grouped, gamma, beta, epsilon=eps), g.Shape(data))
+        output = g.reshape(normalization.instance_norm(g, grouped, gamma, beta, eps), g.Shape(data))
     else:
         ones, zeros = (g.full([num_groups], fill, data.dtype) for fill in (1, 0))
-        plain = g.reshape(g.InstanceNormalization(grouped, ones, zeros, epsilon=eps), g.Shape(data))
+        plain = g.reshape(normalization.instance_norm(g, grouped, ones, zeros, eps), g.Shape(data))
         output = plain * g.along(gamma, 1, data.rank) + g.along(beta, 1, data.rank)
     statistics = _mean_and_deviation(g, grouped, [2], eps) if output_mean_var else ()
     return [output, *(training.stop_gradient(g, g.squeeze(each, [2])) for each in statistics)]
