@@ -1,10 +1,14 @@
 """Lowered graphs written straight with the builder, for testing a back end."""
 
+import re
+
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
+import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from opregistry.backends.torch.module import to_module
 from opregistry.backends.torch.on_arrays import array_function
 from opregistry.graph import Builder, DType
 from opregistry.graph.lower import IR_VERSION, Lowered
@@ -46,7 +50,7 @@ def built(build, arrays, native=None, free=True, names=None, runtime="torch"):
 
 
 def agree(device, build, *arrays, free=True, tolerance=2e-5):
-    """Checks that PyTorch gives what onnxruntime gives."""
+    """Checks that PyTorch gives what onnxruntime gives, and the same after tracing."""
     feeds = {f"input{index}": array for index, array in enumerate(arrays)}
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -60,3 +64,7 @@ def agree(device, build, *arrays, free=True, tolerance=2e-5):
         np.testing.assert_allclose(
             got, want, tolerance, tolerance, strict=True, err_msg=str(output.producer())
         )
+    module, inputs = to_module(lowered), [torch.tensor(array) for array in arrays]
+    if not re.search(r"^ +(if|for|while) ", module.source, re.MULTILINE):
+        traced = torch.fx.symbolic_trace(module)
+        torch.testing.assert_close(traced(*inputs), module(*inputs), rtol=0, atol=0, equal_nan=True)

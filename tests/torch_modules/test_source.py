@@ -57,7 +57,8 @@ def test_it_reads_as_layers_and_holds_only_the_helpers_that_it_uses(tmp_path):
     assert "self.fc = nn.Linear(16, 4)" in text
     assert "x = F.relu(self.pointwise1_bn(self.pointwise1(x)), inplace=True)" in text
     defined = {node.name for node in ast.parse(text).body if hasattr(node, "name")}
-    assert defined == {"check_shape", "biased_batch_norm", "BiasedBatchNorm", "Model", "load"}
+    of_the_norm = {"BiasedBatchNorm", "biased_batch_norm", "fusable", "traced_call"}
+    assert defined == {"check_shape", *of_the_norm, "Model", "load"}
 
 
 def test_every_helper_can_be_copied(tmp_path):

@@ -15,7 +15,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from opregistry.backends.torch.convert import to_tensor
-from opregistry.backends.torch.generator.helpers import needed_by
+from opregistry.backends.torch.generator.helpers import needed_by, tracing_lines
 from opregistry.backends.torch.program import Program, generate
 from opregistry.graph.lower import Lowered
 
@@ -94,5 +94,6 @@ def _class_of(source: str, mentions: frozenset[str]) -> type[PortedModule]:
     file = f"<opregistry model {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     exec(compile(source, file, "exec"), namespace)
+    exec(tracing_lines(mentions), namespace)
     members = {"source": source, "_mentions": mentions, "__module__": __name__}
     return type("Model", (namespace["Model"], PortedModule), members)

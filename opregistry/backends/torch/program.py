@@ -93,7 +93,9 @@ def _run(scope: Scope, graph: ir.Graph, wishes: list[str], pinned: Mapping[Axis,
         for value, argument in zip(graph.inputs, arguments, strict=True):
             sizes = tuple(pinned.get((value.name or "", axis)) for axis in range(len(value.shape or ())))
             if value.shape is not None and isinstance(value.type, ir.TensorType):
-                scope.write(call("check_shape", argument, Quoted(argument), sizes))
+                # Its result is read, or a tool that drops dead code would drop the check.
+                check = call("check_shape", argument, Quoted(argument), sizes)
+                scope.write(f"{argument} = {check}")
     outputs = [f"{output}" for output in scope.run(graph, arguments)]
     scope.write(f"return {', '.join(outputs) or '()'}")
     return arguments

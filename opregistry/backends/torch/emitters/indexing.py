@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import onnx_ir as ir
+
 from opregistry.backends.torch.generator.operand import Operand
 from opregistry.backends.torch.generator.scope import Scope, emits
 from opregistry.backends.torch.generator.text import (
@@ -29,6 +31,18 @@ def _short_axis(x: Operand, axis: int) -> int:
     return -1 if x.dims is not None and x.rank > 2 and axis == x.rank - 1 else axis
 
 
+def _reads_an_input(value: ir.Value) -> bool:
+    pending, seen = [value], {value}
+    while pending:
+        if (value := pending.pop()).is_graph_input():
+            return True
+        node = value.producer()
+        fresh = {each for each in node.inputs if each is not None} - seen if node else set()
+        seen |= fresh
+        pending += fresh
+    return False
+
+
 @emits("Slice")
 def slice_(
     s: Scope,
@@ -46,7 +60,14 @@ def slice_(
         to_the_end = isinstance(end, int) and end >= _FAR
         if step == -1 and start == -1 and isinstance(end, int) and end <= -_FAR:
             result = call(f"{result}.flip", axis)
-        elif isinstance(axis, str) or isinstance(step, str) or step < 0 or (axis < 0 and x.dims is None):
+        elif (
+            isinstance(axis, str)
+            or isinstance(step, str)
+            or step < 0
+            or (axis < 0 and x.dims is None)
+            # torch.fx cannot follow a computed bound into the subscript of a buffer.
+            or (str in (type(start), type(end)) and not _reads_an_input(x.value))
+        ):
             result = s.let(call("slice_along", result, axis, start, end, step))
         elif (start, to_the_end, step) != (0, True, 1):
             start, end = (max(each, -_FAR) if isinstance(each, int) else each for each in (start, end))

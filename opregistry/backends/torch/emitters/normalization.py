@@ -160,7 +160,7 @@ def local_response_norm(
 
 @emits("LpNormalization")
 def lp_normalization(s: Scope, x: Operand, *, axis: int = -1, p: int = 2) -> str:
-    return call("F.normalize", x, p, axis, eps=f"torch.finfo({x}.dtype).tiny")
+    return call("F.normalize", x, p, axis, eps=call("smallest_normal", x))
 
 
 @emits("MeanVarianceNormalization")

@@ -26,16 +26,16 @@ _DTYPES = (DType.BOOL, DType.INT32, DType.INT64, DType.FLOAT, DType.DOUBLE)
 _EXACT = {
     "Abs": "abs({})",
     "Neg": "-{}",
-    "Not": "not {}",
-    "And": "{} and {}",
-    "Or": "{} or {}",
+    "Not": "torch.sym_not({})",
+    "And": "{} & {}",
+    "Or": "{} | {}",
     "Xor": "{} != {}",
     "Equal": "{} == {}",
     "Less": "{} < {}",
     "LessOrEqual": "{} <= {}",
     "Greater": "{} > {}",
     "GreaterOrEqual": "{} >= {}",
-    "Where": "{1} if {0} else {2}",
+    "Where": "choose({}, {}, {})",
     "Floor": "math.floor({})",
     "Ceil": "math.ceil({})",
     "Round": "round({})",
@@ -177,7 +177,7 @@ def cast(s: Scope, x: Operand, *, to: int, saturate: int = 1, round_mode: str = 
         if to == DType.BOOL:
             return s.number(f"{item} != 0")
         if x.dtype == DType.BOOL:
-            return s.number(f"1 if {item} else 0", natural=True)
+            return s.number(f"choose({item}, 1, 0)", natural=True)
         if x.is_float and DType(to).is_integer():
             return s.number(f"int({item})", s.is_natural(item))
         return _rounded(s, item, s.is_natural(item)) if x.dtype == DType.DOUBLE else item

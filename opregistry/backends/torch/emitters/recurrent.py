@@ -75,7 +75,7 @@ def recurrent(
         return f"{value}.transpose(0, 1)" if layout and value is not None else value
 
     expression = call(
-        kind.lower(),
+        call("bind", kind.lower(), activations=functions) if functions else kind.lower(),
         time_first(x),
         input_weight,
         hidden_weight,
@@ -84,7 +84,6 @@ def recurrent(
         cell=time_first(cell),
         lengths=lengths,
         reverse=direction == "reverse" or None,
-        activations=functions,
         clip=clip,
         peepholes=peepholes,
         coupled=bool(input_forget) or None,

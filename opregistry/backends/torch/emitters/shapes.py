@@ -34,25 +34,27 @@ def constant(s: Scope, **attributes: Any) -> Operand:
     return s.operand(ir.Value(name=value.name, type=value.type, shape=tensor.shape, const_value=tensor))
 
 
-def _sizes(shape: Operand) -> list[Number]:
-    """As the arguments of a method like `reshape`."""
-    listed = shape.listed()
-    return [listed] if isinstance(listed, str) else listed or [()]
+def _sized(x: Operand, method: str, sizes: list[Number] | str) -> str:
+    """Under torch.fx, a buffer takes a computed first size only within a tuple."""
+    if isinstance(sizes, str):
+        return call(f"{x}.{method}", sizes)
+    bare = sizes and (not isinstance(sizes[0], str) or sizes[0].startswith(f"{x}.shape"))
+    return call(f"{x}.{method}", *(sizes if bare else [tuple(sizes)]))
 
 
 @emits("Reshape")
 def reshape(s: Scope, x: Operand, shape: Operand, *, allowzero: int = 0) -> str:
     if allowzero:
-        return call(f"{x}.reshape", *_sizes(shape))
+        return _sized(x, "reshape", shape.listed())
     if shape.numbers is None or x.dims is None:
         return call("reshape_keeping_zeros", x, shape.listed())
 
     def resolved(axis: int, size: Number) -> Number:
         if axis >= x.rank or size == x.size(axis) or (isinstance(size, int) and size):
             return size
-        return x.size(axis) if size == 0 else f"{size} or {x.size(axis)}"
+        return x.size(axis) if size == 0 else f"choose({size} != 0, {size}, {x.size(axis)})"
 
-    return call(f"{x}.reshape", *([resolved(*each) for each in enumerate(shape.items())] or [()]))
+    return _sized(x, "reshape", [resolved(*each) for each in enumerate(shape.items())])
 
 
 @emits("Flatten")
@@ -144,13 +146,13 @@ def expand(s: Scope, x: Operand, shape: Operand) -> Operand | str:
                 size if dim == 1 else dim if isinstance(dim, int) else -1 if size == 1 else size
                 for dim, size in pairs
             ]
-            return call(f"{x}.expand", *(kept or [()]))
-    return f"{x}.expand({call('torch.broadcast_shapes', f'{x}.shape', shape.listed())})"
+            return _sized(x, "expand", kept)
+    return call("broadcast_with", x, shape.listed())
 
 
 @emits("Tile")
 def tile(s: Scope, x: Operand, repeats: Operand) -> str:
-    return call(f"{x}.repeat", *_sizes(repeats))
+    return _sized(x, "repeat", repeats.listed())
 
 
 @emits("Range")

@@ -57,7 +57,8 @@ def custom_gradient(
     ):
         methods.append(s.state.names.new(f"{s.legacy_name}_{role}", "node"))
         s.methods.append((methods[-1], graph, names))
-    expression = call("CustomGradient.apply", *(f"self.{name}" for name in methods), receivers, *inputs)
+    function = call("bind", "CustomGradient.apply", *(f"self.{name}" for name in methods), receivers)
+    expression = call(function, *inputs)
     return s.unpack(expression, len(outputs)) if len(outputs) > 1 else [expression]
 
 

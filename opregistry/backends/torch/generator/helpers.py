@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 _PACKAGE = "opregistry.backends.torch.runtime"
+
+# Those that generated code applies to sizes.
+_BUILTINS = ("int", "len", "list", "max", "min", "round")
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Helper:
     module: str
     source: str
     mentions: frozenset[str]
+    # A function that torch.fx must not look into, as it may branch on its arguments.
+    opaque: bool
 
 
 def names_in(node: ast.AST) -> frozenset[str]:
@@ -27,17 +32,23 @@ def names_in(node: ast.AST) -> frozenset[str]:
 @cache
 def helpers() -> dict[str, Helper]:
     found = {}
-    for file in sorted((Path(__file__).parents[1] / "runtime").glob("*.py")):
+    files = (Path(__file__).parents[1] / "runtime").glob("*.py")
+    # The decorators in tooling.py must be defined before the classes that use them.
+    for file in sorted(files, key=lambda file: (file.stem != "tooling", file)):
         text = file.read_text(encoding="utf-8")
         lines = text.splitlines()
         for node in ast.parse(text).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
-                source = "\n".join(lines[node.lineno - 1 : node.end_lineno])
+                first = min(each.lineno for each in (node, *node.decorator_list))
+                source = "\n".join(lines[first - 1 : node.end_lineno])
                 # A copy does not depend on opregistry, or on its type checker's settings.
                 source = re.sub(
                     r"  # type: ignore.*", "", source.replace("raise Error(", "raise ValueError(")
                 )
-                found[node.name] = Helper(node.name, f"{_PACKAGE}.{file.stem}", source, names_in(node))
+                opaque = isinstance(node, ast.FunctionDef) and "torch.fx" not in source
+                found[node.name] = Helper(
+                    node.name, f"{_PACKAGE}.{file.stem}", source, names_in(node), opaque
+                )
     return found
 
 
@@ -50,3 +61,9 @@ def needed_by(names: Iterable[str]) -> list[Helper]:
             needed.add(name)
             pending.extend(known[name].mentions & known.keys())
     return [helper for name, helper in known.items() if name in needed]
+
+
+def tracing_lines(names: Collection[str]) -> str:
+    """Statements that make torch.fx record each function among `names` as one call."""
+    opaque = [*_BUILTINS, *(name for name, helper in helpers().items() if helper.opaque)]
+    return "\n".join(f'torch.fx.wrap("{name}")' for name in opaque if name in names)

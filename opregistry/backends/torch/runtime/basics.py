@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,7 @@ from torch import Tensor
 from opregistry.errors import Error
 
 
-def check_shape(x: Tensor, name: str, sizes: Sequence[int | None]) -> None:
+def check_shape(x: Tensor, name: str, sizes: Sequence[int | None]) -> Tensor:
     """The port is only right for this rank, and for each size that is not None."""
     fits = x.dim() == len(sizes)
     for axis, size in enumerate(sizes):
@@ -21,6 +22,7 @@ def check_shape(x: Tensor, name: str, sizes: Sequence[int | None]) -> None:
             f"{name} is {list(x.shape)}, but the model was ported for [{wanted}]. "
             "Port it again with an example of this shape."
         )
+    return x
 
 
 def float32(number: float) -> float:
@@ -38,9 +40,18 @@ def representable(number: float, x: Tensor) -> float:
     return min(max(number, limits.min), limits.max)
 
 
+def smallest_normal(x: Tensor) -> float:
+    return torch.finfo(x.dtype).tiny
+
+
 def ratio(a: float, b: float) -> float:
     """As for tensors, dividing by zero is no error."""
     return a / b if b != 0 else a * torch.inf
+
+
+def choose(condition: bool, a: Any, b: Any) -> Any:
+    """As a function, so that a trace can hold it."""
+    return a if condition else b
 
 
 def arange(
@@ -56,6 +67,12 @@ def arange(
 def reshape_keeping_zeros(x: Tensor, sizes: Sequence[int]) -> Tensor:
     """A size of 0 keeps that of the same axis."""
     return x.reshape([size or x.shape[axis] for axis, size in enumerate(sizes)])
+
+
+def broadcast_with(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Unlike expand, a size of 1 keeps the tensor's own."""
+    shape = torch.broadcast_shapes(x.shape, sizes)  # type: ignore[no-untyped-call]
+    return x.expand(shape)
 
 
 def unsqueeze_all(x: Tensor, dims: Sequence[int]) -> Tensor:

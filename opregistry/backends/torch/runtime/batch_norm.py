@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from opregistry.backends.torch.runtime.tooling import fusable, traced_call
+
 
 def biased_batch_norm(
     x: Tensor,
@@ -29,10 +31,13 @@ def biased_batch_norm(
     return y
 
 
+@fusable
 class BiasedBatchNorm(nn.BatchNorm2d):
     """Keeps the biased variance, as MXNet and Paddle did. It takes any rank."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, torch.fx.Proxy):
+            return traced_call(self, x)
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum
         assert mean is not None and variance is not None and momentum is not None
         return biased_batch_norm(
@@ -78,10 +83,13 @@ class NormaliseByPlanes(torch.autograd.Function):
         return dx, product * scale, total, None
 
 
+@fusable
 class LargeMapBatchNorm(BiasedBatchNorm):
     """Trains faster on few, large channels, of which cuDNN gives each one block."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, torch.fx.Proxy):
+            return traced_call(self, x)
         if not (self.training and x.is_cuda and self._gains(x)):
             return super().forward(x)
         normalise: Callable[..., tuple[Tensor, ...]] = NormaliseByPlanes.apply
@@ -107,14 +115,19 @@ class LargeMapBatchNorm(BiasedBatchNorm):
         return is_float32 and count * (processors - channels) >= 50_000_000
 
 
-class BatchStatisticsNorm(nn.BatchNorm2d):
-    """Saved in its training form, so it normalises by the batch in eval mode too."""
+class BatchStatisticsNorm(nn.modules.batchnorm._NormBase):
+    """Saved in its training form, so it normalises by the batch in eval mode too.
+
+    It is no nn.BatchNorm2d, which convert_sync_batchnorm would replace.
+    """
 
     def __init__(self, *arguments: Any, biased: bool, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.biased = biased
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, torch.fx.Proxy):
+            return traced_call(self, x)
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum
         assert mean is not None and variance is not None and momentum is not None
         if not self.training:
@@ -123,10 +136,16 @@ class BatchStatisticsNorm(nn.BatchNorm2d):
         return norm(x, mean, variance, self.weight, self.bias, True, momentum, self.eps)
 
 
-class FrozenBatchNorm(nn.BatchNorm2d):
-    """Uses its stored statistics in training too. It takes any rank."""
+@fusable
+class FrozenBatchNorm(nn.modules.batchnorm._NormBase):
+    """Uses its stored statistics in training too. It takes any rank.
+
+    It is no nn.BatchNorm2d, which convert_sync_batchnorm would replace.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, torch.fx.Proxy):
+            return traced_call(self, x)
         mean, variance = self.running_mean, self.running_var
         return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 

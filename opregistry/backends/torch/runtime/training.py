@@ -6,11 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from opregistry.backends.torch.runtime.tooling import fusable_conv, traced_call
 
+
+@fusable_conv
 class KernelConv2d(nn.Conv2d):
     """A depthwise convolution on opregistry's kernel."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, torch.fx.Proxy):
+            return traced_call(self, x)
         y: Tensor = torch.ops.mxnet.Convolution(
             x,
             self.weight,
@@ -26,10 +31,13 @@ class KernelConv2d(nn.Conv2d):
         return y
 
 
+@fusable_conv
 class LargeMapConv2d(KernelConv2d):
     """Leaves small GPU work to torch, whose call from Python is cheaper."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, torch.fx.Proxy):
+            return traced_call(self, x)
         if x.is_cuda and not torch.compiler.is_compiling():
             rows, columns = self.kernel_size
             if x.numel() * rows * columns < 100_000_000:
