@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from opregistry.graph.legacy import LegacyGraph
-from opregistry.images.config import Config
+from opregistry.images.config import config_of
 from opregistry.io.files import read_text
 
 
@@ -17,7 +17,7 @@ def class_names(source: LegacyGraph, file: Path | None) -> list[str]:
         file = synset
     if file is not None:
         return [line.strip() for line in read_text(file).rstrip().splitlines()]
-    config = Config.beside(source.files[0])
+    config = config_of(source)
     return config.labels if config else []
 
 

@@ -10,7 +10,7 @@ from opregistry.graph.lower import lower
 from opregistry.graph.target import Target
 from opregistry.graph.tensor_info import TensorInfo, info_of
 from opregistry.graph.value import DType
-from opregistry.images.config import Config
+from opregistry.images.config import config_of
 from opregistry.images.options import ImageOptions
 from opregistry.images.pictures import Geometry, Picture
 from opregistry.passes.naming import name_sizes
@@ -44,15 +44,17 @@ class ImageInput:
         usual = "bgr" if "caffe2" in source.format.lower() else "rgb"
         self._order = options.channels or ("gray" if channels == 1 else usual + "a" * (channels == 4))
         self._mean, self._scale = options.mean or (0,), options.scale or (1,)
-        self._config = Config.beside(source.files[0]) if options == ImageOptions() else None
+        self._config = config_of(source) if options == ImageOptions() else None
 
     @property
     def method(self) -> str:
         if self._config:
-            return f"as {self._config.file.name} says"
+            return f"as {self._config.name} says"
         return f"{self._order}, (pixel - {_listed(self._mean)}) * {_listed(self._scale)}"
 
     def tensor(self, picture: Picture) -> np.ndarray:
+        if not (self._options.mean or self._options.scale):
+            _require_usual_range(picture)
         if self._config:
             self._config.apply(picture)
         else:
@@ -62,6 +64,17 @@ class ImageInput:
         pixels = picture.pixels if self._channels_last else picture.pixels.transpose(2, 0, 1)
         tensor = _converted(pixels, self._wanted)
         return tensor[None] if self._is_batch else tensor
+
+
+def _require_usual_range(picture: Picture) -> None:
+    """Floats may run to 1, to 255 or to anything else, and the file does not say."""
+    if picture.rgba.dtype != np.uint8:
+        lowest, highest = picture.pixels.min(), picture.pixels.max()
+        if not (lowest >= 0 and 1 < highest <= 255):
+            raise Error(
+                f"{picture.file} holds values from {lowest:.6g} to {highest:.6g}, where pixels run from "
+                "0 to 255. Give a scale for them, as in --scale 255 or --scale 1, or a .npy file."
+            )
 
 
 def _converted(pixels: np.ndarray, wanted: TensorInfo) -> np.ndarray:

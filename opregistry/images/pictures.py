@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import importlib.util
-import io
-import warnings
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from opregistry.errors import Error, FileError
-from opregistry.io.files import read_bytes
+from opregistry.errors import Error
+from opregistry.images.decoding import read_pixels
 
 _MOST_PIXELS = 1 << 27
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """Each is a height and a width."""
+    """What a model is told of a picture. Each is a height and a width."""
 
     original: tuple[int, int]
     resized: tuple[int, int]
@@ -27,30 +25,20 @@ class Geometry:
 
 
 class Picture:
-    """`pixels` is float32 of shape (height, width, channels). Every size is a height and a width."""
+    """`pixels` is float32 of shape (height, width, channels). Every pair is a height and a width."""
 
     def __init__(self, file: Path) -> None:
-        if importlib.util.find_spec("PIL") is None:
-            raise Error(
-                f"{file} is not a .npy or .npz file. To read images, install opregistry's [image] extra."
-            )
-        from PIL import Image, ImageOps, UnidentifiedImageError
-
-        try:
-            with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(read_bytes(file))) as stored:
-                image = ImageOps.exif_transpose(stored)
-                if image.mode.startswith("I;16"):
-                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-                self._rgba = np.asarray(image.convert("RGBA"), np.float32)
-        except UnidentifiedImageError:
-            raise FileError(f"{file} is neither a .npy, a .npz nor an image.") from None
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise FileError(f"Cannot decode the image {file}: {error}") from None
-        self.file, self.pixels = file, self._rgba[..., :3]
+        self.file, self.rgba = file, read_pixels(file)
+        self.pixels = self.rgba[..., :3].astype(np.float32)
+        # Whether the old pipeline holds bytes at this point, so that resizing rounds.
+        self.rounds = self.rgba.dtype == np.uint8
         self.original_size = self.size
         # Before any padding.
         self.resized_size = self.size
-        self.scales = (1.0, 1.0)
+        # A point of the original is now at `point * scales + shift`.
+        self.scales, self.shift = np.ones(2), np.zeros(2)
+        # What the old pipeline told the model, where that was the factor before the sizes were rounded.
+        self.reported_scales: tuple[float, float] | None = None
 
     @property
     def size(self) -> tuple[int, int]:
@@ -58,50 +46,77 @@ class Picture:
 
     @property
     def geometry(self) -> Geometry:
-        return Geometry(self.original_size, self.resized_size, self.scales)
+        scales = self.reported_scales or (self.scales[0], self.scales[1])
+        return Geometry(self.original_size, self.resized_size, scales)
+
+    def size_rounded_up(self, divisor: int) -> tuple[int, int]:
+        height, width = (math.ceil(side / divisor) * divisor if divisor > 0 else side for side in self.size)
+        return height, width
 
     def choose_channels(self, order: str) -> None:
         """The first step: "gray", or letters of "rgba"."""
-        if order == "gray":
-            self.pixels = np.rint(self._rgba[..., :3] @ np.array([[0.299], [0.587], [0.114]], np.float32))
+        if order != "gray":
+            self.pixels = self.rgba[..., ["rgba".index(letter) for letter in order]].astype(np.float32)
+        elif self.rgba.dtype == np.uint8:
+            self.pixels = np.rint(self.rgba[..., :3] @ np.array([[0.299], [0.587], [0.114]], np.float32))
         else:
-            self.pixels = self._rgba[..., ["rgba".index(letter) for letter in order]]
+            self.pixels = self.rgba[..., :1]
 
     def resize(self, height: int, width: int, method: str = "linear") -> None:
         """As OpenCV, which the legacy pipelines used: pixel centres line up, and nothing is blurred first."""
-        _check_size(height, width)
-        self.scales = height / self.original_size[0], width / self.original_size[1]
-        resized = _resampled(_resampled(self.pixels, 0, height, method), 1, width, method)
-        is_bytes = np.array_equal(self.pixels, self.pixels.clip(0, 255).round())
-        self.pixels = np.rint(resized).clip(0, 255) if is_bytes else resized
-        self.resized_size = self.size
+        self._resample((height, width), (height / self.size[0], width / self.size[1]), method)
 
     def rescale(self, factor: float, method: str = "linear") -> None:
         self.resize(round(self.size[0] * factor), round(self.size[1] * factor), method)
-        self.scales = factor, factor
+
+    def zoom(self, factor: float, method: str) -> None:
+        """As `rescale`, but it samples by the factor itself, as OpenCV does when it is given no size."""
+        self._resample((round(self.size[0] * factor), round(self.size[1] * factor)), (factor, factor), method)
+
+    def _resample(self, size: tuple[int, int], factors: tuple[float, float], method: str) -> None:
+        _check_size(*size)
+        if size != self.size:
+            for axis in 0, 1:
+                self.pixels = _resampled(self.pixels, axis, size[axis], factors[axis], method)
+            if self.rounds:
+                self.pixels = np.rint(self.pixels).clip(0, 255)
+        self.scales, self.shift, self.resized_size = self.scales * factors, self.shift * factors, size
 
     def crop_centre(self, height: int, width: int) -> None:
         top, left = (self.size[0] - height) // 2, (self.size[1] - width) // 2
         if top < 0 or left < 0:
-            raise Error(
-                f"An image of {self.size[0]} by {self.size[1]} cannot be cropped to {height} by {width}."
-            )
+            raise self._cannot_be("cropped", height, width)
         self.pixels = self.pixels[top : top + height, left : left + width]
+        self.shift -= top, left
 
-    def pad_to(self, height: int, width: int, fill: float | Sequence[float] = 0) -> None:
-        """At the bottom and on the right."""
+    def pad_to(
+        self, height: int, width: int, fill: Sequence[float] = (0,), top: int = 0, left: int = 0
+    ) -> None:
         _check_size(height, width)
-        padded = np.full((height, width, self.pixels.shape[2]), fill, np.float32)
-        padded[: self.size[0], : self.size[1]] = self.pixels
-        self.pixels = padded
+        bottom, right = top + self.size[0], left + self.size[1]
+        if min(top, left) < 0 or bottom > height or right > width:
+            raise self._cannot_be("padded", height, width)
+        padded = np.full((height, width, self.pixels.shape[2]), self._per_channel(fill, "padding"))
+        padded[top:bottom, left:right] = self.pixels
+        self.pixels, self.rounds = padded, False
+        self.shift += top, left
+
+    def pad_to_multiple(self, divisor: int) -> None:
+        self.pad_to(*self.size_rounded_up(divisor))
 
     def normalise(self, mean: Sequence[float], scale: Sequence[float]) -> None:
-        channels = self.pixels.shape[2]
-        if {len(mean), len(scale)} - {1, channels}:
-            raise Error(
-                f"The mean and the scale need one number, or one for each of the {channels} channels."
-            )
-        self.pixels = (self.pixels - np.array(mean, np.float32)) * np.array(scale, np.float32)
+        self.pixels = (self.pixels - self._per_channel(mean, "mean")) * self._per_channel(scale, "scale")
+        self.rounds = False
+
+    def _per_channel(self, numbers: Sequence[float], what: str) -> np.ndarray:
+        if len(numbers) not in (1, channels := self.pixels.shape[2]):
+            raise Error(f"The {what} needs one number, or one for each of the {channels} channels.")
+        return np.array(numbers, np.float32)
+
+    def _cannot_be(self, done: str, height: int, width: int) -> Error:
+        return Error(
+            f"{self.file}, at {self.size[0]} by {self.size[1]}, cannot be {done} to {height} by {width}."
+        )
 
 
 def _check_size(height: int, width: int) -> None:
@@ -109,13 +124,13 @@ def _check_size(height: int, width: int) -> None:
         raise Error(f"An image cannot be made {height} by {width} pixels.")
 
 
-def _resampled(pixels: np.ndarray, axis: int, size: int, method: str) -> np.ndarray:
+def _resampled(pixels: np.ndarray, axis: int, size: int, factor: float, method: str) -> np.ndarray:
     old = pixels.shape[axis]
-    if size == old:
+    if factor == 1:
         return pixels
     if method == "nearest":
-        return np.asarray(pixels.take(np.arange(size) * old // size, axis))
-    centres = (np.arange(size) + 0.5) * old / size - 0.5
+        return np.asarray(pixels.take((np.arange(size) * (1 / factor)).astype(int).clip(max=old - 1), axis))
+    centres = (np.arange(size) + 0.5) / factor - 0.5
     result: np.ndarray = np.zeros((), np.float32)
     for offset in {"linear": (0, 1), "cubic": (-1, 0, 1, 2)}[method]:
         sources = np.floor(centres).astype(int) + offset
