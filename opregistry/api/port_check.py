@@ -176,13 +176,8 @@ def open_onnx(files: Sequence[Path], with_library: bool) -> Runnable:
     options.add_session_config_entry("session.disable_prepacking", "1")
     if with_library:
         options.register_custom_ops_library(ort_library_path())
-    # onnxruntime takes only paths in UTF-8, which a folder's name need not be.
-    with tempfile.TemporaryDirectory() as folder:
-        links = [Path(folder, "ported"), *(Path(folder, file.name) for file in files[1:])]
-        for link, file in zip(links, files, strict=True):
-            link.symlink_to(file)
-        with _failing_as(translated):
-            session = onnxruntime.InferenceSession(links[0], options, ["CPUExecutionProvider"])
+    with _linked(*files) as link, _failing_as(translated):
+        session = onnxruntime.InferenceSession(link, options, ["CPUExecutionProvider"])
 
     def run(feeds: Arrays) -> Any:
         with _failing_as(translated):
@@ -191,7 +186,7 @@ def open_onnx(files: Sequence[Path], with_library: bool) -> Runnable:
     return run
 
 
-def open_torch(code: Path, input_names: Sequence[str]) -> Runnable:
+def open_torch(code: Path, weights: Path, input_names: Sequence[str]) -> Runnable:
     import torch
 
     from opregistry.backends.torch.convert import to_array, to_tensor
@@ -199,8 +194,8 @@ def open_torch(code: Path, input_names: Sequence[str]) -> Runnable:
     def in_words(error: Exception) -> Error:
         return Error(f"{type(error).__name__}: {' '.join(str(error).split())}")
 
-    with _failing_as(in_words):
-        module = runpy.run_path(str(code))["load"]()
+    with _linked(weights) as link, _failing_as(in_words):
+        module = runpy.run_path(str(code))["load"](link)
 
     def run(feeds: Arrays) -> list[np.ndarray]:
         with torch.no_grad(), _failing_as(in_words):
@@ -208,6 +203,16 @@ def open_torch(code: Path, input_names: Sequence[str]) -> Runnable:
         return [to_array(output) for output in (outputs if isinstance(outputs, tuple) else [outputs])]
 
     return run
+
+
+@contextmanager
+def _linked(file: Path, *beside: Path) -> Iterator[Path]:
+    """onnxruntime and safetensors take only paths in UTF-8, which a folder's name need not be."""
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder, "ported")).symlink_to(file)
+        for each in beside:
+            link.with_name(each.name).symlink_to(each)
+        yield link
 
 
 @contextmanager

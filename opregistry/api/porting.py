@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -74,7 +75,8 @@ def _tidy(lowered: Lowered, examples: Examples, opset: int | None) -> None:
 
 def _sign(model: ir.Model, source: LegacyGraph) -> None:
     model.producer_version = VERSION
-    model.metadata_props["opregistry.source"] = ", ".join(file.name for file in source.files[:2])
+    names = b", ".join(os.fsencode(file.name) for file in source.files[:2])
+    model.metadata_props["opregistry.source"] = names.decode(errors="backslashreplace")
     model.metadata_props["opregistry.source_format"] = source.format
 
 

@@ -97,7 +97,9 @@ def save_torch(
         stamped.write_bytes(f"{text}\n\n{_STAMP}{_digest(text, weights)}\n".encode())
     graph = lowered.model.graph
     name_sizes(graph, {})
-    opener = partial(open_torch, code.absolute(), [value.name or "" for value in graph.inputs])
+    opener = partial(
+        open_torch, code.absolute(), weights.absolute(), [value.name or "" for value in graph.inputs]
+    )
     compared_with = "it keeps the losses, which `run` leaves out" if target.losses else source
     return _described(files, graph, Checker(compared_with, graph, given, opener))
 

@@ -81,7 +81,7 @@ def _targets(sources: Sequence[Source], folder: Path, form: Form) -> list[Path]:
     stems: list[str] = []
     for source in sources:
         path = source.path.resolve()
-        stem = path.name if path.is_dir() else re.sub(r"-symbol$", "", path.stem)
+        stem = path.name if path.is_dir() else re.sub(r"(?i)(-symbol|\.tar)$", "", path.stem)
         stem = first = path.parent.name if stem in _USUAL_STEMS and not path.is_dir() else stem
         count = 1
         while stem in stems:

@@ -23,3 +23,5 @@ class Request:
     mappings: Mappings | None = None
     # Reads a weights file of whichever format. `reading.read` sets it, since no reader knows another.
     read_any_weights: Callable[[Path], Mapping[str, np.ndarray]] | None = None
+    # The files were unpacked for this call, so the graph may not go back to them later.
+    files_vanish: bool = False

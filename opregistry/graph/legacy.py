@@ -80,6 +80,8 @@ class LegacyGraph:
     format: str = ""
     # Every file that was read, the graph's first.
     files: list[Path] = field(default_factory=list)
+    # The contents of the text files beside the graph, where `files` does not lead to them: in an archive.
+    side_files: dict[str, bytes] | None = field(default=None, kw_only=True)
     # In a graph read only to be described, the weights that were not found: initializers with no contents.
     missing_weights: list[str] = field(default_factory=list)
     # What was wrong with an ONNX file, and was changed.

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from opregistry.formats.side_files import side_text
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.images.config import config_of
 from opregistry.io.files import read_text
 
 
 def class_names(source: LegacyGraph, file: Path | None) -> list[str]:
-    if file is None and (synset := source.files[0].with_name("synset.txt")).is_file():
-        file = synset
-    if file is not None:
-        return [line.strip() for line in read_text(file).rstrip().splitlines()]
+    if (text := read_text(file) if file else side_text(source, "synset.txt")) is not None:
+        return [line.strip() for line in text.rstrip().splitlines()]
     config = config_of(source)
     return config.labels if config else []
 

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from opregistry.errors import Error, FileError, UnsupportedError
+from opregistry.formats.side_files import side_text
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.images import paddle_steps, paddlex_steps
 from opregistry.images.pictures import Picture
 from opregistry.images.settings import Settings
-from opregistry.io.files import read_text
 
 # Other tools use the last two names as well, so those files count only with one of Paddle's keys.
 _FILES = {"inference.yml": "", "infer_cfg.yml": "", "model.yml": "Transforms", "deploy.yaml": "Deploy|DEPLOY"}
@@ -61,10 +61,9 @@ class Config:
 
 def config_of(source: LegacyGraph) -> Config | None:
     for name, keys in _FILES.items():
-        if (file := source.files[0].with_name(name)).is_file():
-            text = read_text(file)
-            if not keys or re.search(rf"(?m)(^|\")({keys})\"? *:", text):
-                return Config(name, text)
+        text = side_text(source, name)
+        if text is not None and (not keys or re.search(rf'(?m)(^|")({keys})"? *:', text)):
+            return Config(name, text)
     return None
 
 
@@ -78,7 +77,8 @@ def _parsed(text: str) -> Any:
     class Loader(yaml.SafeLoader):
         """PaddleX writes tuples with Python's tag."""
 
-    Loader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))
+    as_list = Loader.yaml_constructors["tag:yaml.org,2002:seq"]
+    Loader.add_constructor("tag:yaml.org,2002:python/tuple", as_list)
     try:
         return yaml.load(text, Loader)
     # PyYAML lets the others through for a value that does not fit its tag.

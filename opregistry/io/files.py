@@ -28,8 +28,11 @@ def read_bytes(path: Path, most: int = -1) -> bytes:
 
 
 def read_text(path: Path) -> str:
+    return decoded(read_bytes(path), path)
+
+
+def decoded(contents: bytes, path: Path | str) -> str:
     """UTF-8 or UTF-16, with or without a byte order mark."""
-    contents = read_bytes(path)
     try:
         return contents.decode(json.detect_encoding(contents))
     except UnicodeDecodeError:

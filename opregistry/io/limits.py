@@ -24,6 +24,10 @@ MOST_FILLED_ELEMENTS = 1 << 29
 # In a pickle, where what is shared counts each time that it is used.
 MOST_PICKLED_OBJECTS = 1 << 24
 MOST_PICKLE_NESTING = 100
+MOST_ARCHIVE_MEMBERS = 1 << 16
+# An archive may unpack to this many bytes, and to this many times its own size on top.
+FREELY_UNPACKED_BYTES = 1 << 27
+MOST_COMPRESSION = 100
 
 
 class LimitError(Error):

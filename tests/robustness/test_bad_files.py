@@ -93,6 +93,19 @@ def test_the_weights_of_another_model(tmp_path, write, weights):
 
 
 @every_format
+def test_a_folder_whose_name_is_not_utf8(tmp_path, write):
+    (tmp_path / "net").mkdir()
+    write(tmp_path / "net", WEIGHTS)
+    folder = (tmp_path / "net").rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    assert_right(folder)
+    model, name = opregistry.load(folder), os.fsdecode(b"\xff")
+    assert model.save(folder / f"{name}.onnx", {"x": X}, opset=17).check().compared_on
+    assert opregistry.load(folder / f"{name}.onnx").save(tmp_path / "again.onnx", opset=18).check().passed
+    found = model.save_torch(folder / name, {"x": X}).check()
+    assert found.passed, found.text
+
+
+@every_format
 def test_any_spelling_of_a_path(tmp_path, write):
     folder = tmp_path / "modèle [1] 模型"
     folder.mkdir()

@@ -8,6 +8,7 @@ from pathlib import Path
 from opregistry.errors import FileError
 from opregistry.formats.caffe2.netdef import head, sniff
 from opregistry.formats.caffe2.weights import is_minidb, is_pickle
+from opregistry.io.files import files_in
 
 _NET_SUFFIXES = (".pb", ".pbtxt", ".prototxt", ".netdef", ".txt")
 _DB_SUFFIXES = (".minidb", ".mdl", ".db")
@@ -55,8 +56,8 @@ def weights_beside(net: Path) -> Path | None:
 
 def _files(folder: Path) -> list[Path]:
     try:
-        return sorted(each for each in folder.iterdir() if each.is_file())
-    except OSError:
+        return files_in(folder)
+    except FileError:
         return []
 
 

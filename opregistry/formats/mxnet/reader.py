@@ -14,7 +14,7 @@ from opregistry.formats.mxnet.symbol import read_symbol
 from opregistry.formats.mxnet.to_graph import to_graph
 from opregistry.formats.request import Request
 from opregistry.graph.legacy import LegacyGraph
-from opregistry.io.files import in_any_case
+from opregistry.io.files import files_in, in_any_case
 from opregistry.io.numpy_files import ZIP
 
 _SUFFIX = "-symbol.json"
@@ -27,7 +27,7 @@ _HOW_TO_EXPORT = (
 def find(path: Path) -> Path | None:
     """A params file stands for itself, since it also chooses the epoch."""
     if path.is_dir():
-        weights = [file for file in _files_in(path) if _is_params(file) and _holds_arrays(file)]
+        weights = [file for file in files_in(path) if _is_params(file) and _holds_arrays(file)]
         return _only_symbol(path) or (weights[0] if weights else None)
     if not path.exists():
         completed = [
@@ -71,13 +71,6 @@ def _head(file: Path, size: int) -> bytes:
         return b""
 
 
-def _files_in(folder: Path) -> list[Path]:
-    try:
-        return sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith("._"))
-    except OSError as error:
-        raise FileError(f"Cannot read {folder}: {error.strerror}.") from None
-
-
 def _is_params(file: Path) -> bool:
     # Paddle's combined weights may have this suffix too. They begin with a version of 0.
     return file.suffix.lower() == ".params" and _head(file, 4) != bytes(4)
@@ -95,7 +88,7 @@ def _prefix(graph_file: Path) -> str:
 
 
 def _only_symbol(folder: Path) -> Path | None:
-    symbols = [file for file in _files_in(folder) if _is_symbol(file)]
+    symbols = [file for file in files_in(folder) if _is_symbol(file)]
     if len(symbols) > 1:
         raise FileError(f"{folder} holds several models: {_listed(symbols)}. Name one.")
     return symbols[0] if symbols else None
@@ -115,7 +108,7 @@ def _symbol_beside(params: Path) -> Path:
 
 
 def _params_beside(graph_file: Path, notes: list[str]) -> Path | None:
-    files = [file for file in _files_in(graph_file.parent) if file.suffix.lower() == ".params"]
+    files = [file for file in files_in(graph_file.parent) if file.suffix.lower() == ".params"]
     pattern = re.escape(_prefix(graph_file)) + r"-(\d{1,9})"
     epochs = {int(match[1]): file for file in files if (match := re.fullmatch(pattern, file.stem))}
     if len(epochs) > 1:
@@ -124,7 +117,7 @@ def _params_beside(graph_file: Path, notes: list[str]) -> Path | None:
         return epochs[max(epochs)]
     # Published pairs do not always share a prefix. Another symbol's weights are no candidates.
     others = {
-        _prefix(file) for file in _files_in(graph_file.parent) if file != graph_file and _is_symbol(file)
+        _prefix(file) for file in files_in(graph_file.parent) if file != graph_file and _is_symbol(file)
     }
     unclaimed = [file for file in files if re.sub(r"-\d+$", "", file.stem) not in others]
     if len(unclaimed) > 1:

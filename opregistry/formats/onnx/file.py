@@ -52,6 +52,10 @@ class OnnxFile:
             # protobuf frees a field only with its whole message.
             self.proto = _copy(self.proto)
 
+    def take_in_external_data(self) -> None:
+        if self.external_tensors():
+            self.proto = self._with_external_data()
+
     def array(self, tensor: onnx.TensorProto) -> np.ndarray:
         if held := self._held_by(tensor):
             return held[0]

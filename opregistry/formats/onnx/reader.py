@@ -13,23 +13,24 @@ from opregistry.formats.onnx.plan import Plan, make_plan
 from opregistry.formats.onnx.to_legacy import to_legacy
 from opregistry.formats.request import Request
 from opregistry.graph.legacy import LegacyGraph
+from opregistry.io.files import files_in
 
 
 def find(path: Path) -> Path | None:
     if not path.is_dir():
         return path if path.is_file() and _is_onnx(path) else None
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".onnx" and file.is_file())
+    files = [file for file in files_in(path) if file.suffix.lower() == ".onnx"]
     if len(files) > 1:
         raise FileError(f"{path} holds several models: {', '.join(file.name for file in files)}. Name one.")
     return files[0] if files else None
 
 
-def read(graph_file: Path, request: Request) -> LegacyGraph:
+def read(graph_file: Path | bytes, request: Request) -> LegacyGraph:
     assert request.read_any_weights is not None
     weights = (
         request.read_any_weights(request.weights) if isinstance(request.weights, Path) else request.weights
     )
-    return to_legacy(_plan(graph_file, request.mappings), weights)
+    return to_legacy(_plan(graph_file, request.mappings, request.files_vanish), weights)
 
 
 def read_weights(file: Path) -> dict[str, np.ndarray] | None:
@@ -41,8 +42,10 @@ def read_weights(file: Path) -> dict[str, np.ndarray] | None:
     }
 
 
-def _plan(path: Path, mappings: Mappings | None = None) -> Plan:
+def _plan(path: Path | bytes, mappings: Mappings | None = None, files_vanish: bool = False) -> Plan:
     file = open_file(path)
+    if files_vanish:
+        file.take_in_external_data()
     file.hold_weights()
     return make_plan(file, mappings)
 

@@ -19,7 +19,7 @@ from opregistry.formats.paddle.weights import read_records, read_state_dict
 from opregistry.formats.request import Request
 from opregistry.graph.legacy import LegacyGraph, weight
 from opregistry.graph.value import DType, describe
-from opregistry.io.files import in_any_case, inside, refuse_impostor
+from opregistry.io.files import files_in, in_any_case, inside, refuse_impostor
 
 _FLUID_GRAPHS = ("__model__", "model")
 _FLUID_WEIGHTS = ("__params__", "params", "__variables__")
@@ -118,7 +118,7 @@ def _graph_of_prefix(prefix: Path) -> Path | None:
 
 
 def _only_graph(folder: Path) -> Path | None:
-    graphs = sorted(file for file in folder.iterdir() if _is_graph(file) and not file.name.startswith("._"))
+    graphs = [file for file in files_in(folder) if _is_graph(file)]
     # One model may be saved in two formats, which then share their weights.
     if len({file.stem for file in graphs}) > 1:
         raise FileError(
@@ -132,7 +132,7 @@ def _weights_beside(graph_file: Path) -> Path:
     folder = graph_file.parent
     names = [graph_file.stem + ".pdiparams", graph_file.name.replace("model", "params"), *_FLUID_WEIGHTS]
     candidates = [in_any_case(folder / name) for name in names if name != graph_file.name]
-    others = [file for file in folder.iterdir() if file.suffix.lower() == ".pdiparams"]
+    others = [file for file in files_in(folder) if file.suffix.lower() == ".pdiparams"]
     if len(others) == 1 and not _graph_of_prefix(others[0].with_suffix("")):
         candidates += others
     return next((file for file in candidates if file.is_file()), folder)
