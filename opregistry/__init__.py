@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from opregistry.api.arrays import save_arrays
     from opregistry.api.model import Model, load, load_weights
     from opregistry.api.session import InferenceSession
+    from opregistry.execution.engine import Engine
     from opregistry.formats.mappings import NodeMapping
     from opregistry.plugins import load_plugin
 
 __version__ = VERSION
 
 __all__ = [
+    "Engine",
     "Error",
     "FileError",
     "InferenceSession",
@@ -44,6 +46,7 @@ __all__ = [
 
 # These need onnx, which is slow to import.
 _DEFERRED = {
+    "Engine": "opregistry.execution.engine",
     "InferenceSession": "opregistry.api.session",
     "Model": "opregistry.api.model",
     "NodeMapping": "opregistry.formats.mappings",

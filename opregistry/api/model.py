@@ -15,15 +15,17 @@ from opregistry.api.inspection import Inspection, inspect
 from opregistry.api.porting import Ported, Shapes, port
 from opregistry.api.saving import Port, save_onnx, save_torch
 from opregistry.api.verification import Verification, verify
+from opregistry.backends.onnxruntime.session import Provider
+from opregistry.execution.engine import Engine
 from opregistry.execution.feeds import checked_arrays, explaining
-from opregistry.execution.runner import ArrayRunner, examples_of, require_torch
+from opregistry.execution.runner import Settings, examples_of, require_torch
 from opregistry.formats import reading
 from opregistry.formats.mappings import Mappings
 from opregistry.formats.request import Request
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import Examples, lower
 from opregistry.graph.serialization import to_proto
-from opregistry.graph.target import Target
+from opregistry.graph.target import Precision, Target
 from opregistry.images.classes import class_names
 from opregistry.images.options import Numbers, checked_options
 from opregistry.io.files import StrPath
@@ -39,7 +41,7 @@ class Model:
 
     def __init__(self, source: LegacyGraph) -> None:
         self._source = source
-        self._runners: dict[tuple[bool | None, str], ArrayRunner] = {}
+        self._engines: dict[tuple[bool | None, str], Engine] = {}
 
     @property
     def input_names(self) -> list[str]:
@@ -71,17 +73,36 @@ class Model:
         return {name: value.const_value.numpy() for name, value in stored if value.const_value is not None}
 
     def run(self, feeds: Inputs, *, native: bool | None = None, device: str = "cpu") -> list[np.ndarray]:
-        """The outputs, in the order of `output_names`. A device other than the CPU needs PyTorch."""
-        arrays = checked_arrays(self._source, feeds, complete=True)
-        with explaining(self._source, examples_of(arrays)):
-            return self._runner(native, device)(arrays)
+        """The outputs, in the order of `output_names`, in float32 with no TF32. Threads may share a model.
+
+        device: "cpu", or a device of PyTorch's. Without PyTorch, "cuda" takes onnxruntime's CUDA provider.
+        """
+        return self._engine(native, device)._run(feeds)
+
+    def compile(
+        self,
+        example_inputs: Inputs,
+        *,
+        device: str = "cpu",
+        precision: Precision = "float32",
+        threads: int | None = None,
+        providers: Sequence[Provider] | None = None,
+        native: bool | None = None,
+    ) -> Engine:
+        """The fastest way to run inputs like the example, which can take a minute to find on a GPU.
+
+        precision: on a GPU, "tf32" and "float16" trade digits in convolutions and products for speed.
+        threads: for the CPU. The default is one for each core.
+        providers: runs the model in onnxruntime, on these, each a name or a name and its options.
+        """
+        listed = [providers] if isinstance(providers, str) else providers or ()
+        engine = Engine(self._source, native, Settings(str(device), precision, threads, listed))
+        engine._tune(example_inputs)
+        return engine
 
     def core_nodes(self, feeds: Inputs, *, native: bool | None = None, device: str = "cpu") -> list[str]:
         """The operator of each node that `run` would give to a core kernel."""
-        arrays = checked_arrays(self._source, feeds, complete=True)
-        with explaining(self._source, examples_of(arrays)):
-            compiled = self._runner(native, device).compiled(arrays)
-        return [node.op_type for node in compiled.lowered.core_nodes]
+        return self._engine(native, device)._core_nodes(feeds)
 
     def input_reader(
         self,
@@ -192,10 +213,22 @@ class Model:
     def __repr__(self) -> str:
         return f"<model {self._source.graph.name}: {self.input_names} -> {self.output_names}>"
 
-    def _runner(self, native: bool | None, device: str) -> ArrayRunner:
-        if (native, device) not in self._runners:
-            self._runners[native, device] = ArrayRunner(self._source, native, device)
-        return self._runners[native, device]
+    def __getstate__(self) -> bytes:
+        """The graph and its weights, for another process of the same installation. It compiles anew."""
+        from opregistry.graph import pickling
+
+        return pickling.dumps(self._source)
+
+    def __setstate__(self, state: bytes) -> None:
+        from opregistry.graph import pickling
+
+        self._source, self._engines = pickling.loads(state), {}
+
+    def _engine(self, native: bool | None, device: str) -> Engine:
+        key = native, str(device)
+        return self._engines.get(key) or self._engines.setdefault(
+            key, Engine(self._source, native, Settings(key[1]))
+        )
 
     def _arrays(self, given: Inputs | None) -> dict[str, np.ndarray]:
         return checked_arrays(self._source, {} if given is None else given, complete=False)

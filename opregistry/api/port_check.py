@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 
 from opregistry.api.comparison import Tolerance, compare
-from opregistry.backends.onnxruntime.session import translated
+from opregistry.backends.onnxruntime import package
+from opregistry.backends.onnxruntime.failures import translated
 from opregistry.core import ort_library_path
 from opregistry.errors import Error, UnsupportedError
 from opregistry.execution.feeds import explaining
@@ -170,6 +170,7 @@ def _random_feeds(inputs: list[TensorInfo], given: Arrays) -> Iterator[dict[str,
 
 def open_onnx(files: Sequence[Path], with_library: bool) -> Runnable:
     """In stock onnxruntime, with none of what `run` does to help it."""
+    onnxruntime = package.onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # Packing copies every weight, and pays only over many runs.

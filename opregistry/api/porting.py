@@ -14,14 +14,12 @@ from opregistry._version import VERSION
 from opregistry.errors import Error
 from opregistry.execution.feeds import explaining
 from opregistry.graph.legacy import LegacyGraph
-from opregistry.graph.lower import Examples, Lowered, lower, remove_dead
+from opregistry.graph.lower import Examples, Lowered, lower
 from opregistry.graph.symbols import Axis
 from opregistry.graph.target import Target
-from opregistry.passes import opsets
+from opregistry.passes import opsets, pipelines
 from opregistry.passes.data_dependence import cut_before, data_dependence
-from opregistry.passes.editor import Editor
-from opregistry.passes.naming import name_sizes, restore_legacy_names
-from opregistry.passes.simplify import simplify
+from opregistry.passes.naming import name_sizes
 
 # For each input, a number for a size that is fixed, and a name or "?" for one that stays free.
 Shapes = Mapping[str, Sequence[int | str]]
@@ -48,7 +46,7 @@ def port(source: LegacyGraph, examples: Examples, native: bool, opset: int | Non
         lowered.tensors = {value: made[value.name] for value in legacy if value.name in made}
     cut = cut_before(source, lowered, data_dependence(graph))
     if not lowered.untouched:
-        _tidy(lowered, examples, opset)
+        pipelines.for_file(lowered, opset, [name for name, (_, sizes) in examples.items() if 0 in sizes])
         named = {
             axis: size for axis, size in _by_axis(shapes).items() if isinstance(size, str) and size != "?"
         }
@@ -56,21 +54,6 @@ def port(source: LegacyGraph, examples: Examples, native: bool, opset: int | Non
         _sign(model, source)
     dependent = Counter(node.op_type for node in data_dependence(graph).nodes)
     return Ported(model, dependent, cut if dependent else [])
-
-
-def _tidy(lowered: Lowered, examples: Examples, opset: int | None) -> None:
-    model, graph = lowered.model, lowered.model.graph
-    empty = {name for name, (_, sizes) in examples.items() if 0 in sizes}
-    # An image is never empty, but a list of boxes often is.
-    lists = [value for value in graph.inputs if _is_list(value) or value.name in empty]
-    may_be_empty = data_dependence(graph, lists).downstream
-    editor = Editor(graph)
-    simplify(editor, may_be_empty)
-    remove_dead(model)
-    if (opset := opset or opsets.needed(model)) is not None:
-        opsets.convert(model, editor, opset, may_be_empty)
-        remove_dead(model)
-    restore_legacy_names(editor, lowered.tensors)
 
 
 def _sign(model: ir.Model, source: LegacyGraph) -> None:
@@ -110,7 +93,3 @@ def _is_size(size: object) -> bool:
         if isinstance(size, str)
         else isinstance(size, Integral) and 0 < int(size) < 2**40
     )
-
-
-def _is_list(value: ir.Value) -> bool:
-    return value.dtype is not None and value.dtype.is_floating_point() and len(value.shape or ()) <= 2

@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
-import onnxruntime
+import onnx_ir as ir
 
 from opregistry.backends.onnx_file.writer import LARGEST_MESSAGE, write_onnx
-from opregistry.backends.onnxruntime.session import translated
+from opregistry.backends.onnxruntime import package
+from opregistry.backends.onnxruntime.failures import also_ours, translated
 from opregistry.core import ort_library_path
-from opregistry.errors import Error, UnsupportedError
-from opregistry.execution.runner import examples_of
+from opregistry.errors import Error, FileError, UnsupportedError
 from opregistry.formats.mappings import Mappings
-from opregistry.formats.onnx.file import open_file
+from opregistry.formats.onnx.file import OnnxFile, open_file
 from opregistry.formats.onnx.plan import Plan, make_plan
 from opregistry.formats.onnx.to_legacy import to_legacy
 from opregistry.graph.legacy import LegacyGraph, needed_nodes
-from opregistry.graph.lower import ExampleNeeded, Lowered, lower, refuse_blockers
+from opregistry.graph.lower import ExampleNeeded, Examples, Lowered, lower, refuse_blockers
 from opregistry.graph.serialization import to_proto
 from opregistry.graph.target import Target
 from opregistry.graph.variants import Variants
 from opregistry.io.files import StrPath
+from opregistry.passes import pipelines
 from opregistry.passes.naming import name_sizes
+
+if TYPE_CHECKING:
+    import onnxruntime
+else:
+    onnxruntime = package.onnxruntime()
 
 _DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 _TARGET = Target("onnx")
@@ -61,11 +69,23 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         self._by_input_sizes: Variants[onnxruntime.InferenceSession] | None = None
         self._folders: list[tempfile.TemporaryDirectory[str]] = []
 
+        # Weights that the options supply, and that no file holds.
+        self._supplied: list[onnx.TensorProto] = []
+        self._latest: onnxruntime.InferenceSession | None = None
+
         source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes)
-        if source[4:8] == b"ORTM" if isinstance(source, bytes) else source.suffix == ".ort":
+        if _is_for_onnxruntime_alone(source, sess_options):
             self._start(path_or_bytes, sess_options)
             return
-        plan = make_plan(open_file(source, _data_folder(sess_options)), mappings)
+        if isinstance(source, Path) and not source.exists():
+            missing = onnxruntime.capi.onnxruntime_pybind11_state.NoSuchFile
+            raise also_ours(FileError, missing, (f"Cannot read {source}: No such file or directory.",))
+        folder = _entry(sess_options, _DATA_FOLDER_KEY)
+        file = open_file(source)
+        file.folder = Path(folder) if folder else file.folder
+        if sess_options is not None:
+            self._supplied = _as_inputs(file)
+        plan = make_plan(file, mappings)
         self.repairs = plan.repairs
         try:
             if plan.repairs:
@@ -81,18 +101,48 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> Any:
+        return self._call("run", output_names, input_feed, run_options)
+
+    def run_with_ort_values(
+        self, output_names: Any, input_dict_ort_values: Any, run_options: Any = None
+    ) -> Any:
+        return self._call("run_with_ort_values", output_names, input_dict_ort_values, run_options)
+
+    def run_async(
+        self, output_names: Any, input_feed: Any, callback: Any, user_data: Any, run_options: Any = None
+    ) -> Any:
+        return self._call("run_async", output_names, input_feed, callback, user_data, run_options)
+
+    def end_profiling(self) -> Any:
+        return self._latest.end_profiling() if self._latest else super().end_profiling()
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        with _failing_clearly():
+            super().set_providers(providers, provider_options)
+        self._arguments |= {"providers": providers, "provider_options": provider_options}
+        if self._by_input_sizes is not None:
+            self._by_input_sizes.forget()
+
+    def _call(self, method: str, output_names: Any, feeds: Mapping[str, Any], *rest: Any) -> Any:
         try:
             if self._by_input_sizes is None:
-                return super().run(output_names, input_feed, run_options)
-            self._validate_input(list(input_feed))
-            arrays = {each.name: np.asarray(input_feed[each.name]) for each in self.get_inputs()}
-            return self._by_input_sizes.for_inputs(examples_of(arrays)).run(
-                output_names, input_feed, run_options
-            )
+                return getattr(super(), method)(output_names, feeds, *rest)
+            self._validate_input(list(feeds))
+            session = self._latest = self._by_input_sizes.for_inputs(self._examples(feeds))
+            return getattr(session, method)(output_names, feeds, *rest)
         except Error:
             raise
         except Exception as error:  # onnxruntime's exceptions share no narrower base
-            raise _also_ours(error, *error.args) from None
+            raise also_ours(Error, type(error), error.args) from None
+
+    def _examples(self, feeds: Mapping[str, Any]) -> Examples:
+        """onnxruntime converts a list to the declared type, and refuses an array of another."""
+        examples = {}
+        for each in self.get_inputs():
+            value, kind = feeds[each.name], each.type.removeprefix("tensor(").removesuffix(")")
+            shape = value.shape() if isinstance(value, onnxruntime.OrtValue) else np.shape(value)
+            examples[each.name] = ir.DataType[kind.upper()], shape
+        return examples
 
     def _start(self, model: StrPath | bytes, options: onnxruntime.SessionOptions | None) -> None:
         with _failing_clearly():
@@ -104,8 +154,11 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         try:
             lowered = lower(legacy, _TARGET, {})
         except ExampleNeeded:
-            self._by_input_sizes = Variants(legacy, _TARGET, lambda each: self._session_for(legacy, each))
-            self._start(_interface_only(plan, legacy), self._options(with_library=False))
+            # The caller's options are for the real sessions, and may ask for a profile or an optimised file.
+            quiet = onnxruntime.SessionOptions()
+            quiet.log_severity_level = 4
+            self._by_input_sizes = Variants(legacy, _TARGET, partial(self._session_for, legacy))
+            self._start(_interface_only(plan, legacy, self._supplied), quiet)
         except UnsupportedError as refusal:
             # A lowering needs to know ranks, which may depend on the data. The library's kernels do not.
             if not plan.only_lacks_operators:
@@ -131,24 +184,55 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
 
     def _stored(self, legacy: LegacyGraph, lowered: Lowered) -> bytes | Path:
         graph = lowered.model.graph
+        pipelines.for_any_provider(lowered)
+        for tensor in self._supplied:
+            [value] = [each for each in graph.inputs if each.name == tensor.name]
+            graph.inputs.remove(value)
+            value.const_value = ir.serde.deserialize_tensor(tensor)
+            graph.register_initializer(value)
         name_sizes(graph, legacy.size_names)
         weights = [value.const_value for value in graph.initializers.values()]
-        if sum(tensor.nbytes for tensor in weights if tensor is not None) < LARGEST_MESSAGE // 2:
+        if (
+            self._supplied
+            or sum(tensor.nbytes for tensor in weights if tensor is not None) < LARGEST_MESSAGE // 2
+        ):
             return to_proto(lowered.model).SerializeToString()
         self._folders.append(tempfile.TemporaryDirectory(prefix="opregistry-"))
         return write_onnx(lowered.model, Path(self._folders[-1].name, "model.onnx"))[0]
 
 
-def _data_folder(options: onnxruntime.SessionOptions | None) -> Path | None:
+def _entry(options: onnxruntime.SessionOptions | None, key: str) -> str:
     with suppress(RuntimeError):  # which says that there is no such entry
-        return Path(options.get_session_config_entry(_DATA_FOLDER_KEY)) if options else None
-    return None
+        return str(options.get_session_config_entry(key)) if options else ""
+    return ""
 
 
-def _interface_only(plan: Plan, legacy: LegacyGraph) -> bytes:
+def _is_for_onnxruntime_alone(source: Path | bytes, options: onnxruntime.SessionOptions | None) -> bool:
+    """Whether the model is in onnxruntime's own format."""
+    if chosen := _entry(options, "session.load_model_format"):
+        return chosen == "ORT"
+    return source[4:8] == b"ORTM" if isinstance(source, bytes) else source.suffix == ".ort"
+
+
+def _as_inputs(file: OnnxFile) -> list[onnx.TensorProto]:
+    """Makes inputs of the weights whose file is missing, since Python cannot read what the options hold."""
+    graph, absent = file.proto.graph, []
+    for tensor in list(graph.initializer):
+        if tensor.data_location == tensor.EXTERNAL and not (file.folder and file.locate(tensor).is_file()):
+            absent.append(copy.copy(tensor))
+            if all(info.name != tensor.name for info in graph.input):
+                graph.input.append(
+                    onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                )
+            graph.initializer.remove(tensor)
+    return absent
+
+
+def _interface_only(plan: Plan, legacy: LegacyGraph, supplied: list[onnx.TensorProto]) -> bytes:
     """A model that describes the inputs and outputs. Running it, through an IO binding, fails by name."""
     source, make_node = plan.file.proto.graph, onnx.helper.make_node
-    inputs = [info for info in source.input if info.name in legacy.input_names()]
+    fed = set(legacy.input_names()) - {tensor.name for tensor in supplied}
+    inputs = [info for info in source.input if info.name in fed]
     nodes = [
         make_node(
             "Constant", [], ["/reason"], value_string="this model depends on its input sizes: use run()"
@@ -167,14 +251,11 @@ def _interface_only(plan: Plan, legacy: LegacyGraph) -> bytes:
     ]
     graph = onnx.helper.make_graph(nodes, source.name or "model", inputs, source.output)
     opsets = [onnx.helper.make_opsetid("", 17)]
-    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
-
-
-def _also_ours(error: Exception, *arguments: Any) -> Exception:
-    """An error that code written for onnxruntime catches, and code written for opregistry too."""
-    base = ValueError if isinstance(error, UnicodeError) else type(error)
-    kind = type(type(error).__name__, (Error, base), {"__module__": __name__})
-    return cast(Exception, kind(*arguments))
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    for field in ("producer_name", "domain", "model_version", "doc_string"):
+        setattr(model, field, getattr(plan.file.proto, field))
+    model.metadata_props.extend(plan.file.proto.metadata_props)
+    return model.SerializeToString()
 
 
 @contextmanager
@@ -182,4 +263,4 @@ def _failing_clearly() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise _also_ours(error, str(translated(error))) from None
+        raise also_ours(Error, type(error), (str(translated(error)),)) from None

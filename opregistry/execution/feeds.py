@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from opregistry.backends.onnxruntime.session import NodeFailure
+from opregistry.backends.onnxruntime.failures import NodeFailure
 from opregistry.core.arrays import dense_or_text
 from opregistry.errors import Error, FileError, UnsupportedError
-from opregistry.execution.runner import examples_of
+from opregistry.execution.runner import examples_of, numpy_dtype
 from opregistry.graph.legacy import GUESSED_DTYPE, LegacyGraph
 from opregistry.graph.lower import ExampleNeeded, Examples, lower, with_inner_nodes
 from opregistry.graph.target import Target
 from opregistry.graph.value import DType, describe, dtype_name
 
 
-def checked_arrays(source: LegacyGraph, given: Mapping[str, Any], complete: bool) -> dict[str, np.ndarray]:
-    """`complete` asks for every input. A plain list or number takes the model's dtype."""
+def checked_arrays(
+    source: LegacyGraph, given: Mapping[str, Any], complete: bool, stays: Callable[[Any], bool] | None = None
+) -> dict[str, Any]:
+    """`complete` asks for every input. A plain list or number takes the model's dtype.
+
+    A tensor for which `stays` holds is not made an array.
+    """
     names = source.input_names()
     inputs = {value.name: value for value in source.graph.inputs}
     if not isinstance(given, Mapping):
@@ -35,13 +40,15 @@ def checked_arrays(source: LegacyGraph, given: Mapping[str, Any], complete: bool
     arrays = {}
     for name in names if complete else given:
         value, declared = given[name], inputs[name].dtype
-        array = dense_or_text(_on_host(value), f"The input {name!r}")
+        array = value if stays and stays(value) else dense_or_text(_on_host(value), f"The input {name!r}")
         if not hasattr(value, "dtype"):
             array = _like_the_model(array, declared)
         # An integer image would often run, with its arithmetic truncated.
         refused = "O" if inputs[name].meta.get(GUESSED_DTYPE) else "iubO"
-        if declared and declared.is_floating_point() and array.dtype.kind in refused:
-            raise _wrong_dtype(name, DType.from_numpy(array.dtype), _expected_dtype(source, inputs[name]))
+        if declared and declared.is_floating_point() and numpy_dtype(array).kind in refused:
+            raise _wrong_dtype(
+                name, DType.from_numpy(numpy_dtype(array)), _expected_dtype(source, inputs[name])
+            )
         arrays[name] = array
     return arrays
 

@@ -1,70 +1,119 @@
-"""Runs a legacy graph on NumPy arrays in onnxruntime, or in PyTorch where it lacks a kernel or device."""
+"""Chooses the back end for a legacy graph, and keeps what it has compiled."""
 
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opregistry.backends.onnxruntime.session import MissingKernel, Session
+from opregistry.backends.onnxruntime import package
+from opregistry.backends.onnxruntime.failures import MissingKernel
+from opregistry.backends.onnxruntime.session import CallSession, Provider, Session
 from opregistry.errors import Error
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import Examples, Lowered
-from opregistry.graph.target import Target
+from opregistry.graph.target import Precision, Target
 from opregistry.graph.value import DType
 from opregistry.graph.variants import Variants
 
-Feeds = Mapping[str, np.ndarray]
+# Arrays, or tensors on the device that PyTorch runs the graph on.
+Feeds = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str = "cpu"
+    precision: Precision = "float32"
+    threads: int | None = None
+    providers: Sequence[Provider] = ()
 
 
 @dataclass
 class Compiled:
-    lowered: Lowered
-    # None if onnxruntime lacks a kernel, and PyTorch can step in.
-    run: Callable[[Feeds], list[np.ndarray]] | None
+    """It keeps no part of the lowered graph, whose cycles would hold the weights until a collection."""
+
+    # A back end's session, which takes feeds and gives outputs.
+    session: Any
+    # For each legacy output, whether the graph has it.
+    produced: list[bool]
+    core_nodes: list[str]
+
+    @staticmethod
+    def of(lowered: Lowered, session: Any) -> Compiled:
+        return Compiled(session, lowered.produced, [node.op_type for node in lowered.core_nodes])
+
+    def __call__(self, feeds: Feeds) -> list[Any]:
+        results = iter(self.session(feeds))
+        return [next(results) if produced else None for produced in self.produced]
 
 
 class ArrayRunner:
-    def __init__(self, source: LegacyGraph, native: bool | None, device: str = "cpu") -> None:
-        self._device = device
-        self._in_onnxruntime = Variants(source, Target("onnx", native), _for_onnxruntime)
-        self._in_torch = Variants(source, Target("torch", native), self._for_torch)
+    """onnxruntime runs a graph on the CPU or on given providers. PyTorch runs it elsewhere, or where
+    onnxruntime lacks a kernel."""
+
+    def __init__(self, source: LegacyGraph, native: bool | None, settings: Settings | None = None) -> None:
+        settings = settings or Settings()
+        if settings.device.startswith("cuda") and not settings.providers and not _has_torch():
+            settings = _on_cuda_provider(settings)
+        self.prefers_torch = settings.device != "cpu" and not settings.providers
+        # A graph that lists no outputs is a direct call.
+        kind = Session if source.graph.outputs else CallSession
+        self._in_onnxruntime = Variants(
+            source, Target("onnx", native), partial(_for_onnxruntime, kind, settings)
+        )
+        self._in_torch = Variants(source, Target("torch", native, serves=True), partial(_for_torch, settings))
 
     def __call__(self, feeds: Feeds) -> list[Any]:
-        compiled = self.compiled(feeds)
-        assert compiled.run is not None
-        results = iter(compiled.run(feeds))
-        return [next(results) if produced else None for produced in compiled.lowered.produced]
+        return self.compiled(examples_of(feeds))(feeds)
 
-    def compiled(self, feeds: Feeds) -> Compiled:
-        examples = examples_of(feeds)
-        if self._device == "cpu" and (compiled := self._in_onnxruntime.for_inputs(examples)).run:
-            return compiled
-        return self._in_torch.for_inputs(examples)
-
-    def _for_torch(self, lowered: Lowered) -> Compiled:
-        require_torch(f"Running on {self._device}")
-        from opregistry.backends.torch.on_arrays import array_function
-
-        return Compiled(lowered, array_function(lowered, self._device))
+    def compiled(self, examples: Examples) -> Compiled:
+        compiled = None if self.prefers_torch else self._in_onnxruntime.for_inputs(examples)
+        return compiled or self._in_torch.for_inputs(examples)
 
 
 def examples_of(feeds: Feeds) -> Examples:
-    return {name: (DType.from_numpy(array.dtype), array.shape) for name, array in feeds.items()}
+    return {name: (DType.from_numpy(numpy_dtype(value)), tuple(value.shape)) for name, value in feeds.items()}
+
+
+def numpy_dtype(array_or_tensor: Any) -> np.dtype:
+    dtype = array_or_tensor.dtype
+    return dtype if isinstance(dtype, np.dtype) else np.dtype(str(dtype).removeprefix("torch."))
 
 
 def require_torch(what: str) -> None:
-    if importlib.util.find_spec("torch") is None:
+    if not _has_torch():
         raise Error(f"{what} needs PyTorch. Install opregistry with its [torch] extra.")
 
 
-def _for_onnxruntime(lowered: Lowered) -> Compiled:
+def _has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
+def _on_cuda_provider(settings: Settings) -> Settings:
+    provider, index = "CUDAExecutionProvider", settings.device.partition(":")[2]
+    if not package.is_installed() or provider not in package.onnxruntime().get_available_providers():
+        return settings
+    return Settings(
+        settings.device, settings.precision, settings.threads, [(provider, {"device_id": index or 0})]
+    )
+
+
+def _for_onnxruntime(kind: type[Session], settings: Settings, lowered: Lowered) -> Compiled | None:
+    """None if PyTorch must step in."""
     try:
-        return Compiled(lowered, Session(lowered))
+        return Compiled.of(lowered, kind(lowered, settings.providers, settings.threads, settings.precision))
     except MissingKernel as error:
-        if importlib.util.find_spec("torch") is None:
+        if not _has_torch():
             raise MissingKernel(f"{error} With PyTorch installed, it would run there.") from None
-        return Compiled(lowered, None)
+        return None
+
+
+def _for_torch(settings: Settings, lowered: Lowered) -> Compiled:
+    require_torch(f"Running on {settings.device}")
+    from opregistry.backends.torch.serving.server import Server
+
+    return Compiled.of(lowered, Server(lowered, settings.device, settings.precision))

@@ -41,7 +41,9 @@ def apply(g: NodeWriter, entry: Entry, inputs: Sequence[Any], attributes: Mappin
     relevant = lowering.relevant(attributes)
     inputs, keywords = lowering.signature.bind_inputs(inputs), lowering.signature.bind_attributes(relevant)
     if entry.kernel is not None:
-        native = g.target.runtime in lowering.kernel_wins_in if g.target.native is None else g.target.native
+        # The passes for serving fold into standard nodes, so there a kernel must win everywhere.
+        runtimes = {"onnx", "torch"} if g.target.serves else {g.target.runtime}
+        native = runtimes.issubset(lowering.kernel_wins_in) if g.target.native is None else g.target.native
         try:
             if native:
                 return core_node(g, entry.kernel, inputs, relevant)

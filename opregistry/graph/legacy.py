@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import gc
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +34,8 @@ DECLARED_TYPE = "opregistry.declared_type"
 
 # A key of an input's `meta`: its dtype is a default, which the files do not tell.
 GUESSED_DTYPE = "opregistry.guessed_dtype"
+
+_MANY_WEIGHTS = 1 << 20
 
 
 class Writer(Protocol):
@@ -96,6 +100,16 @@ class LegacyGraph:
     defaults: dict[str, np.ndarray] = field(default_factory=dict)
     # The inputs that the files list and nothing reads. They may be fed, to no effect.
     unread_inputs: frozenset[str] = frozenset()
+
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        """A graph is full of cycles, which would hold large weights until Python's next full collection."""
+        if not is_exiting() and self._weight_count() >= _MANY_WEIGHTS:
+            vars(self).clear()
+            gc.collect()
+
+    def _weight_count(self) -> int:
+        stored = (value.const_value for value in self.graph.initializers.values())
+        return sum(each.size for each in stored if each is not None)
 
     def input_names(self, losses: bool = False) -> list[str]:
         names = [value.name or "" for value in self.graph.inputs]

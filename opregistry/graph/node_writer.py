@@ -49,7 +49,7 @@ class NodeWriter:
     @property
     def differentiable(self) -> bool:
         """Whether the graph will be trained, and so must keep what only gradients need."""
-        return self.target.runtime == "torch"
+        return self.target.runtime == "torch" and not self.target.serves
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():

@@ -9,6 +9,8 @@ from typing import Literal
 OPSET = 17
 
 Runtime = Literal["onnx", "torch"]
+# What a served graph computes its layers in. Only a GPU has TF32.
+Precision = Literal["float32", "tf32", "float16"]
 
 
 @dataclass(frozen=True)
@@ -18,3 +20,5 @@ class Target:
     native: bool | None = None
     # Loss heads keep their labels and their gradients.
     losses: bool = False
+    # A graph for PyTorch that will only be run. It folds its weights, and says nothing of gradients.
+    serves: bool = False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar
@@ -19,23 +21,36 @@ _MOST_VARIANTS = 8
 
 
 class Variants(Generic[Compiled]):
+    """Threads share each variant: the first to need one compiles it, and the others wait."""
+
     def __init__(self, source: LegacyGraph, target: Target, compile: Callable[[Lowered], Compiled]) -> None:
         self._source, self._target, self._compile = source, target, compile
         self._known: deque[tuple[Hashable, Mapping[tuple[str, int], int], Compiled]] = deque(
             maxlen=_MOST_VARIANTS
         )
+        # By process, since a fork may happen while another thread holds the lock.
+        self._locks: dict[int, threading.Lock] = {}
 
     def for_inputs(self, examples: Examples) -> Compiled:
         kinds = tuple((name, dtype, len(sizes)) for name, (dtype, sizes) in examples.items())
-        for known_kinds, pinned, compiled in tuple(self._known):
-            if kinds == known_kinds and all(
-                examples[name][1][axis] == size for (name, axis), size in pinned.items()
-            ):
-                return compiled
-        lowered = lower(self._source, self._target, examples)
-        compiled = self._compile(lowered)
-        self._known.appendleft((kinds, lowered.pinned, compiled))
-        return compiled
+        if not (found := self._matches(kinds, examples)):
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
+                if not (found := self._matches(kinds, examples)):
+                    lowered = lower(self._source, self._target, examples)
+                    found = [self._compile(lowered)]
+                    self._known.appendleft((kinds, lowered.pinned, found[0]))
+        return found[0]
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    def _matches(self, kinds: Hashable, examples: Examples) -> list[Compiled]:
+        return [
+            compiled
+            for known_kinds, pinned, compiled in tuple(self._known)
+            if kinds == known_kinds
+            and all(examples[name][1][axis] == size for (name, axis), size in pinned.items())
+        ]
 
 
 class FrozenAttributes(dict[str, Any]):

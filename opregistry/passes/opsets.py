@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection
 
 import onnx
 import onnx_ir as ir
@@ -23,7 +22,7 @@ def check_opset(opset: int) -> None:
         raise Error(f"The opset must be from {OLDEST} to {NEWEST}, not {opset}.")
 
 
-def needed(model: ir.Model) -> int | None:
+def _needed(model: ir.Model) -> int | None:
     """A later opset than the model's, if a lowering wrote an operator that only came then."""
     own = model.opset_imports[""]
     kinds = {node.op_type for node in model.graph.all_nodes() if not node.domain}
@@ -35,17 +34,20 @@ def _first_opset(op_type: str, start: int) -> int:
     return next(version for version in itertools.count(start) if onnx.defs.has(op_type, version))
 
 
-def convert(model: ir.Model, editor: Editor, opset: int, may_be_empty: Collection[ir.Value]) -> None:
+def convert(editor: Editor, opset: int | None = None) -> None:
+    """By default, to the first opset that has all of the graph's operators."""
+    model = editor.model
+    if (opset := opset or _needed(model)) is None:
+        return
     own = model.opset_imports[""]
     refused: dict[ir.Node, str] = {}
     steps = [opset_steps.BELOW[version] for version in range(own, opset, -1)]
     steps += [opset_steps.FROM[version] for version in range(own + 1, opset + 1)]
-    context = opset_steps.Context(editor, may_be_empty)
-    for step in filter(None, steps):
+    for step in steps:
         for node in list(model.graph.all_nodes()):
-            if not node.domain and node.op_type in step and node not in refused:
+            if node not in refused:
                 try:
-                    step[node.op_type](context, node)
+                    step.apply(editor, node)
                 except UnsupportedError as error:
                     refused[node] = str(error)
 

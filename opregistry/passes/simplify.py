@@ -2,43 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 
 import numpy as np
 import onnx_ir as ir
 
-from opregistry.graph.legacy import subgraphs
-from opregistry.passes.editor import Editor, constant_of, dims_of, made_by, operand, setting
+from opregistry.passes.editor import (
+    Editor,
+    Rules,
+    constant_of,
+    dims_of,
+    is_private,
+    made_by,
+    operand,
+    setting,
+)
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
-def simplify(editor: Editor, may_be_empty: Collection[ir.Value]) -> None:
-    _simplify_graph(editor, editor.graph, may_be_empty)
+SIMPLIFY = Rules()
 
 
-def _simplify_graph(editor: Editor, graph: ir.Graph, may_be_empty: Collection[ir.Value]) -> None:
-    computed: dict[Hashable, ir.Value] = {}
-    for node in list(graph):
-        for body in subgraphs(node):
-            _simplify_graph(editor, body, may_be_empty)
-        if node.domain or len(node.outputs) != 1 or not node.inputs:
-            continue
-        if node.op_type == "Cast":
-            _skip_lossless_cast(node)
-        elif node.op_type == "Transpose":
-            _merge_transposes(editor, node)
-        elif node.op_type == "Reshape":
-            _make_shape_constant(editor, node, node.outputs[0] in may_be_empty)
-            _gather_shuffled_channels(editor, node)
-        elif node.op_type == "Add":
-            _fuse_bias(editor, node)
-        same = _unchanged_operand(node)
-        if same is None and (key := _computation(node)):
-            same = computed.setdefault(key, node.outputs[0])
-        if same is not None and same is not node.outputs[0]:
-            editor.bypass(node, same)
+def is_random(node: ir.Node) -> bool:
+    return node.op_type.startswith(_RANDOM)
+
+
+def merge_repeated_nodes(editor: Editor) -> None:
+    computed: dict[Hashable, ir.Node] = {}
+    for node in list(editor.graph.all_nodes()):
+        if (key := _computation(node)) and (first := computed.setdefault(key, node)) is not node:
+            editor.replace(node, *first.outputs)
 
 
 def _unchanged_operand(node: ir.Node) -> ir.Value | None:
@@ -67,12 +62,16 @@ def _unchanged_operand(node: ir.Node) -> ir.Value | None:
 def _computation(node: ir.Node) -> Hashable:
     """Equal for nodes that give the same result. None where that is not known."""
     opaque = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
-    if node.op_type.startswith(_RANDOM) or any(each.type in opaque for each in node.attributes.values()):
+    if node.domain or len(node.outputs) != 1 or not node.inputs or is_random(node):
         return None
-    return node.op_type, *node.inputs, *((name, repr(each.value)) for name, each in node.attributes.items())
+    if any(each.type in opaque for each in node.attributes.values()):
+        return None
+    attributes = ((name, repr(each.value)) for name, each in node.attributes.items())
+    return node.graph, node.op_type, *node.inputs, *attributes
 
 
-def _skip_lossless_cast(node: ir.Node) -> None:
+@SIMPLIFY.on("Cast")
+def _skip_lossless_cast(editor: Editor, node: ir.Node) -> None:
     while (earlier := made_by(operand(node, 0), "Cast")) and _holds(earlier.outputs[0], operand(earlier, 0)):
         node.replace_input_with(0, earlier.inputs[0])
 
@@ -84,13 +83,15 @@ def _holds(wide: ir.Value, narrow: ir.Value) -> bool:
     return narrow.dtype == ir.DataType.BOOL or (same_kind and wide.dtype.bitwidth >= narrow.dtype.bitwidth)
 
 
+@SIMPLIFY.on("Transpose")
 def _merge_transposes(editor: Editor, node: ir.Node) -> None:
     earlier = made_by(operand(node, 0), "Transpose")
     if earlier and (first := setting(earlier, "perm")) and (second := setting(node, "perm")):
         editor.adjust(node, earlier.inputs, perm=[first[axis] for axis in second])
 
 
-def _make_shape_constant(editor: Editor, node: ir.Node, may_be_empty: bool) -> None:
+@SIMPLIFY.on("Reshape")
+def _make_shape_constant(editor: Editor, node: ir.Node) -> None:
     """ONNX's 0 (as in the input) and -1 (the rest) can replace most arithmetic on sizes."""
     sources = [operand(node, 0)]
     while earlier := made_by(sources[0], "Reshape", "Flatten", "Squeeze", "Unsqueeze"):
@@ -105,11 +106,12 @@ def _make_shape_constant(editor: Editor, node: ir.Node, may_be_empty: bool) -> N
             for axis, size in enumerate(wanted)
         ]
         # The rest of an empty tensor has no one size.
-        if shape.count(-1) <= (0 if may_be_empty and 0 in shape else 1):
+        if shape.count(-1) <= (0 if node.outputs[0] in editor.may_be_empty and 0 in shape else 1):
             editor.rewrite(node, "Reshape", source, np.array(shape, np.int64))
             return
 
 
+@SIMPLIFY.on("Reshape")
 def _gather_shuffled_channels(editor: Editor, node: ir.Node) -> None:
     """Splitting an axis, swapping the parts and joining them takes shape arithmetic if sizes are free."""
     swap = made_by(operand(node, 0), "Transpose")
@@ -128,6 +130,7 @@ def _gather_shuffled_channels(editor: Editor, node: ir.Node) -> None:
             editor.rewrite(node, "Gather", x, order, axis=1)
 
 
+@SIMPLIFY.on("Add")
 def _fuse_bias(editor: Editor, add: ir.Node) -> None:
     """Makes the addition of a bias into the layer before it, with that bias."""
     y, stored = operand(add, 0), operand(add, 1)
@@ -137,12 +140,18 @@ def _fuse_bias(editor: Editor, add: ir.Node) -> None:
     per_channel = [1, dims[1], *[1] * (len(dims) - 2)]
     if [1] * (len(dims) - bias.ndim) + list(bias.shape) != per_channel or bias.dtype.kind != "f":
         return
-    if len(y.uses()) > 1 or y.is_graph_output() or layer.graph is not add.graph:
+    if not is_private(y) or layer.graph is not add.graph:
         return
     if layer.op_type == "MatMul" and any(len(dims_of(operand(layer, side)) or ()) != 2 for side in (0, 1)):
         return
     if bias.ndim != 1:
-        stored = editor.constant(bias.reshape(-1), f"{(stored.name or '').removesuffix('/')}/")
-    editor.rewrite(add, "Gemm" if layer.op_type == "MatMul" else layer.op_type, *layer.inputs, stored)
-    add.attributes.update({name: each for name, each in layer.attributes.items() if name != "beta"})
-    add.name, layer.name = layer.name, add.name
+        stored = editor.weight(bias.reshape(-1), f"{(stored.name or '').removesuffix('/')}/")
+    layer.op_type = "Gemm" if layer.op_type == "MatMul" else layer.op_type
+    editor.adjust(layer, [*layer.inputs, stored], beta=None)
+    editor.take_over(add, layer)
+
+
+@SIMPLIFY.on("Identity", "Cast", "Reshape", "Expand", "Flatten", "Transpose", *_NEUTRAL)
+def _remove_if_idle(editor: Editor, node: ir.Node) -> None:
+    if (same := _unchanged_operand(node)) is not None:
+        editor.replace(node, same)

@@ -1,37 +1,33 @@
-"""Makes a graph compute its half types in float32, since onnxruntime lacks many of their kernels."""
+"""Makes a graph compute its half types in float32, since onnxruntime's CPU lacks many of their kernels."""
 
 from __future__ import annotations
 
 import numpy as np
-import onnx
-from onnx import TensorProto
+import onnx_ir as ir
 
-HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+from opregistry.passes.editor import Editor, setting
+
+HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-def widen(graph: onnx.GraphProto) -> None:
+def widen(editor: Editor) -> None:
     """The graph's half inputs and outputs become float32 too. An explicit cast still rounds."""
-    for info in (*graph.input, *graph.output, *graph.value_info):
-        if info.type.tensor_type.elem_type in HALF_TYPES:
-            info.type.tensor_type.elem_type = TensorProto.FLOAT
-    for tensor in graph.initializer:
-        _widen_tensor(tensor)
-    for index in reversed(range(len(graph.node))):
-        node = graph.node[index]
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                widen(attribute.g)
-            if attribute.HasField("t"):
-                _widen_tensor(attribute.t)
-        if node.op_type == "Cast" and onnx.helper.get_node_attr_value(node, "to") in HALF_TYPES:
-            rounded = node.output[0] + "/rounded"
-            graph.node.insert(
-                index + 1, onnx.helper.make_node("Cast", [rounded], node.output, to=TensorProto.FLOAT)
-            )
-            node.output[0] = rounded
+    graphs = [editor.graph, *editor.graph.subgraphs()]
+    values = [value for graph in graphs for value in (*graph.inputs, *graph.initializers.values())]
+    for node in list(editor.graph.all_nodes()):
+        values += node.outputs
+        for name, attribute in list(node.attributes.items()):
+            if attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype in HALF_TYPES:
+                node.attributes[name] = ir.AttrTensor(name, _widened(attribute.value))
+        if node.op_type == "Cast" and (half := setting(node, "to")) in HALF_TYPES:
+            rounded = editor.before(node, "Cast", node.inputs[0], to=half)
+            editor.rewrite(node, "Cast", rounded, to=ir.DataType.FLOAT)
+    for value in values:
+        if isinstance(value.type, ir.TensorType) and value.dtype in HALF_TYPES:
+            value.type = ir.TensorType(ir.DataType.FLOAT)
+            if value.const_value is not None:
+                value.const_value = _widened(value.const_value)
 
 
-def _widen_tensor(tensor: TensorProto) -> None:
-    if tensor.data_type in HALF_TYPES:
-        wide = onnx.numpy_helper.to_array(tensor).astype(np.float32)
-        tensor.CopyFrom(onnx.numpy_helper.from_array(wide, tensor.name))
+def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    return ir.Tensor(tensor.numpy().astype(np.float32), name=tensor.name)

@@ -80,9 +80,10 @@ def align(
         sampling_ratio=max(sampling_ratio, 0),
         coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
     )
-    if may_be_empty and empty_is_nan:
+    if may_be_empty:
+        # Runtimes differ on the mean of no samples.
         near, far = g.split(boxes * regions.scale - 0.5, 2, 1)
-        pooled = filled_unless(g, g.min(far - near, [1]) > 0, pooled, math.nan)
+        pooled = filled_unless(g, g.min(far - near, [1]) > 0, pooled, math.nan if empty_is_nan else 0)
     return g.cast(pooled, x.dtype)
 
 

@@ -11,7 +11,8 @@ import opregistry
 from differential.draw import flat
 from differential.protocol import upstream
 from opregistry import catalog
-from opregistry.backends.onnxruntime.session import MissingKernel, Session
+from opregistry.backends.onnxruntime.failures import MissingKernel
+from opregistry.backends.onnxruntime.session import Session
 from opregistry.catalog import lists
 from opregistry.execution.runner import examples_of
 from opregistry.graph.legacy import one_node_graph

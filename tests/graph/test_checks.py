@@ -9,14 +9,11 @@ import torch
 import opregistry
 from opregistry.backends.onnxruntime.session import Session
 from opregistry.backends.torch.module import to_module
-from opregistry.backends.torch.on_arrays import array_function
 from opregistry.backends.torch.runtime.checks import require
+from opregistry.backends.torch.serving.server import Server
 from opregistry.graph import checks
-from opregistry.graph.lower import remove_dead
-from opregistry.passes import opsets
+from opregistry.passes import pipelines
 from opregistry.passes.data_dependence import data_dependence
-from opregistry.passes.editor import Editor
-from opregistry.passes.simplify import simplify
 from support.built_graphs import built
 
 TABLE = np.arange(10, dtype=np.float32).reshape(5, 2)
@@ -27,18 +24,14 @@ def look_up(g, ids):
 
 
 def simplified_at_opset_11(lowered):
-    editor = Editor(lowered.model.graph)
-    simplify(editor, ())
-    remove_dead(lowered.model)
-    opsets.convert(lowered.model, editor, 11, ())
-    onnx.checker.check_model(ir.to_proto(lowered.model), full_check=True)
+    pipelines.for_file(lowered, 11, ())
     return Session(lowered)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 @pytest.mark.parametrize(
     ("runtime", "compile"),
-    [("onnx", Session), ("onnx", simplified_at_opset_11), ("torch", lambda x: array_function(x, "cpu"))],
+    [("onnx", Session), ("onnx", simplified_at_opset_11), ("torch", lambda x: Server(x, "cpu"))],
 )
 def test_ids_outside_their_table(runtime, compile, dtype):
     good = np.array([[0, 4], [1, 1]], dtype)

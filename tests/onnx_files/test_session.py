@@ -98,7 +98,7 @@ def test_the_nodes_of_a_users_own_library_are_left_to_it(monkeypatch):
 
 
 def test_a_repaired_model_that_no_message_could_hold_goes_through_a_file(monkeypatch):
-    monkeypatch.setattr("opregistry.session.LARGEST_MESSAGE", 2000)
+    monkeypatch.setattr("opregistry.api.session.LARGEST_MESSAGE", 2000)
     monkeypatch.setattr("opregistry.backends.onnx_file.writer.LARGEST_MESSAGE", 2000)
     assert_same(InferenceSession(linear(6).SerializeToString()).run(None, {"x": X}), X @ W)
 

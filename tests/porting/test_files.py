@@ -58,12 +58,12 @@ def test_a_wrong_shape_names_the_input(model, shapes):
         model.to_onnx(shapes=shapes)
 
 
-def test_the_example_is_one_node_a_layer():
+def test_the_example_is_at_most_one_node_a_layer():
     proto = opregistry.load(EXAMPLE).to_onnx()
     recording = np.load(EXAMPLE / "recording.npz")
     [got] = run_checked(proto, {"data": recording["in:data"]})
     np.testing.assert_allclose(got, recording["out:0"], atol=1e-5)
-    assert len(proto.graph.node) == 27  # its 26 layers, and a Flatten before the dense one
+    assert len(proto.graph.node) == 19  # 26 layers, less 8 that are folded, and a Flatten
 
 
 def test_save_writes_what_to_onnx_gives(model, tmp_path):

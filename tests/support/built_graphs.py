@@ -9,7 +9,7 @@ import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from opregistry.backends.torch.module import to_module
-from opregistry.backends.torch.on_arrays import array_function
+from opregistry.backends.torch.serving.server import Server
 from opregistry.graph import Builder, DType
 from opregistry.graph.lower import IR_VERSION, Lowered
 from opregistry.graph.target import OPSET, Target
@@ -59,7 +59,7 @@ def agree(device, build, *arrays, free=True, tolerance=2e-5):
     proto = ir.to_proto(lowered.model)
     wanted = onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
     for got, want, output in zip(
-        array_function(lowered, device)(feeds), wanted, lowered.model.graph.outputs, strict=True
+        Server(lowered, device)(feeds), wanted, lowered.model.graph.outputs, strict=True
     ):
         np.testing.assert_allclose(
             got, want, tolerance, tolerance, strict=True, err_msg=str(output.producer())

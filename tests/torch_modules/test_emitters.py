@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opregistry.backends.torch.module import to_module
-from opregistry.backends.torch.on_arrays import array_function
+from opregistry.backends.torch.serving.server import Server
 from opregistry.errors import UnsupportedError
 from opregistry.graph import DType, control_flow
 from opregistry.graph.builder import BEFORE_START, END
@@ -215,6 +215,6 @@ def test_control_flow(device, rounds):
 
 def test_what_has_no_form_is_refused_by_name():
     with pytest.raises(UnsupportedError, match="Pad: mode='mirror'"):
-        array_function(built(lambda g, x: g.Pad(x, [0, 1, 0, 1], mode="mirror"), [MATRIX]), "cpu")
+        Server(built(lambda g, x: g.Pad(x, [0, 1, 0, 1], mode="mirror"), [MATRIX]), "cpu")
     with pytest.raises(UnsupportedError, match="MelWeightMatrix: it has no form in PyTorch"):
-        array_function(built(lambda g: g.MelWeightMatrix(8, 16, 8000, 0.0, 4000.0), []), "cpu")
+        Server(built(lambda g: g.MelWeightMatrix(8, 16, 8000, 0.0, 4000.0), []), "cpu")

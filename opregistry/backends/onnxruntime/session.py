@@ -1,91 +1,67 @@
-"""Runs a lowered graph on NumPy arrays."""
+"""Runs a lowered graph on NumPy arrays, in onnxruntime."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime
 
+from opregistry.backends.onnxruntime import package
+from opregistry.backends.onnxruntime.failures import MissingKernel, translated
 from opregistry.core import ort_library_path
-from opregistry.errors import Error, UnsupportedError
-from opregistry.graph import checks
+from opregistry.errors import Error
 from opregistry.graph.lower import Lowered
 from opregistry.graph.serialization import external, split_off_weights, stub
-from opregistry.passes import empty_tensors, opsets
-from opregistry.passes.editor import Editor
-from opregistry.passes.widen import HALF_TYPES, widen
+from opregistry.graph.target import Precision
+from opregistry.io import forks
+from opregistry.passes import pipelines
 
-# A C++ file and function, with which most of onnxruntime's messages begin.
-_SOURCE_LOCATION = r"/\S+:\d+ .*?\) (?:const )?(?:\[with .*?\] )?"
+# A name, or a name and its options, as onnxruntime takes them.
+Provider = str | tuple[str, Mapping[str, Any]]
 
-
-class MissingKernel(UnsupportedError):
-    """onnxruntime does not have an operator for one of the graph's types."""
-
-
-class NodeFailure(Error):
-    """`node` is onnxruntime's name for it, which holds the name of its legacy node."""
-
-    def __init__(self, message: str, node: str = "", cause: str = "") -> None:
-        super().__init__(message)
-        self.node, self.cause = node, cause
+_CPU = "CPUExecutionProvider"
+# Its fused product divides by zero for a matrix with no rows.
+_UNSAFE_ON_EMPTY_TENSORS = ["MatmulTransposeFusion"]
+# A direct call on fewer elements gains nothing from threads.
+_FEWEST_FOR_THREADS = 1 << 15
 
 
 class Session:
-    def __init__(self, lowered: Lowered) -> None:
+    def __init__(
+        self,
+        lowered: Lowered,
+        providers: Sequence[Provider] = (),
+        threads: int | None = None,
+        precision: Precision = "float32",
+    ) -> None:
         graph = lowered.model.graph
         _require_recurrent_kernels(graph)
-        if not lowered.untouched and (opset := opsets.needed(lowered.model)):
-            opsets.convert(lowered.model, Editor(graph), opset, ())
-        half_types = () if lowered.untouched else HALF_TYPES
-        self._widened = {value.name for value in graph.inputs if int(value.dtype or 0) in half_types}
+        self._providers, self._threads = _with_options(providers or [_CPU], precision), threads
+        self._guarded = package.fails_on_empty_tensors() and not lowered.untouched
         self._output_dtypes = [value.dtype for value in graph.outputs]
-        proto, weights = split_off_weights(lowered.model)
-        if half_types:
-            widen(proto.graph)
-        guarded = empty_tensors.IS_NEEDED and not lowered.untouched
-        if guarded:
-            empty_tensors.guard_top_k(proto.graph)
-        options = onnxruntime.SessionOptions()
-        # Handed over beside the message, the weights are copied less, and may pass its limit of 2 GB.
-        self._weights = {}
-        for name, tensor in weights.items():
-            array = tensor.numpy().astype(np.float32) if int(tensor.dtype) in half_types else tensor.numpy()
-            # onnxruntime drops a weight that nothing reads, and then fails to find it.
-            if array.dtype.kind in "fiub" and graph.initializers[name].uses():
-                array = np.require(array, requirements=["C", "A"])
-                self._weights[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array)
-                initializer = external(stub(name, ir.Tensor(array)), "memory", 0, array.nbytes)
-            else:
-                initializer = onnx.numpy_helper.from_array(array, name)
-            proto.graph.initializer.append(initializer)
-        if self._weights:
-            options.add_external_initializers(list(self._weights), list(self._weights.values()))
-        options.log_severity_level = 4
-        if lowered.core_nodes:
-            options.register_custom_ops_library(ort_library_path())
-        try:
-            self._session = onnxruntime.InferenceSession(
-                proto.SerializeToString(),
-                options,
-                ["CPUExecutionProvider"],
-                disabled_optimizers=empty_tensors.UNSAFE_OPTIMIZERS if guarded else None,
-            )
-        except Exception as error:  # its exceptions share no narrower base
-            raise translated(error) from None
+        declared = [value.dtype for value in graph.inputs]
+        if not lowered.untouched:
+            cpu_only = all(name == _CPU for name, _ in self._providers)
+            pipelines.for_onnxruntime(lowered, precision, cpu_only, self._guarded)
+        self._widened = [
+            value.name for value, dtype in zip(graph.inputs, declared, strict=True) if value.dtype != dtype
+        ]
+        self._needs_library = bool(lowered.core_nodes)
+        self._message, self._weights = _serialized(lowered.model)
+        self._opened: Any = None
+        forks.abandon_in_children(self, type(self)._give_up)
+        self._start()
 
     def __call__(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        wide = {
-            name: array.astype(np.float32) if name in self._widened else array
-            for name, array in feeds.items()
-        }
+        feeds = self._wide(feeds)
+        session = self._session_for(feeds)
         try:
-            outputs = self._session.run(None, wide)
-        except Exception as error:
+            outputs = session.run(None, feeds)
+        except Exception as error:  # its exceptions share no narrower base
             raise translated(error) from None
         with np.errstate(over="ignore"):
             return [
@@ -93,25 +69,113 @@ class Session:
                 for array, dtype in zip(outputs, self._output_dtypes, strict=True)
             ]
 
+    def profile(self, feeds: Mapping[str, np.ndarray], folder: str) -> str:
+        """Runs a few times, and returns the file in `folder` that holds onnxruntime's trace."""
+        options = self._options(self._threads)
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/trace"
+        session = self._open(options)
+        for _ in range(5):
+            session.run(None, self._wide(feeds))
+        return str(session.end_profiling())
+
+    def _wide(self, feeds: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        return {name: x.astype(np.float32) if name in self._widened else x for name, x in feeds.items()}
+
+    def _start(self) -> None:
+        self._opened = self._open(self._options(self._threads))
+
+    def _give_up(self) -> object:
+        opened, self._opened = self._opened, None
+        return opened
+
+    def _session_for(self, feeds: Mapping[str, np.ndarray]) -> Any:
+        if self._opened is None:
+            self._start()
+        return self._opened
+
+    def _options(self, threads: int | None) -> Any:
+        options = package.onnxruntime().SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, threads or 0
+        if self._weights:
+            options.add_external_initializers(list(self._weights), list(self._weights.values()))
+        if self._needs_library:
+            options.register_custom_ops_library(ort_library_path())
+        return options
+
+    def _open(self, options: Any) -> Any:
+        disabled = _UNSAFE_ON_EMPTY_TENSORS if self._guarded else None
+        try:
+            session = package.onnxruntime().InferenceSession(
+                self._message, options, self._providers, disabled_optimizers=disabled, enable_fallback=0
+            )
+        except Exception as error:
+            raise translated(error) from None
+        if failed := [name for name, _ in self._providers if name not in session.get_providers()]:
+            raise Error(f"onnxruntime could not start its {failed[0]}. Are its libraries installed?")
+        return session
+
+
+class CallSession(Session):
+    """For direct calls, of which hundreds are kept. It holds no memory between runs, and no threads."""
+
+    # The latest sessions that do have threads, with their owners.
+    _threaded: deque[tuple[Session, Any]] = deque(maxlen=2)  # noqa: RUF012
+
+    def _start(self) -> None:
+        self._opened = self._open(self._options(threads=1))
+
+    def _give_up(self) -> object:
+        threaded = list(self._threaded)
+        self._threaded.clear()
+        return threaded, super()._give_up()
+
+    def _session_for(self, feeds: Mapping[str, np.ndarray]) -> Any:
+        if sum(array.size for array in feeds.values()) < _FEWEST_FOR_THREADS:
+            return super()._session_for(feeds)
+        session = next((session for owner, session in tuple(self._threaded) if owner is self), None)
+        if session is None:
+            self._threaded.append((self, session := self._open(self._options(threads=None))))
+        return session
+
+    def _options(self, threads: int | None) -> Any:
+        options = super()._options(threads)
+        options.enable_cpu_mem_arena = False
+        return options
+
+
+def _with_options(providers: Sequence[Provider], precision: Precision) -> list[tuple[str, dict[str, Any]]]:
+    available = package.onnxruntime().get_available_providers()
+    listed = [(each, {}) if isinstance(each, str) else (each[0], dict(each[1])) for each in providers]
+    for name, options in listed:
+        if name not in available:
+            raise Error(f"This onnxruntime has no {name}. It has {', '.join(available)}.")
+        # By default these compute in less than float32.
+        if name == "CUDAExecutionProvider":
+            options.setdefault("use_tf32", int(precision != "float32"))
+        elif name == "OpenVINOExecutionProvider" and precision == "float32":
+            options.setdefault("precision", "ACCURACY")
+    return listed
+
+
+def _serialized(model: ir.Model) -> tuple[bytes, dict[str, Any]]:
+    """Handed over beside the message, the weights are copied less, and may pass its limit of 2 GB."""
+    proto, large = split_off_weights(model)
+    weights = {}
+    for name, tensor in large.items():
+        array = tensor.numpy()
+        # onnxruntime drops a weight that nothing reads, and then fails to find it.
+        if array.dtype.kind in "fiub" and model.graph.initializers[name].uses():
+            array = np.require(array, requirements=["C", "A"])
+            weights[name] = package.onnxruntime().OrtValue.ortvalue_from_numpy(array)
+            initializer = external(stub(name, ir.Tensor(array)), "memory", 0, array.nbytes)
+        else:
+            initializer = onnx.numpy_helper.from_array(array, name)
+        proto.graph.initializer.append(initializer)
+    return proto.SerializeToString(), weights
+
 
 def _require_recurrent_kernels(graph: ir.Graph) -> None:
     """onnxruntime registers these for float64, and then fails at the first run."""
     for node in graph.all_nodes():
         if node.op_type in ("LSTM", "GRU") and any(x and x.dtype == ir.DataType.DOUBLE for x in node.inputs):
             raise MissingKernel(f"onnxruntime cannot run this graph: it has no {node.op_type} for float64.")
-
-
-def translated(error: Exception) -> Error:
-    """Cuts onnxruntime's message down to the node and the cause."""
-    message = " ".join(str(error).split())
-    if "NOT_IMPLEMENTED" in message:
-        return MissingKernel("onnxruntime cannot run this graph: " + message.rpartition(" : ")[2])
-    # A failure in a subgraph is wrapped in that of the node that ran it.
-    *_, inner = message.split("Non-zero status code")
-    node = re.search(r"Name:'(.*?)' Status Message: (.*)", inner)
-    cause = re.sub(_SOURCE_LOCATION, "", node[2] if node else message.rpartition(" : ")[2], count=1)
-    cause = cause.rpartition(" was false. ")[2] or cause
-    if node is None:
-        return Error(f"onnxruntime failed: {cause}")
-    cause = checks.message_in(node[1]) or cause
-    return NodeFailure(f"Node {node[1].rpartition('/')[0] or node[1]!r} failed: {cause}", node[1], cause)

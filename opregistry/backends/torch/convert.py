@@ -29,7 +29,10 @@ def _from_numpy(array: np.ndarray) -> torch.Tensor:
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
     """A contiguous copy: the tensor may be a view of a weight."""
-    copy = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-    if copy.dtype == torch.bfloat16:
-        return np.asarray(copy.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
-    return copy.numpy()
+    return viewed_as_array(tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True))
+
+
+def viewed_as_array(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+    return tensor.numpy()

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from opregistry.backends.torch.failures import FAILURES, cause_of
 from opregistry.backends.torch.module import instantiate
-from opregistry.backends.torch.on_arrays import FAILURES, cause_of
 from opregistry.backends.torch.program import generate
 from opregistry.catalog import Entry, additions
 from opregistry.core import DTYPE_CODES

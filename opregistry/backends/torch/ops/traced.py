@@ -5,7 +5,7 @@ It returns a list of the outputs that exist, since compilers handle absent ones 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,7 @@ from opregistry.core import DOMAIN_PREFIX
 from opregistry.errors import NoKernelError
 
 _LIBRARY = torch.library.Library("opregistry", "FRAGMENT")
+_KERNELS: dict[Any, Kernel] = {}
 
 
 def call(
@@ -40,6 +41,7 @@ def register(kernel: Kernel, step: autograd.Call) -> Any:
         f"{name}({signatures.parameters(kernel)}) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag]
     )
     op = getattr(torch.ops.opregistry, name).default
+    _KERNELS[op] = kernel
 
     def run(*arguments: Any) -> list[Tensor]:
         return [output for output in kernel.run(*signatures.split(kernel, arguments)) if output is not None]
@@ -86,6 +88,14 @@ def register(kernel: Kernel, step: autograd.Call) -> Any:
     torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_LIBRARY)
     torch.library.register_vmap(op, one_by_one, lib=_LIBRARY)
     return op
+
+
+def waits_for_device(op: Any, arguments: Sequence[Any]) -> bool:
+    """Whether this call computes on the host, or reads a size back. A plugin's operator may do anything."""
+    if (kernel := _KERNELS.get(op)) is None or kernel.schema.computes_on_host:
+        return True
+    types = kernel.infer(*signatures.split(kernel, arguments), lambda: None)
+    return any(None in each[1] for each in types if each)
 
 
 def _in_places(present: Iterable[Tensor | None], places: Iterable[Type | bool | None]) -> list[Tensor | None]:

@@ -1,0 +1,1 @@
+"""OpenVINO, where it is installed, for networks of plain layers on the CPU."""
