@@ -1,16 +1,21 @@
 # The legacy include paths that a plugin builds against.
 
-# Installs headers that only include `target`.
-function(forward_headers target)
+# Installs headers that only include `targets`.
+function(forward_headers targets)
+  list(TRANSFORM targets REPLACE ".+" "#include \"\\0\"\n")
+  list(JOIN targets "" text)
   foreach(path IN LISTS ARGN)
-    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/forwarding/${path}" CONTENT "#include \"${target}\"\n")
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/forwarding/${path}" CONTENT "${text}")
   endforeach()
 endfunction()
 
 forward_headers(caffe2/core/operator.h caffe2/core/common.h caffe2/core/common_omp.h
                 caffe2/core/export_caffe2_op_to_c10.h caffe2/proto/caffe2.pb.h caffe2/proto/caffe2_pb.h
-                caffe2/utils/proto_utils.h)
-forward_headers(caffe2/core/context_gpu.h caffe2/core/common_gpu.h)
+                caffe2/utils/proto_utils.h caffe2/core/net.h caffe2/core/workspace.h caffe2/core/module.h
+                caffe2/core/typeid.h caffe2/core/flags.h caffe2/utils/cpu_neon.h)
+forward_headers(caffe2/operators/elementwise_op.h caffe2/operators/elementwise_ops.h)
+forward_headers(caffe2/core/context_gpu.h caffe2/core/common_gpu.h caffe2/utils/GpuAtomics.cuh)
+forward_headers("caffe2/core/operator.h;caffe2/core/context_gpu.h" caffe2/operators/operator_fallback_gpu.h)
 
 forward_headers(paddle/extension.h paddle/phi/api/all.h)
 forward_headers(paddle/phi/core/dense_tensor.h paddle/phi/core/ddim.h paddle/common/ddim.h

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "opregistry/node_state.h"
 #include "scratch.h"
 
 namespace opregistry::ort {
@@ -128,9 +129,17 @@ NodeKernel::NodeKernel(const Binding& binding, Device device, const KernelInfo* 
     KernelInfo* copy = nullptr;
     check(CopyKernelInfo(info, &copy));
     info_.reset(copy, ReleaseKernelInfo);
-    for (const std::string& name : op.legacy.attributes) {
+    std::vector<std::string> names = op.legacy.attributes;
+    names.insert(names.end(), {kExpectedTypes, kListLengths, kInPlace, kState});
+    // onnxruntime cannot list a node's attributes, so our own nodes do.
+    std::istringstream listed(
+        to_string(read_attribute(info, kAttributeNames).value_or(std::string())));
+    for (std::string name; std::getline(listed, name, ',');) names.push_back(name);
+    for (const std::string& name : names) {
       if (auto value = read_attribute(info, name.c_str())) attributes_.set(name, std::move(*value));
     }
+    state_ = attributes_.find(kState) ? node_state_named(attributes_.get<std::string>(kState))
+                                      : std::make_shared<NodeState>();
   }
   for (const auto& [in_node, in_operator] : binding.node.renamed) {
     if (auto value = read_attribute(info, in_node.c_str())) attributes_.set(in_operator, *value);
@@ -147,6 +156,7 @@ void NodeKernel::compute(KernelContext* context) const {
   Call call{host, device_};
   call.attributes = attributes_;
   call.output_count = host.output_count;
+  call.state = state_.get();
   if (info_)
     call.more_attributes = [&](const std::string& name) {
       return read_attribute(info_.get(), name.c_str());

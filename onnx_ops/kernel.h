@@ -12,7 +12,7 @@ class NodeKernel {
  public:
   NodeKernel(const Binding& binding, Device device, const KernelInfo* info);
 
-  // Holds no state, so concurrent runs of a session are safe.
+  // Concurrent runs of a session are safe: only a plugin has state, and that has a lock.
   void compute(KernelContext* context) const;
 
  private:
@@ -21,6 +21,7 @@ class NodeKernel {
   Attributes attributes_;
   // Kept for an open operator, which may ask for any attribute while it runs.
   std::shared_ptr<KernelInfo> info_;
+  std::shared_ptr<NodeState> state_;
 };
 
 }  // namespace opregistry::ort

@@ -4,8 +4,11 @@ import torch
 
 from opregistry.api.operators import lookup
 from opregistry.backends.torch.ops import library, signatures
+from opregistry.backends.torch.runtime.plugins import PluginLayer
 from opregistry.catalog import additions
 from opregistry.core import all_operators
+
+__all__ = ["PluginLayer"]
 
 
 def _add_plugin_operators() -> None:

@@ -42,6 +42,8 @@ void run_on_host(const Operator& op, Call& call) {
   const DeviceGuard guard(call);
   StagingHost host(call.host);
   Call staged{host, Device::CPU, -1, call.layout, {}, call.attributes, call.output_count};
+  staged.more_attributes = call.more_attributes;
+  staged.state = call.state;
   for (const Tensor& input : call.inputs) {
     staged.inputs.emplace_back();
     if (!input.present()) continue;

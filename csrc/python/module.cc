@@ -4,6 +4,7 @@
 #include "core/plugin.h"
 #include "kernels/common/launcher.h"
 #include "opregistry/exported.h"
+#include "opregistry/node_state.h"
 #include "python/run.h"
 
 namespace opregistry::python {
@@ -86,15 +87,20 @@ void declare(
   if (gradient)
     op.gradient = single_step(gradient->first, gradient->second[0], gradient->second[1]);
   if (infer.is_none()) return;
+  op.legacy.kernel_decides_types = false;
   op.legacy.infer = [function = infer.inc_ref()](const FixedTypes& inputs,
                                                  const Attributes& given) {
     const py::gil_scoped_acquire gil;
     py::list types;
     for (const FixedType& input : inputs)
       types.append(py::make_tuple(static_cast<int>(input.dtype), input.shape));
+    Attributes own;
+    for (const auto& [name, value] : given.entries()) {
+      if (!is_reserved(name)) own.set(name, value);
+    }
     FixedTypes outputs;
     for (const auto& [dtype, shape] :
-         function(types, to_python(given)).cast<std::vector<std::pair<int, Shape>>>())
+         function(types, to_python(own)).cast<std::vector<std::pair<int, Shape>>>())
       outputs.push_back({DType(dtype), shape});
     return outputs;
   };
@@ -117,6 +123,8 @@ void bind_operator(py::module_& module) {
                              })
       .def_property_readonly("lists_all_attributes",
                              [](const Operator& op) { return op.legacy.lists_all_attributes; })
+      .def_property_readonly("legacy_defaults",
+                             [](const Operator& op) { return to_python(op.legacy.defaults); })
       .def("declare", declare)
       .def("bind", bind_attributes)
       .def("infer", infer)
@@ -152,6 +160,8 @@ PYBIND11_MODULE(_core, module) {
       py::return_value_policy::reference);
   module.def("register_plugin",
              [](const std::string& path) { register_plugin(open_plugin(path), true); });
+  py::class_<NodeState, std::shared_ptr<NodeState>>(module, "NodeState")
+      .def(py::init(&node_state_named));
   module.def("cpu_isa", [] { return name_of(kernels::cpu_isa()); });
   module.attr("WITH_CUDA") = static_cast<bool>(OPREGISTRY_WITH_CUDA);
 }

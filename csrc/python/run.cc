@@ -163,7 +163,8 @@ py::list run(const Operator& op, const py::list& inputs, const py::dict& attribu
   {
     std::optional<py::gil_scoped_release> release;
     host.is_short = elements <= kElementsWorthReleasingFor;
-    if (!host.is_short) release.emplace();
+    // A plugin's node may wait for another thread, which needs the GIL to end its call.
+    if (!host.is_short || !op.schema.declared) release.emplace();
     op.run(call);
   }
   return host.outputs(call.outputs.size());

@@ -9,7 +9,7 @@ from typing import Any
 
 from opregistry import catalog
 from opregistry.catalog import lists
-from opregistry.core import FLOAT_DTYPES
+from opregistry.core import FLOAT_DTYPES, LIST_LENGTHS
 from opregistry.errors import UnsupportedError
 
 _PLAIN_OPERANDS = (list, tuple, int, float)
@@ -114,7 +114,9 @@ def _tensors_only(
         elif isinstance(value, list | tuple):
             operands[index] = items if all(hasattr(item, "shape") for item in items) else tuple(items)
     if any(isinstance(each, list) for each in operands):
-        attributes = attributes | {lists.LENGTHS: lists.lengths_of(operands)}
+        lengths = lists.lengths_of(operands)
+        counts = [1 if length is None else length for length in lengths]
+        attributes = attributes | ({LIST_LENGTHS: counts} if entry.is_open else {lists.LENGTHS: lengths})
     return tuple(lists.flat(operands)), attributes
 
 

@@ -36,8 +36,15 @@ FLOAT_DTYPES = ("float32", "float64", "float16", "bfloat16")
 # Core operators appear in ONNX files under this prefix and their framework's name.
 DOMAIN_PREFIX = "opregistry."
 
-# Attributes that tell an operator with no schema how many outputs to give, or their dtypes, ranks and sizes.
-OUTPUT_COUNT, OUTPUT_TYPES = "_outputs", "_output_types"
+# Attributes that tell an operator with no schema about its call. opregistry/registry.h describes them.
+OUTPUT_COUNT, OUTPUT_TYPES, EXPECTED_TYPES = "_outputs", "_output_types", "_expected"
+ATTRIBUTE_NAMES, LIST_LENGTHS, IN_PLACE = "_attributes", "_lengths", "_in_place"
+STATE, TRAINING, MADE_UP_SIZES = "_state", "_training", "_made_up_sizes"
+
+
+def node_state(name: str) -> object:
+    """While this is held, a plugin's operator keeps its members between the calls that give the name."""
+    return _core.NodeState(name)
 
 
 def find_operator(framework: str, name: str) -> _core.Operator | None:

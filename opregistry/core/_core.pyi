@@ -37,6 +37,7 @@ class Operator:
     is_open: bool
     # Of its inputs, outputs and attributes.
     legacy_names: tuple[list[str], list[str], list[str]]
+    legacy_defaults: dict[str, Any]
     lists_all_attributes: bool
     def declare(
         self, attributes: Sequence[str] | None, infer: Callable[..., Any] | None, gradient: Any, /
@@ -66,6 +67,11 @@ class Operator:
         multiply: Callable[..., None] | None,
         /,
     ) -> list[Any]: ...
+
+class NodeState:
+    """Keeps alive the state that plugins' nodes share by this name."""
+
+    def __init__(self, name: str, /) -> None: ...
 
 def find_operator(framework: str, name: str, /) -> Operator | None: ...
 def all_operators() -> list[Operator]: ...

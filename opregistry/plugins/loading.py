@@ -11,7 +11,7 @@ from typing import Any
 
 from opregistry import catalog
 from opregistry.catalog import additions, sources
-from opregistry.core import DTYPE_CODES, OUTPUT_COUNT, _core
+from opregistry.core import DTYPE_CODES, _core
 from opregistry.errors import Error, FileError
 from opregistry.io.files import StrPath
 
@@ -84,7 +84,6 @@ def declare(
 
     def infer(inputs: list[tuple[int, list[int]]], given: dict[str, Any]) -> list[tuple[int, list[int]]]:
         assert outputs is not None
-        given.pop(OUTPUT_COUNT, None)
         types = outputs([(names[code], tuple(shape)) if code else None for code, shape in inputs], given)
         return [(DTYPE_CODES[str(dtype)], list(shape)) for dtype, shape in types]
 

@@ -174,12 +174,12 @@ def assorted(plugin):
     with pytest.raises(opregistry.Error, match="Positives: asked to fail"):
         positives(X, fail=1)
     model = caffe2_model(plugin.parent, 'type: "Positives"')
-    for refused in (lambda: model.run({"x": X}), lambda: affine(X, scale=2, shift=1)):
-        with pytest.raises(opregistry.Error, match=r"plugins\.declare"):
-            refused()
+    assert model.run({"x": X})[0].tolist() == [0.25, 2, 1, 4]
+    with pytest.raises(opregistry.Error, match=r"plugins\.declare"):
+        affine(X, scale=2, shift=1)
     plugins.declare("Positives", outputs=lambda inputs, attributes: [(inputs[0][0], [-1])])
     plugins.declare("my_affine", outputs=lambda inputs, attributes: inputs, attributes=["scale", "shift"])
-    assert model.run({"x": X})[0].tolist() == [0.25, 2, 1, 4]
+    assert caffe2_model(plugin.parent, 'type: "Positives"').run({"x": X})[0].tolist() == [0.25, 2, 1, 4]
     close(affine(X, shift=1, scale=2), 2 * X + 1)
     with pytest.raises(opregistry.Error, match=r"scale is 0 for a tensor of \[2, 3\]"):
         affine(X, scale=0, shift=0)

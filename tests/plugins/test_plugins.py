@@ -32,10 +32,10 @@ def python(*arguments, status=0):
     return done.stdout + done.stderr
 
 
-def scenario(name, tmp_path, *sources):
+def scenario(name, tmp_path, *sources, script="scenarios.py"):
     library = tmp_path / "plugin.so"
     plugins.build(sources, library)
-    python(HERE / "scenarios.py", name, library)
+    python(HERE / script, name, library)
 
 
 @pytest.mark.parametrize("name", ["caffe2_soft_clip", "mxnet_shrink", "paddle_row_power"])
@@ -46,6 +46,10 @@ def test_an_example(name, tmp_path):
 @pytest.mark.parametrize("name", ["assorted", "own_relu"])
 def test_a_source(name, tmp_path):
     scenario(name, tmp_path, SOURCES / f"{name}.cc")
+
+
+def test_what_caffe2_operators_rely_on(tmp_path):
+    scenario("caffe2_semantics", tmp_path, SOURCES / "caffe2_semantics.cc", script="caffe2_scenarios.py")
 
 
 def test_lowerings_in_python(tmp_path):
@@ -100,7 +104,7 @@ def test_what_is_not_provided(text, message, tmp_path):
 def test_another_binary_interface(tmp_path):
     (tmp_path / "a.cc").write_text("#include <cstdlib>\nstatic int dies = (std::abort(), 0);\n")
     plugins.build([tmp_path / "a.cc"], library := tmp_path / "a.so")
-    library.write_bytes(library.read_bytes().replace(b"opregistry_abi_1", b"opregistry_abi_0"))
+    library.write_bytes(library.read_bytes().replace(b"opregistry_abi_2", b"opregistry_abi_0"))
     with pytest.raises(opregistry.Error, match="another version"):
         opregistry.load_plugin(library)
 

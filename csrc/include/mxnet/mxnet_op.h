@@ -18,7 +18,9 @@ template <class OP, class xpu>
 struct Kernel {
   template <class... Args>
   static bool Launch(Stream<xpu>* stream, size_t count, Args... args) {
-    return opregistry::for_each_index(*stream, count, Kernel{}, args...), true;
+    return opregistry::for_each_index(*stream, count, 8,
+                                      [=] OPREGISTRY_BOTH(int64_t i) { Kernel{}(i, args...); }),
+           true;
   }
 
   // A host-only Map is fine in a kernel for the CPU.

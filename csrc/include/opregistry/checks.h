@@ -32,6 +32,12 @@ class Message {
   std::ostringstream stream_;
 };
 
+template <class Pointer>
+Pointer&& not_null(Pointer&& pointer, const char* name) {
+  OPREGISTRY_CHECK(pointer != nullptr, "check failed: ", name, " is null");
+  return std::forward<Pointer>(pointer);
+}
+
 struct Discard {
   void operator&(const Message&) const {}
 };
@@ -50,6 +56,10 @@ struct Discard {
 #define VLOG(level) OPREGISTRY_MESSAGE_IF(false, kINFO)
 #define CHECK(condition) \
   OPREGISTRY_MESSAGE_IF(!(condition), kFATAL) << "check failed: " #condition ". "
+#define LOG_EVERY_N(severity, n) LOG(severity)
+#define LOG_FIRST_N(severity, n) LOG(severity)
+#define DLOG(severity) VLOG(0)
+#define CHECK_NOTNULL(pointer) ::opregistry::detail::not_null(pointer, #pointer)
 #define CHECK_EQ(a, b) OPREGISTRY_COMPARE(==, a, b)
 #define CHECK_NE(a, b) OPREGISTRY_COMPARE(!=, a, b)
 #define CHECK_LT(a, b) OPREGISTRY_COMPARE(<, a, b)

@@ -12,9 +12,12 @@
 
 namespace opregistry {
 
-template <class Body, class... Args>
-void for_each_index(const Cpu&, int64_t count, Body body, Args... args) {
-  for (int64_t i = 0; i < count; ++i) body(i, args...);
+// `cost` is about how many elements each index touches.
+template <class Body>
+void for_each_index(const Cpu& cpu, int64_t count, int64_t cost, Body body) {
+  cpu.parallel_for(count, cost, [&](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i) body(i);
+  });
 }
 
 template <class T, class Term>
@@ -34,11 +37,10 @@ namespace detail {
 
 constexpr int kLoopThreads = 512;
 
-template <class Body, class... Args>
-__global__ void loop_kernel(int64_t count, Body body, Args... args) {
+template <class Body>
+__global__ void __launch_bounds__(kLoopThreads) loop_kernel(int64_t count, Body body) {
   const int64_t step = int64_t{gridDim.x} * blockDim.x;
-  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += step)
-    body(i, args...);
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += step) body(i);
 }
 
 template <class T, class Term>
@@ -54,11 +56,11 @@ __global__ void sum_kernel(int64_t count, T* out, Term term) {
 
 }  // namespace detail
 
-template <class Body, class... Args>
-void for_each_index(const Cuda& cuda, int64_t count, Body body, Args... args) {
+template <class Body>
+void for_each_index(const Cuda& cuda, int64_t count, int64_t /*cost*/, Body body) {
   const auto blocks =
       static_cast<unsigned>(std::min<int64_t>(count / detail::kLoopThreads + 1, 1 << 16));
-  detail::loop_kernel<<<blocks, detail::kLoopThreads, 0, cuda.stream()>>>(count, body, args...);
+  detail::loop_kernel<<<blocks, detail::kLoopThreads, 0, cuda.stream()>>>(count, body);
 }
 
 template <class T, class Term>

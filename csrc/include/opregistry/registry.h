@@ -15,6 +15,8 @@ namespace opregistry {
 
 using AttributeSource = std::function<std::optional<Attribute>(const std::string& name)>;
 
+struct NodeState;
+
 // One invocation. The frontend fills the first group of members, and Operator::run the rest.
 struct Call {
   Host& host;
@@ -25,6 +27,7 @@ struct Call {
   Attributes attributes = {};
   size_t output_count = 0;  // for variadic outputs; 0 takes the operator's usual number
   AttributeSource more_attributes = {};  // from a frontend that cannot list them
+  NodeState* state = nullptr;            // of the node that is run, if there is one
 
   DType dtype = DType::Undefined;
   std::vector<Tensor> outputs = {};  // already sized where the shape function could tell
@@ -52,12 +55,32 @@ struct LegacyFacts {
   size_t least_inputs = 0, most_inputs = SIZE_MAX, output_count = 1;
   std::function<size_t(const Attributes&)> count_outputs;
   std::function<FixedTypes(const FixedTypes&, const Attributes&)> infer;
+  // The kernel gives the outputs their types, and `infer` is only a hint.
+  bool kernel_decides_types = false;
+  Attributes defaults;
+  // Whether an output may be, or must be, the same tensor as an input.
+  std::function<bool(int input, int output)> may_be_in_place, must_be_in_place;
 };
 
-// Attributes through which a frontend tells an open operator what it knows of the outputs.
-constexpr char kOutputCount[] = "_outputs", kOutputTypes[] = "_output_types";
+// Attributes through which a frontend tells an open operator about its call or its node.
+constexpr char kOutputCount[] = "_outputs";
+constexpr char kOutputTypes[] = "_output_types";   // for each output, a dtype, a rank and the sizes
+constexpr char kExpectedTypes[] = "_expected";     // the same, as the graph relies on them
+constexpr char kAttributeNames[] = "_attributes";  // with commas between
+constexpr char kListLengths[] = "_lengths";        // for each input port, how many tensors it has
+constexpr char kInPlace[] = "_in_place";  // for each output, the input that it overwrites, or -1
+constexpr char kState[] = "_state";       // the name of the node's state
+constexpr char kTraining[] = "_training";
+constexpr char kMadeUpSizes[] = "_made_up_sizes";  // in `infer`, the sizes are no real input's
+constexpr char kSlots[] = "_slots";                // the ports of a fluid gradient operator
+constexpr char kLodPrefix[] = "_lod_";  // and a port's name: the lengths of its sequences
+
 inline bool is_reserved(const std::string& name) {
-  return name == kOutputCount || name == kOutputTypes;
+  for (const char* each : {kOutputCount, kOutputTypes, kExpectedTypes, kAttributeNames,
+                           kListLengths, kInPlace, kState, kTraining, kMadeUpSizes, kSlots}) {
+    if (name == each) return true;
+  }
+  return name.rfind(kLodPrefix, 0) == 0;
 }
 
 class OPREGISTRY_API Operator {
@@ -85,11 +108,11 @@ class OPREGISTRY_API Operator {
                                          const Attributes& attributes) const;
   // Allocates the outputs, if their types are known.
   bool size_outputs(Call& call) const;
+  const Kernel& kernel_for(Device device, DType dtype) const;
 
  private:
   DType check_dtypes(const std::vector<DType>& inputs, const Attributes& attributes) const;
   TensorTypes output_types(DType dtype, Shapes inputs, const Attributes& attributes) const;
-  const Kernel& kernel_for(Device device, DType dtype) const;
   void prepare_outputs(Call& call) const;
 
   std::map<std::pair<Device, DType>, Kernel> kernels_;

@@ -88,6 +88,7 @@ def _class_of(source: str, mentions: frozenset[str]) -> type[PortedModule]:
     if any("torch.ops." in text for text in (source, *(helper.source for helper in needed))):
         importlib.import_module("opregistry.torch")
     namespace: dict[str, Any] = {"math": math, "torch": torch, "nn": nn, "F": nn.functional}
+    namespace["opregistry"] = importlib.import_module("opregistry")
     for helper in needed:
         namespace[helper.name] = getattr(importlib.import_module(helper.module), helper.name)
     # With its lines in the cache, tracebacks and debuggers show the source.

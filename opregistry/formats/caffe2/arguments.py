@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opregistry import catalog
+from opregistry.core import IN_PLACE
 from opregistry.formats.caffe2 import engines
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.netdef import Op
@@ -18,7 +19,9 @@ def attributes_of(op: Op, input_grids: Sequence[Grid | None]) -> tuple[dict[str,
     if entry is None or not entry.supported:
         return attributes, []
     if entry.is_open:
-        return attributes, []  # a plugin's source may read any
+        # A plugin's source may read any argument, and may rely on what an in-place output holds.
+        overwritten = [op.inputs.index(name) if name in op.inputs else -1 for name in op.outputs]
+        return attributes | {IN_PLACE: overwritten}, []
     if "input_scales" in entry.attributes:
         attributes["input_scales"] = [grid[0] if grid else 0.0 for grid in input_grids]
         attributes["input_zero_points"] = [grid[1] if grid else 0 for grid in input_grids]

@@ -12,6 +12,9 @@ template <class Where>
 class BasicContext : public Where {
  public:
   using Where::Where;
+  BasicContext() : Where(opregistry::running_host()) {}
+  void move_to(opregistry::Host& host) { this->host_ = &host; }  // not in Caffe2
+
   static constexpr DeviceType GetDeviceType() { return Where::kDevice; }
 
   template <class From, class To>
@@ -37,7 +40,37 @@ class BasicContext : public Where {
   void CopyBytesSameDevice(size_t bytes, const void* from, void* to) {
     CopyBytes<void, void>(bytes, from, to);
   }
-  void FinishDeviceComputation() { opregistry::copy_in_call(nullptr, nullptr, 0, true); }
+  void CopyBytesFromCPU(size_t bytes, const void* from, void* to) {
+    CopyBytes<void, void>(bytes, from, to);
+  }
+  void CopyBytesToCPU(size_t bytes, const void* from, void* to) {
+    CopyBytes<void, CPUContext>(bytes, from, to);
+  }
+  template <class From, class To>
+  void CopyItems(TypeMeta meta, size_t count, const void* from, void* to) {
+    CopyBytes<From, To>(count * meta.itemsize(), from, to);
+  }
+  void CopyItemsSameDevice(TypeMeta meta, size_t count, const void* from, void* to) {
+    CopyItems<void, void>(meta, count, from, to);
+  }
+  bool FinishDeviceComputation() {
+    return opregistry::copy_in_call(nullptr, nullptr, 0, true), true;
+  }
+  void SwitchToDevice(int /*stream*/ = 0) {}
+  DeviceType device_type() const { return Where::kDevice; }
+  DeviceType device() const { return Where::kDevice; }
+  int device_id() const { return std::max(opregistry::running_call().device_index, 0); }
+
+#ifdef OPREGISTRY_PLUGIN
+  using rand_gen_type = std::mt19937;
+  rand_gen_type& RandGenerator() {
+    if (!generator_) generator_ = std::make_shared<rand_gen_type>(std::random_device()());
+    return *generator_;
+  }
+
+ private:
+  std::shared_ptr<rand_gen_type> generator_;
+#endif
 };
 
 class CPUContext : public BasicContext<opregistry::Cpu> {

@@ -10,6 +10,7 @@ class CUDAContext : public BasicContext<opregistry::Cuda> {
  public:
   using BasicContext::BasicContext;
   CUstream_st* cuda_stream() const { return stream(); }
+  int cuda_gpu_id() const { return device_id(); }
 };
 
 constexpr int CAFFE_CUDA_NUM_THREADS = 128;
@@ -40,9 +41,19 @@ using ::tanh;
 
 #define CUDA_1D_KERNEL_LOOP(i, n) \
   for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < (n); i += blockDim.x * gridDim.x)
+#define CUDA_2D_KERNEL_LOOP(i, n, j, m) \
+  CUDA_1D_KERNEL_LOOP(i, n)             \
+  for (size_t j = blockIdx.y * blockDim.y + threadIdx.y; j < (m); j += blockDim.y * gridDim.y)
 #define CUDA_ENFORCE(call, ...) ::opregistry::check_cuda(call)
 #define CUDA_CHECK CUDA_ENFORCE
 #define C10_CUDA_CHECK CUDA_ENFORCE
 #define C10_CUDA_KERNEL_LAUNCH_CHECK() CUDA_ENFORCE(cudaGetLastError())
 #define CUDA_KERNEL_ASSERT assert
+
+namespace caffe2 {
+template <class T>
+__device__ T gpu_atomic_add(T* address, T value) {
+  return atomicAdd(address, value);
+}
+}  // namespace caffe2
 #endif

@@ -36,6 +36,7 @@ class OperatorDef {
   const string& output(int index) const { return outputs_.at(index); }
   int input_size() const { return static_cast<int>(inputs_.size()); }
   int output_size() const { return static_cast<int>(outputs_.size()); }
+  const vector<Argument>& arg() const { return arguments_.entries(); }
   const opregistry::Attributes& arguments() const { return arguments_; }
 
   // The arguments, with this one among them if the node has it.
@@ -61,9 +62,19 @@ inline OperatorDef CreateOperatorDef(const string& type, const string& /*name*/,
   return {type, inputs, outputs, attributes};
 }
 
+inline string ProtoDebugString(const OperatorDef& def) { return def.type(); }
+
 class ArgumentHelper {
  public:
   explicit ArgumentHelper(const OperatorDef& def) : def_(def) {}
+
+  static bool HasArgument(const OperatorDef& def, const string& name) {
+    return ArgumentHelper(def).HasArgument(name);
+  }
+  template <class Def, class T>
+  static T GetSingleArgument(const Def& def, const string& name, const T& default_value) {
+    return ArgumentHelper(def).GetSingleArgument<T>(name, default_value);
+  }
 
   bool HasArgument(const string& name) const { return def_.arguments_with(name).find(name); }
 
@@ -74,9 +85,28 @@ class ArgumentHelper {
 
   template <class T>
   vector<T> GetRepeatedArgument(const string& name, const vector<T>& default_value = {}) const {
-    return GetSingleArgument(name, default_value);
+    if constexpr (std::is_same_v<T, string>) {
+      if (!HasArgument(name)) return default_value;
+      vector<string> words;
+      std::istringstream list(GetSingleArgument<string>(name, ""));
+      for (string word; std::getline(list, word, ',');) words.push_back(word);
+      return words;
+    } else {
+      return GetSingleArgument(name, default_value);
+    }
   }
 
+  template <class T>
+  bool HasSingleArgumentOfType(const string& name) const {
+    using opregistry::AttributeType;
+    const opregistry::Attribute* value = def_.arguments_with(name).find(name);
+    if (!value) return false;
+    const AttributeType type = opregistry::type_of(*value);
+    if (std::is_integral_v<T>) return type == AttributeType::Int || type == AttributeType::Bool;
+    return type == (std::is_floating_point_v<T> ? AttributeType::Float : AttributeType::String);
+  }
+
+  bool has_debug_def() const { return true; }
   const OperatorDef& debug_def() const { return def_; }
   const OperatorDef& def() const { return def_; }
   const string& type() const { return def_.type(); }

@@ -8,6 +8,9 @@ namespace caffe2 {
 
 struct GradientWrapper {
   string dense_;
+
+  bool IsDense() const { return !dense_.empty(); }
+  bool IsEmpty() const { return dense_.empty(); }
 };
 
 class GradientMakerBase {
@@ -17,6 +20,8 @@ class GradientMakerBase {
   virtual ~GradientMakerBase() = default;
 
   virtual bool CopyArguments() const { return true; }
+  virtual bool CopyDeviceOption() const { return true; }
+  virtual bool CopyEngine() const { return true; }
   virtual vector<OperatorDef> GetGradientDefs() = 0;
   const OperatorDef& Def() const { return def_; }
 
@@ -25,6 +30,7 @@ class GradientMakerBase {
   string O(int index) const { return def_.output(index); }
   string GI(int index) const { return opregistry::input_gradient(index); }
   string GO(int index) const { return g_output_.at(index).dense_; }
+  const GradientWrapper& GradOut(int index) const { return g_output_.at(index); }
 
   static vector<OperatorDef> SingleGradientDef(const string& type, const string& name,
                                                const vector<string>& inputs,
@@ -56,9 +62,21 @@ vector<opregistry::GradientStep> gradient_steps(const char* type,
   for (const OperatorDef& def : maker.GetGradientDefs()) {
     opregistry::Attributes arguments;
     for (const auto& [name, value] : request.attributes.entries()) {
-      if (maker.CopyArguments() && !opregistry::is_reserved(name)) arguments.set(name, value);
+      const bool is_copied = maker.CopyArguments() && !opregistry::is_reserved(name);
+      if (is_copied || name == opregistry::kState) arguments.set(name, value);
     }
-    for (const auto& [name, value] : def.arguments().entries()) arguments.set(name, value);
+    for (const auto& [name, value] : def.arguments().entries()) {
+      if (!opregistry::is_reserved(name)) arguments.set(name, value);
+    }
+#ifdef OPREGISTRY_PLUGIN
+    opregistry::Ints overwritten;
+    for (const string& output : def.output()) {
+      const auto input = std::find(def.input().begin(), def.input().end(), output);
+      overwritten.push_back(input == def.input().end() ? -1 : input - def.input().begin());
+    }
+    const opregistry::Operator* step = opregistry::find_operator("caffe2", def.type());
+    if (step && !step->schema.declared) arguments.set(opregistry::kInPlace, overwritten);
+#endif
     steps.push_back({def.type(), def.input(), def.output(), std::move(arguments)});
   }
   return steps;

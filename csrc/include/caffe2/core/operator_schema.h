@@ -19,10 +19,13 @@ class TensorShape {
   void clear_dims() { dims_.clear(); }
   TensorProto::DataType data_type() const { return type_; }
   void set_data_type(TensorProto::DataType type) { type_ = type; }
+  bool unknown_shape() const { return is_unknown_; }
+  void set_unknown_shape(bool is_unknown) { is_unknown_ = is_unknown; }
 
  private:
   vector<int64_t> dims_;
   TensorProto::DataType type_ = TensorProto::FLOAT;
+  bool is_unknown_ = false;
 };
 
 template <class Size>
@@ -51,6 +54,16 @@ class OpSchema {
   OpSchema& NumOutputs(int count) { return op_->legacy.output_count = count, *this; }
   OpSchema& NumOutputs(int least, int /*most*/) { return NumOutputs(least); }
   OpSchema& NumOutputs(const std::set<int>& counts) { return NumOutputs(*counts.begin()); }
+  template <class Test, class = std::enable_if_t<std::is_invocable_v<Test, int>>>
+  OpSchema& NumInputs(Test) {
+    return *this;
+  }
+  template <class Test, class = std::enable_if_t<std::is_invocable_v<Test, int>>>
+  OpSchema& NumOutputs(Test allows) {
+    int count = 1;
+    while (count < 64 && !allows(count)) ++count;
+    return NumOutputs(count);
+  }
   OpSchema& Arg(const char* name, const char*, bool /*required*/ = false) {
     return op_->legacy.attributes.push_back(name), *this;
   }
@@ -71,12 +84,16 @@ class OpSchema {
                                              const opregistry::Attributes& attributes) {
       vector<TensorShape> shapes;
       for (const auto& input : inputs)
-        shapes.push_back(CreateTensorShape(input.shape, TensorProto::DataType(input.dtype)));
+        shapes.push_back(CreateTensorShape(input.shape, TypeMetaToDataType(input.dtype)));
       const OperatorDef def(op->name, vector<string>(inputs.size()),
                             vector<string>(op->output_count(attributes)), attributes);
       opregistry::FixedTypes outputs;
-      for (const TensorShape& shape : function(def, shapes))
-        outputs.push_back({opregistry::DType(shape.data_type()), shape.dims()});
+      for (const TensorShape& shape : function(def, shapes)) {
+        outputs.emplace_back();
+        if (!shape.unknown_shape())
+          outputs.back() = {DataTypeToTypeMeta(shape.data_type()), shape.dims()};
+      }
+      outputs.resize(def.output_size());
       return outputs;
     };
     return *this;
@@ -108,14 +125,38 @@ class OpSchema {
 
   OpSchema& FillUsing(const std::function<void(OpSchema&)>& fill) { return fill(*this), *this; }
 
+  using Pairs = std::set<std::pair<int, int>>;
+  using PairTest = std::function<bool(int, int)>;
+
+  OpSchema& AllowInplace(PairTest test) { return op_->legacy.may_be_in_place = test, *this; }
+  OpSchema& AllowInplace(const Pairs& pairs) { return AllowInplace(is_among(pairs)); }
+  OpSchema& AllowOneToOneInplace() { return AllowInplace(std::equal_to<int>()); }
+  OpSchema& EnforceInplace(PairTest test) { return op_->legacy.must_be_in_place = test, *this; }
+  OpSchema& EnforceInplace(const Pairs& pairs) { return EnforceInplace(is_among(pairs)); }
+  OpSchema& EnforceOneToOneInplace() { return EnforceInplace(std::equal_to<int>()); }
+
+  struct Cost {
+    uint64_t flops = 0, bytes_read = 0, bytes_written = 0, bytes_moved = 0, params_bytes = 0;
+  };
+  using CostInferenceFunctionType =
+      std::function<Cost(const OperatorDef&, const vector<TensorShape>&)>;
+
   // These change no result here.
-  OpSchema& AllowInplace(const std::set<std::pair<int, int>>&) { return *this; }
-  OpSchema& AllowInplace(const std::function<bool(int, int)>&) { return *this; }
-  OpSchema& AllowOneToOneInplace() { return *this; }
+  OpSchema& CostInferenceFunction(const CostInferenceFunctionType&) { return *this; }
+  OpSchema& NumInputsOutputs(const PairTest&) { return *this; }
+  OpSchema& SameNumberOfOutput() { return *this; }
+  OpSchema& InputsCanCrossDevices() { return *this; }
+  OpSchema& DisallowInputFillers() { return *this; }
+  OpSchema& ArgIsTest(const char*) { return Arg(Arg_IsTest, ""); }
+  static constexpr const char* Arg_IsTest = "is_test";
   OpSchema& InheritOnnxSchema(const string& = "") { return *this; }
   OpSchema& Private() { return *this; }
 
  private:
+  static PairTest is_among(Pairs pairs) {
+    return [=](int input, int output) { return pairs.count({input, output}) > 0; };
+  }
+
   OpSchema& name_port(vector<string>& names, size_t index, const char* name) {
     names.resize(std::max(names.size(), index + 1));
     return names[index] = name, *this;

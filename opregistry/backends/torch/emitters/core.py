@@ -11,7 +11,7 @@ from opregistry.backends.torch.generator.text import (
     Quoted,
     call,
 )
-from opregistry.core import DOMAIN_PREFIX, find_operator
+from opregistry.core import ATTRIBUTE_NAMES, DOMAIN_PREFIX, find_operator
 from opregistry.errors import UnsupportedError
 
 
@@ -34,11 +34,13 @@ def core_operator(s: Scope, /, *inputs: Operand | None, **attributes: Any) -> li
     if (framework, kernel.name) == ("mxnet", "Convolution") and (found := kernel_layer(s, inputs, bound)):
         return [found]
     keywords = {name: _literal(bound[name]) for name in attributes}
-    expression = call(
-        _member(_member("torch.ops", framework.replace(".", "_")), kernel.name), *arguments, **keywords
-    )
+    operator = _member(_member("torch.ops", framework.replace(".", "_")), kernel.name)
     if kernel.is_open:
+        keywords.pop(ATTRIBUTE_NAMES, None)
+        layer = call("opregistry.torch.PluginLayer", operator, **keywords)
+        expression = call(s.state.stateless_layer(s.legacy_name, layer), *arguments)
         return [expression] if len(s.node.outputs) == 1 else s.unpack(expression, len(s.node.outputs))
+    expression = call(operator, *arguments, **keywords)
     outputs = kernel.schema.outputs
     if len(outputs) == 1 and not outputs[0].variadic:
         return [expression]

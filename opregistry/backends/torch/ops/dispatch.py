@@ -47,6 +47,8 @@ def prepare(kernel: Kernel) -> None:
 
 
 def _on_kernel(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any]) -> list[Tensor | None]:
+    if kernel.is_open:
+        attributes = plugin_op.with_mode(inputs, attributes)
     if _is_watched(inputs):
         if kernel.is_open:
             return plugin_op.call(kernel.qualified_name, inputs, attributes)

@@ -11,16 +11,23 @@ from torch import Tensor
 
 from opregistry.backends.torch.ops import autograd
 from opregistry.backends.torch.ops.kernel import Inputs, Kernel, kernel_named
+from opregistry.core import TRAINING
 from opregistry.errors import UnsupportedError
 
 _LIBRARY = torch.library.Library("opregistry", "FRAGMENT")
+
+
+def with_mode(inputs: Inputs, attributes: dict[str, Any]) -> dict[str, Any]:
+    """A call that autograd records is in training mode, as in MXNet, unless it says otherwise."""
+    is_recorded = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
+    return {TRAINING: True} | attributes if is_recorded else attributes
 
 
 def call(qualified_name: str, inputs: Inputs, attributes: dict[str, Any]) -> list[Tensor | None]:
     given = [tensor for tensor in inputs if tensor is not None]
     if any(tensor is None for tensor in inputs[: len(given)]):
         raise UnsupportedError(f"{qualified_name}: when traced, only its last inputs can be left out")
-    return list(torch.ops.opregistry.plugin(given, qualified_name, repr(attributes)))
+    return list(torch.ops.opregistry.plugin(given, qualified_name, repr(with_mode(inputs, attributes))))
 
 
 def register(step: autograd.Call) -> None:

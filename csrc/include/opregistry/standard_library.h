@@ -1,0 +1,30 @@
+// Legacy sources use these without including them, because their frameworks did.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cassert>
+#include <cfloat>
+#include <climits>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <iomanip>
+#include <iostream>
+#include <limits>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <queue>
+#include <random>
+#include <set>
+#include <thread>
+#include <unordered_map>
+#include <unordered_set>
+
+#if __has_include(<cuda_runtime.h>) && (MXNET_USE_CUDA || defined(PADDLE_WITH_CUDA))
+#include <cuda_runtime.h>
+#endif
