@@ -15,6 +15,9 @@ include(cmake/cuda.cmake)
 add_compile_definitions(OPREGISTRY_WITH_CUDA=$<BOOL:${WITH_CUDA}>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-fno-math-errno>")
 
+find_package(Python REQUIRED COMPONENTS Interpreter)
+include(cmake/lowering_index.cmake)
+
 # Operators register themselves, so a new file needs no entry here.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/core/*.cc csrc/kernels/*.cc csrc/ops/*.cc)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS csrc/kernels/*_simd.cc)
@@ -23,9 +26,11 @@ file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/kernels/*.cu)
 # Adapters only check and pass on, and there are many: this halves their share of the build.
 file(GLOB_RECURSE adapter_sources CONFIGURE_DEPENDS csrc/ops/*.cc)
 list(FILTER adapter_sources EXCLUDE REGEX "/exported_")  # these hold their own loops
-set_source_files_properties(${adapter_sources} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>")
+set_source_files_properties(${adapter_sources} ${attributes_source}
+                            PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>")
 
-add_library(opregistry SHARED ${core_sources})
+add_library(opregistry SHARED ${core_sources} ${attributes_source})
+add_dependencies(opregistry lowering_index)
 target_include_directories(opregistry PUBLIC csrc/include PRIVATE csrc)
 target_link_libraries(opregistry PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(opregistry PRIVATE
@@ -77,5 +82,4 @@ if(OPREGISTRY_PYTHON)
   target_link_libraries(_core PRIVATE opregistry $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
   set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/..")
   install(TARGETS _core LIBRARY DESTINATION opregistry/core)
-  include(cmake/lowering_index.cmake)
 endif()

@@ -9,13 +9,7 @@ namespace caffe2 {
 class BoxTransform {
  public:
   static void declare(opregistry::Schema& schema) {
-    schema.attribute("angle_bound_on", true)
-        .attribute("angle_bound_lo", -90)
-        .attribute("angle_bound_hi", 90)
-        .attribute("clip_angle_thresh", 1.0)
-        .attribute("legacy_plus_one", true)
-        .for_dtypes({opregistry::DType::Float32})
-        .on_host();
+    schema.for_dtypes({opregistry::DType::Float32}).on_host();
   }
 
   static void check_angles(const opregistry::Attributes& attributes) {

@@ -1,44 +1,29 @@
 #include "caffe2/core/context_gpu.h"
 #include "caffe2/core/operator.h"
 #include "kernels/deformable_conv/deformable_conv.h"
+#include "ops/lowerings.h"
 
 namespace caffe2 {
 namespace {
 
 namespace kernels = opregistry::kernels;
 using kernels::DeformableRule;
-using opregistry::Attributes, opregistry::Port, opregistry::Schema, opregistry::Shapes;
+using opregistry::Attributes, opregistry::Port, opregistry::Shapes;
 
 constexpr int kUnset = -1;
 
-// Each of kernel, stride, dilation and pad has three spellings: a number, one for each side, a
-// list.
+// Each of kernel, stride, dilation and pad has three spellings: a list, a number, and one for each
+// side. As in Caffe2 the list comes first, and `stride_h` without `stride_w` says nothing.
 vector<int> spelled(const Attributes& attributes, const string& name, const string& sides) {
-  if (const int all = attributes.get<int>(name); all != kUnset)
-    return vector<int>(sides.size(), all);
+  auto values = attributes.get<vector<int>>(name + 's');
   vector<int> each;
   for (char side : sides) each.push_back(attributes.get<int>(name + '_' + side));
-  const size_t unset = std::count(each.begin(), each.end(), kUnset);
-  if (unset == 0) return each;
-  OPREGISTRY_CHECK(unset == each.size(), name, " is given for only some of ", sides);
-  const auto list = attributes.get<vector<int>>(name + 's');
-  OPREGISTRY_CHECK(list.empty() || list.size() == sides.size(), name, "s must have ", sides.size(),
-                   " entries, got ", list);
-  return list;
-}
-
-void attributes(Schema& schema) {
-  for (const string name : {"kernel", "stride", "dilation", "pad"}) {
-    schema.attribute(name, kUnset).attribute(name + 's', opregistry::Ints{});
-    for (char side : string(name == "pad" ? "tlbr" : "hw"))
-      schema.attribute(name + '_' + side, kUnset);
-  }
-  schema.attribute("group", 1)
-      .attribute("deformable_group", 1)
-      .attribute("order", "NCHW", {"NCHW"})
-      .attribute("legacy_pad", 0)
-      .attribute("no_gradient_to_input", false)
-      .for_dtypes(opregistry::float_dtypes());
+  if (const int all = attributes.get<int>(name); all != kUnset) values.resize(sides.size(), all);
+  else if (!std::count(each.begin(), each.end(), kUnset))
+    values.insert(values.end(), each.begin(), each.end());
+  OPREGISTRY_CHECK(values.empty() || values.size() == sides.size(), name, "s must have ",
+                   sides.size(), " entries, got ", values);
+  return values;
 }
 
 DeformableRule rule_of(const Attributes& attributes) {
@@ -120,23 +105,18 @@ class GetDeformConvGradient : public GradientMakerBase {
   }
 };
 
-OPREGISTRY_SCHEMA(caffe2, DeformConv)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, DeformConv)
     .input("X")
     .input("offset")
     .input("filter")
     .input(Port("bias").optional())
     .output("Y")
-    .with(attributes)
+    .for_dtypes(opregistry::float_dtypes())
     .shapes([](const Shapes& inputs, const Attributes& attributes) {
       return Shapes{output_shape(inputs, attributes, false)};
-    })
-    .quirk(
-        "A sample before the first row or column is 0, and one within a pixel past the last "
-        "repeats "
-        "it. torchvision fades to 0 on every side. An attribute of -1 is one that is not set.")
-    .equivalents("Gather, Mul, MatMul", "torchvision.ops.deform_conv2d, except at the borders");
+    });
 
-OPREGISTRY_SCHEMA(caffe2, DeformConvGradient)
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, DeformConvGradient, DeformConv)
     .input("X")
     .input("offset")
     .input("filter")
@@ -145,7 +125,7 @@ OPREGISTRY_SCHEMA(caffe2, DeformConvGradient)
     .output("dfilter")
     .output(Port("dbias_or_dX").optional())
     .output(Port("dX").optional())
-    .with(attributes)
+    .for_dtypes(opregistry::float_dtypes())
     .attribute("no_bias", false)
     .shapes(gradient_shapes)
     .with(kernels::describe_deformable_gradient);

@@ -5,6 +5,7 @@
 #include "kernels/nms/multiclass.h"
 #include "kernels/nms/rotated.h"
 #include "kernels/proposals/proposals.h"
+#include "ops/lowerings.h"
 
 namespace caffe2 {
 namespace {
@@ -148,7 +149,7 @@ class HeatmapMaxKeypointOp final : public Operator<CPUContext> {
   }
 };
 
-OPREGISTRY_SCHEMA(caffe2, BoxWithNMSLimit)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, BoxWithNMSLimit)
     .input("scores")
     .input("boxes")
     .input(Port("batch_splits").of({DType::Float32, DType::Int32}).optional())
@@ -158,27 +159,14 @@ OPREGISTRY_SCHEMA(caffe2, BoxWithNMSLimit)
     .output(Port("batch_splits").optional())
     .output(Port("keeps").of({DType::Int32}).optional())
     .output(Port("keeps_size").of({DType::Int32}).optional())
-    .attribute("score_thresh", 0.05)
-    .attribute("nms", 0.3)
-    .attribute("detections_per_im", 100)
-    .attribute("soft_nms_enabled", false)
-    .attribute("soft_nms_method", "linear", {"linear", "gaussian"})
-    .attribute("soft_nms_sigma", 0.5)
-    .attribute("soft_nms_min_score_thres", 0.001)
-    .attribute("rotated", false)
-    .attribute("cls_agnostic_bbox_reg", false)
-    .attribute("input_boxes_include_bg_cls", true)
-    .attribute("output_classes_include_bg_cls", true)
-    .attribute("legacy_plus_one", true)
     .for_dtypes({DType::Float32})
     .on_host()
     .shapes(limit_shapes);
 
-OPREGISTRY_SCHEMA(caffe2, HeatmapMaxKeypoint)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, HeatmapMaxKeypoint)
     .input("heatmaps")
     .input("bboxes_in")
     .output("keypoints")
-    .attribute("should_output_softmax", false)
     .for_dtypes({DType::Float32})
     .on_host()
     .shapes(keypoint_shapes);

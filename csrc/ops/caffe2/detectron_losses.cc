@@ -2,6 +2,7 @@
 #include "caffe2/core/context_gpu.h"
 #include "caffe2/core/operator.h"
 #include "kernels/detectron_loss/detectron_loss.h"
+#include "ops/lowerings.h"
 
 namespace caffe2 {
 namespace {
@@ -37,8 +38,6 @@ Dim anchors_of(const Dims& scores, const Attributes& attributes) {
 struct Focal {
   static void declare(Schema& schema) {
     schema.input("logits").input(Port("labels").of({DType::Int32})).input("normalizer");
-    schema.attribute("scale", 1.0).attribute("alpha", 0.25).attribute("gamma", 1.0);
-    schema.attribute("num_classes", 80);
   }
 
   static Dims check(const Shapes& inputs, const Attributes& attributes) {
@@ -64,9 +63,7 @@ struct Focal {
 };
 
 struct Softmax {
-  static void declare(Schema& schema) {
-    schema.input("scores").attribute("num_classes", 81).attribute("order", "NCHW", {"NCHW"});
-  }
+  static void declare(Schema& schema) { schema.input("scores"); }
 
   static Dims check(const Shapes& inputs, const Attributes& attributes) {
     anchors_of(*inputs[0], attributes);
@@ -82,7 +79,6 @@ struct Softmax {
 struct Smooth {
   static void declare(Schema& schema) {
     schema.input("Y_hat").input("Y").input("alpha_in").input("alpha_out");
-    schema.attribute("beta", 1.0).attribute("scale", 1.0);
   }
 
   static Dims check(const Shapes& inputs, const Attributes&) {
@@ -109,7 +105,7 @@ struct Smooth {
 struct Select {
   static void declare(Schema& schema) {
     schema.input("Y_hat").input("Y").input(Port("locations").of(opregistry::float_dtypes()));
-    schema.input("normalizer").attribute("beta", 1.0).attribute("scale", 1.0);
+    schema.input("normalizer");
   }
 
   static Dims check(const Shapes& inputs, const Attributes&) {
@@ -139,7 +135,6 @@ struct Select {
 struct CrossEntropy {
   static void declare(Schema& schema) {
     schema.input("X").input(Port("targets").of({DType::Int32}));
-    schema.attribute("scale", 1.0).attribute("normalize", true);
   }
 
   static Dims check(const Shapes& inputs, const Attributes&) {
@@ -210,51 +205,28 @@ class GetSoftmaxGradient : public GradientMakerBase {
   }
 };
 
-OPREGISTRY_SCHEMA(caffe2, SigmoidFocalLoss)
-    .with(forward_schema<Focal>)
-    .output("loss")
-    .quirk(
-        "Label k > 0 is channel k - 1 of its anchor, 0 is background and -1 is ignored. The sum is "
-        "divided by max(normalizer, 1). gamma defaults to 1, not to the paper's 2.")
-    .equivalents("Sigmoid, Softplus, Where, ReduceSum", "torchvision.ops.sigmoid_focal_loss");
+OPREGISTRY_LOWERED_SCHEMA(caffe2, SigmoidFocalLoss).with(forward_schema<Focal>).output("loss");
 
-OPREGISTRY_SCHEMA(caffe2, GroupSpatialSoftmax)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, GroupSpatialSoftmax)
     .with(forward_schema<Softmax>)
-    .output("probabilities")
-    .quirk("A softmax over each run of num_classes channels, at each pixel.")
-    .equivalents("Reshape, Softmax", "torch.softmax");
+    .output("probabilities");
 
-OPREGISTRY_SCHEMA(caffe2, SmoothL1Loss)
-    .with(forward_schema<Smooth>)
-    .output("loss")
-    .quirk(
-        "alpha_in scales the error and alpha_out the loss. The sum is divided by the size of axis "
-        "0, not by the number of elements.")
-    .equivalents("Abs, Where, ReduceSum", "torch.nn.functional.smooth_l1_loss");
+OPREGISTRY_LOWERED_SCHEMA(caffe2, SmoothL1Loss).with(forward_schema<Smooth>).output("loss");
+OPREGISTRY_LOWERED_SCHEMA(caffe2, SelectSmoothL1Loss).with(forward_schema<Select>).output("loss");
 
-OPREGISTRY_SCHEMA(caffe2, SelectSmoothL1Loss)
-    .with(forward_schema<Select>)
-    .output("loss")
-    .quirk(
-        "A location is (image, first of four channels, y, x), as floats. An element that is named "
-        "twice counts once. The sum is divided by max(normalizer, 1).")
-    .equivalents("Gather, Abs, Where, ReduceSum", "torch.nn.functional.smooth_l1_loss");
-
-OPREGISTRY_SCHEMA(caffe2, SigmoidCrossEntropyLoss)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, SigmoidCrossEntropyLoss)
     .with(forward_schema<CrossEntropy>)
-    .output("loss")
-    .quirk(
-        "A target of -1 is ignored. With `normalize` the sum is divided by the number of the "
-        "others, "
-        "and without it by nothing.")
-    .equivalents("Softplus, Where, ReduceSum",
-                 "torch.nn.functional.binary_cross_entropy_with_logits");
+    .output("loss");
 
-OPREGISTRY_SCHEMA(caffe2, SigmoidFocalLossGradient).with(gradient_schema<Focal>);
-OPREGISTRY_SCHEMA(caffe2, SmoothL1LossGradient).with(gradient_schema<Smooth>);
-OPREGISTRY_SCHEMA(caffe2, SelectSmoothL1LossGradient).with(gradient_schema<Select>);
-OPREGISTRY_SCHEMA(caffe2, SigmoidCrossEntropyLossGradient).with(gradient_schema<CrossEntropy>);
-OPREGISTRY_SCHEMA(caffe2, GroupSpatialSoftmaxGradient)
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, SigmoidFocalLossGradient, SigmoidFocalLoss)
+    .with(gradient_schema<Focal>);
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, SmoothL1LossGradient, SmoothL1Loss)
+    .with(gradient_schema<Smooth>);
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, SelectSmoothL1LossGradient, SelectSmoothL1Loss)
+    .with(gradient_schema<Select>);
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, SigmoidCrossEntropyLossGradient, SigmoidCrossEntropyLoss)
+    .with(gradient_schema<CrossEntropy>);
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, GroupSpatialSoftmaxGradient, GroupSpatialSoftmax)
     .with(gradient_schema<Softmax>)
     .quirk("Despite its name, the first input holds the probabilities.");
 

@@ -4,6 +4,7 @@
 
 #include "caffe2/core/operator.h"
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 
 namespace caffe2 {
 namespace {
@@ -72,7 +73,8 @@ std::vector<float> scales_of(const Attributes& attributes) {
 }
 
 int first_spatial_axis(const Attributes& attributes) {
-  return attributes.get<string>("order") == "NCHW" ? 2 : 1;
+  const string order = attributes.get<string>("order");
+  return order == "NCHW" || order == "nchw" ? 2 : 1;
 }
 
 Shapes resized_shapes(const Shapes& inputs, const Attributes& attributes) {
@@ -135,25 +137,19 @@ class ResizeNearestOp final : public Operator<CPUContext> {
 };
 
 void resize(Schema& schema) {
-  schema.input("X")
-      .output("Y")
-      .attribute("order", "NCHW", {"NCHW", "NHWC"})
-      .attribute("height_scale", 1.0)
-      .attribute("width_scale", 1.0)
-      .for_dtypes({DType::Float32})
-      .shapes(resized_shapes);
+  schema.input("X").output("Y").for_dtypes({DType::Float32}).shapes(resized_shapes);
 }
 
-OPREGISTRY_SCHEMA(caffe2, AliasWithName).with(identity);
-OPREGISTRY_SCHEMA(caffe2, CopyCPUToGPU).with(identity);
-OPREGISTRY_SCHEMA(caffe2, CopyGPUToCPU).with(identity);
-OPREGISTRY_SCHEMA(caffe2, BatchPermutation)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, AliasWithName).with(identity);
+OPREGISTRY_LOWERED_SCHEMA(caffe2, CopyCPUToGPU).with(identity);
+OPREGISTRY_LOWERED_SCHEMA(caffe2, CopyGPUToCPU).with(identity);
+OPREGISTRY_LOWERED_SCHEMA(caffe2, BatchPermutation)
     .input("X")
     .input(opregistry::Port("indices").of({DType::Int32}))
     .output("Y")
     .shapes(permutation_shapes);
-OPREGISTRY_SCHEMA(caffe2, ResizeNearest).with(resize);
-OPREGISTRY_SCHEMA(caffe2, ResizeNearest3D).with(resize).attribute("temporal_scale", 1.0);
+OPREGISTRY_LOWERED_SCHEMA(caffe2, ResizeNearest).with(resize);
+OPREGISTRY_LOWERED_SCHEMA(caffe2, ResizeNearest3D).with(resize);
 
 REGISTER_CPU_OPERATOR(AliasWithName, IdentityOp);
 REGISTER_CPU_OPERATOR(CopyCPUToGPU, IdentityOp);

@@ -4,6 +4,7 @@
 
 #include "caffe2/core/operator.h"
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 
 namespace caffe2 {
 namespace {
@@ -254,48 +255,34 @@ class LayerNormOp final : public Operator<CPUContext> {
   }
 };
 
-OPREGISTRY_SCHEMA(caffe2, Gelu).with(elementwise).output("Y").attribute("fast_gelu", false);
-OPREGISTRY_SCHEMA(caffe2, Logit).with(elementwise).output("Y").attribute("eps", 1e-6);
-OPREGISTRY_SCHEMA(caffe2, BatchBoxCox)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, Gelu).with(elementwise).output("Y");
+OPREGISTRY_LOWERED_SCHEMA(caffe2, Logit).with(elementwise).output("Y");
+OPREGISTRY_LOWERED_SCHEMA(caffe2, BatchBoxCox)
     .with(elementwise)
     .input("lambda1")
     .input("lambda2")
     .output("Y");
-OPREGISTRY_SCHEMA(caffe2, Bucketize)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, Bucketize)
     .with(elementwise)
     .output(Port("Y").of({DType::Int32}))
-    .attribute("boundaries", Floats{})
     .for_dtypes({DType::Float32, DType::Float64, DType::Int32, DType::Int64});
-OPREGISTRY_SCHEMA(caffe2, IndexHash)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, IndexHash)
     .with(elementwise)
     .output("Y")
-    .attribute("seed", 0)
-    .attribute("modulo", 0)
-    .for_dtypes({DType::Int32, DType::Int64})
-    .quirk("It hashes the bytes of an index, so int32 and int64 indices give different results.")
-    .equivalents("none", "none");
-OPREGISTRY_SCHEMA(caffe2, PiecewiseLinearTransform)
-    .with(elementwise)
-    .output("Y")
-    .attribute("bounds", Floats{})
-    .attribute("slopes", Floats{})
-    .attribute("intercepts", Floats{})
-    .attribute("binary", false);
-OPREGISTRY_SCHEMA(caffe2, Percentile)
+    .for_dtypes({DType::Int32, DType::Int64});
+OPREGISTRY_LOWERED_SCHEMA(caffe2, PiecewiseLinearTransform).with(elementwise).output("Y");
+OPREGISTRY_LOWERED_SCHEMA(caffe2, Percentile)
     .with(elementwise)
     .input("value_to_pct")
     .input(Port("lengths").of({DType::Int32}))
     .output("Y");
-OPREGISTRY_SCHEMA(caffe2, LayerNorm)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, LayerNorm)
     .input("X")
     .input(Port("gamma").optional())
     .input(Port("beta").optional())
     .output("Y")
     .output(Port("mean").optional())
     .output(Port("std").optional())
-    .attribute("axis", 1)
-    .attribute("epsilon", 1e-5)
-    .attribute("elementwise_affine", false)
     .for_dtypes({DType::Float32})
     .shapes(layer_norm_shapes);
 

@@ -5,6 +5,7 @@
 #include "kernels/common/ports.h"
 #include "kernels/nms/ranking.h"
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 
 namespace caffe2 {
 namespace {
@@ -107,9 +108,6 @@ class FpnOp final : public Operator<CPUContext> {
 void collecting(Schema& schema) {
   schema.input(Port("rois_then_scores").variadic())
       .output("rois")
-      .attribute("rpn_max_level", 6)
-      .attribute("rpn_min_level", 2)
-      .attribute("rpn_post_nms_topN", 2000)
       .for_dtypes({DType::Float32})
       .on_host();
 }
@@ -117,21 +115,16 @@ void collecting(Schema& schema) {
 void distributing(Schema& schema) {
   schema.output(Port("rois_fpn").variadic())
       .output(Port("rois_idx_restore").of({DType::Int32}))
-      .attribute("roi_canonical_scale", 224)
-      .attribute("roi_canonical_level", 4)
-      .attribute("roi_max_level", 5)
-      .attribute("roi_min_level", 2)
-      .attribute("legacy_plus_one", true)
       .for_dtypes({DType::Float32})
       .on_host();
 }
 
-OPREGISTRY_SCHEMA(caffe2, CollectRpnProposals).with(collecting).shapes(collect_shapes);
-OPREGISTRY_SCHEMA(caffe2, DistributeFpnProposals)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, CollectRpnProposals).with(collecting).shapes(collect_shapes);
+OPREGISTRY_LOWERED_SCHEMA(caffe2, DistributeFpnProposals)
     .input("rois")
     .with(distributing)
     .shapes(distribute_shapes);
-OPREGISTRY_SCHEMA(caffe2, CollectAndDistributeFpnRpnProposals)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, CollectAndDistributeFpnRpnProposals)
     .with(collecting)
     .with(distributing)
     .shapes(both_shapes);

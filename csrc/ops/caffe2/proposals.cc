@@ -4,6 +4,7 @@
 #include "kernels/common/ports.h"
 #include "kernels/nms/rotated.h"
 #include "ops/caffe2/box_transform.h"
+#include "ops/lowerings.h"
 
 namespace caffe2 {
 namespace {
@@ -153,7 +154,7 @@ class BBoxTransformOp final : public Operator<CPUContext> {
   }
 };
 
-OPREGISTRY_SCHEMA(caffe2, GenerateProposals)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, GenerateProposals)
     .alias("GenerateProposalsCPP")
     .input("scores")
     .input("bbox_deltas")
@@ -161,23 +162,15 @@ OPREGISTRY_SCHEMA(caffe2, GenerateProposals)
     .input("anchors")
     .output("rois")
     .output("rois_probs")
-    .attribute("spatial_scale", 1.0 / 16)
-    .attribute("pre_nms_topN", 6000)
-    .attribute("post_nms_topN", 300)
-    .attribute("nms_thresh", 0.7)
-    .attribute("min_size", 16.0)
     .with(BoxTransform::declare)
     .shapes(proposal_shapes);
 
-OPREGISTRY_SCHEMA(caffe2, BBoxTransform)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, BBoxTransform)
     .input("rois")
     .input("deltas")
     .input("im_info")
     .output("box_out")
     .output(Port("roi_batch_splits").optional())
-    .attribute("weights", opregistry::Floats{1, 1, 1, 1})
-    .attribute("apply_scale", true)
-    .attribute("rotated", false)
     .with(BoxTransform::declare)
     .shapes(transform_shapes);
 

@@ -2,6 +2,7 @@
 
 #include "caffe2/core/context_gpu.h"
 #include "caffe2/core/operator.h"
+#include "ops/lowerings.h"
 
 namespace caffe2 {
 namespace {
@@ -73,25 +74,6 @@ void gradient_schema(Schema& schema) {
   schema.with(kernels::describe_pooling_gradient);
 }
 
-void pool_attributes(Schema& schema) {
-  schema.attribute("spatial_scale", 1.0).attribute("pooled_h", 1).attribute("pooled_w", 1);
-}
-
-void align_attributes(Schema& schema) {
-  schema.with(pool_attributes)
-      .attribute("sampling_ratio", -1)
-      .attribute("aligned", false)
-      .attribute("order", "NCHW", {"NCHW", "NHWC"});
-}
-
-void max_attributes(Schema& schema) {
-  schema.with(pool_attributes).attribute("is_test", false).attribute("order", "NCHW", {"NCHW"});
-}
-
-void position_attributes(Schema& schema) {
-  schema.attribute("spatial_scale", 1.0).attribute("group_size", 1).attribute("output_dim", 1);
-}
-
 template <class Context, RuleOf rule_of>
 class PoolOp final : public Operator<Context> {
  public:
@@ -140,60 +122,30 @@ class GetPoolGradient : public GradientMakerBase {
   }
 };
 
-OPREGISTRY_SCHEMA(caffe2, RoIAlign)
-    .with(forward_schema<align_rule>)
-    .with(align_attributes)
-    .quirk(
-        "Without `aligned` there is no half-pixel shift, and a box is at least 1 by 1. With it and "
-        "adaptive sampling, a box of zero width or height gives NaN. Four columns mean image 0.")
-    .equivalents("RoiAlign", "torchvision.ops.roi_align");
+OPREGISTRY_LOWERED_SCHEMA(caffe2, RoIAlign).with(forward_schema<align_rule>);
+OPREGISTRY_LOWERED_SCHEMA(caffe2, RoIAlignRotated).with(forward_schema<rotated_rule>);
 
-OPREGISTRY_SCHEMA(caffe2, RoIAlignRotated)
-    .with(forward_schema<rotated_rule>)
-    .with(align_attributes)
-    .quirk("RoIAlign on boxes of centre x, centre y, width, height and degrees anticlockwise.")
-    .equivalents("Gather, Mul, ReduceSum", "detectron2.layers.roi_align_rotated");
-
-OPREGISTRY_SCHEMA(caffe2, RoIPool)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, RoIPool)
     .with(forward_schema<pool_rule>)
-    .output(Port("argmaxes").of({DType::Int32}).optional())
-    .with(max_attributes)
-    .quirk(
-        "Corners are rounded half away from zero, and both belong to the box. A bin outside the "
-        "map is 0, with an argmax of -1. is_test leaves the argmaxes out.")
-    .equivalents("MaxRoiPool", "torchvision.ops.roi_pool");
+    .output(Port("argmaxes").of({DType::Int32}).optional());
 
-OPREGISTRY_SCHEMA(caffe2, RoIPoolF)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, RoIPoolF)
     .with(forward_schema<pool_rule>)
-    .output(Port("argmaxes").of({DType::Int32}))
-    .with(pool_attributes)
-    .quirk("Detectron's copy of RoIPool, which always gives the argmaxes.")
-    .equivalents("MaxRoiPool", "torchvision.ops.roi_pool");
+    .output(Port("argmaxes").of({DType::Int32}));
 
-OPREGISTRY_SCHEMA(caffe2, PSRoIPool)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, PSRoIPool)
     .with(forward_schema<position_rule>)
-    .output(Port("argmaxes").of({DType::Int32}))
-    .with(position_attributes)
-    .quirk(
-        "Corners are rounded before they are scaled, and the far ones grow by 1, which torchvision "
-        "does not do. Despite its name, the second output is each bin's input channel.")
-    .equivalents("MatMul, Mul, ReduceSum", "torchvision.ops.ps_roi_pool");
+    .output(Port("argmaxes").of({DType::Int32}));
 
-OPREGISTRY_SCHEMA(caffe2, RoIAlignGradient)
-    .with(gradient_schema<align_rule, false>)
-    .with(align_attributes);
-OPREGISTRY_SCHEMA(caffe2, RoIAlignRotatedGradient)
-    .with(gradient_schema<rotated_rule, false>)
-    .with(align_attributes);
-OPREGISTRY_SCHEMA(caffe2, RoIPoolGradient)
-    .with(gradient_schema<pool_rule, true>)
-    .with(max_attributes);
-OPREGISTRY_SCHEMA(caffe2, RoIPoolFGradient)
-    .with(gradient_schema<pool_rule, true>)
-    .with(pool_attributes);
-OPREGISTRY_SCHEMA(caffe2, PSRoIPoolGradient)
-    .with(gradient_schema<position_rule, true>)
-    .with(position_attributes);
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, RoIAlignGradient, RoIAlign)
+    .with(gradient_schema<align_rule, false>);
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, RoIAlignRotatedGradient, RoIAlignRotated)
+    .with(gradient_schema<rotated_rule, false>);
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, RoIPoolGradient, RoIPool).with(gradient_schema<pool_rule, true>);
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, RoIPoolFGradient, RoIPoolF)
+    .with(gradient_schema<pool_rule, true>);
+OPREGISTRY_GRADIENT_SCHEMA(caffe2, PSRoIPoolGradient, PSRoIPool)
+    .with(gradient_schema<position_rule, true>);
 
 REGISTER_GRADIENT(RoIAlign, GetPoolGradient);
 REGISTER_GRADIENT(RoIAlignRotated, GetPoolGradient);

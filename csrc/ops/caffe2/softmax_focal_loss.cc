@@ -2,6 +2,7 @@
 
 #include "caffe2/core/context_gpu.h"
 #include "caffe2/core/operator.h"
+#include "ops/lowerings.h"
 
 namespace caffe2 {
 namespace {
@@ -16,11 +17,6 @@ void common(opregistry::Schema& schema) {
   schema.input("scores")
       .input(Port("labels").of({DType::Int32, DType::Int64}))
       .input(Port("normalizer").of(opregistry::float_dtypes()))
-      .attribute("scale", 1.0)
-      .attribute("gamma", 1.0)
-      .attribute("alpha", 0.25)
-      .attribute("num_classes", 81)
-      .attribute("order", "NCHW", {"NCHW"})
       .for_dtypes(opregistry::float_dtypes());
 }
 
@@ -110,27 +106,18 @@ class GetSoftmaxFocalLossGradient : public GradientMakerBase {
 OPERATOR_SCHEMA(SoftmaxFocalLoss).NumInputs(3).NumOutputs(2);
 OPERATOR_SCHEMA(SoftmaxFocalLossGradient).NumInputs(5).NumOutputs(1);
 
-OPREGISTRY_SCHEMA(caffe2, SoftmaxFocalLoss)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, SoftmaxFocalLoss)
     .with(common)
     .output("loss")
     .output("probabilities")
-    .shapes(forward_shapes)
-    .quirk(
-        "Scores are (N, anchors * num_classes, H, W). Label 0 weighs 1 - alpha, the others alpha, "
-        "and a negative one is ignored. The sum is divided by max(normalizer, 1). The "
-        "probabilities come back flat, and have no gradient.")
-    .equivalents("Softmax, GatherElements, Pow, Log", "torch.softmax, torch.gather");
+    .shapes(forward_shapes);
 
-OPREGISTRY_SCHEMA(caffe2, SoftmaxFocalLossGradient)
+OPREGISTRY_LOWERED_SCHEMA(caffe2, SoftmaxFocalLossGradient)
     .with(common)
     .input("probabilities")
     .input("d_loss")
     .output("d_scores")
-    .shapes(backward_shapes)
-    .quirk(
-        "The scores lend only their shape. With gamma below 1, a label whose probability is "
-        "exactly 1 gives NaN, except in the half types.")
-    .equivalents("GatherElements, Pow, Log, Mul", "the gradient of the same");
+    .shapes(backward_shapes);
 
 REGISTER_GRADIENT(SoftmaxFocalLoss, GetSoftmaxFocalLossGradient);
 

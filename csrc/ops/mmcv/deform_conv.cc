@@ -1,6 +1,6 @@
 // The deformable convolution nodes of mmcv and mmdeploy.
 #include "kernels/deformable_conv/deformable_conv.h"
-#include "opregistry/registry.h"
+#include "ops/lowerings.h"
 
 namespace opregistry {
 namespace {
@@ -32,14 +32,7 @@ void declare(Schema& schema) {
   schema.input("input").input("offset");
   if (kModulated) schema.input("mask").input("weight").input(Port("bias").optional());
   else schema.input("weight");
-  schema.attribute("stride", Ints{1, 1})
-      .attribute("padding", Ints{0, 0})
-      .attribute("dilation", Ints{1, 1})
-      .attribute("groups", 1)
-      .attribute("deform_groups", 1)
-      .also_spelled("deformable_groups")
-      .for_dtypes(float_dtypes());
-  if (!kModulated) schema.attribute("bias", false).attribute("im2col_step", 32);
+  schema.for_dtypes(float_dtypes());
   if (kBackward) {
     for (Port port : schema.inputs) {
       port.name = "grad_" + port.name;
@@ -72,18 +65,12 @@ void backward(const Where& where, Call& call) {
                                     call.inputs.back().raw(), operands<kModulated>(gradients));
 }
 
-OPREGISTRY_SCHEMA(mmcv, MMCVDeformConv2d)
-    .with(declare<false, false>)
-    .quirk("mmdeploy writes the padding as [h, h, w, w]. im2col_step changes nothing.")
-    .equivalents("DeformConv from opset 19; Gather, Mul, MatMul", "torchvision.ops.deform_conv2d");
+OPREGISTRY_LOWERED_SCHEMA(mmcv, MMCVDeformConv2d).with(declare<false, false>);
+OPREGISTRY_LOWERED_SCHEMA(mmcv, MMCVModulatedDeformConv2d).with(declare<true, false>);
 
-OPREGISTRY_SCHEMA(mmcv, MMCVModulatedDeformConv2d)
-    .with(declare<true, false>)
-    .quirk("Offsets are (dy, dx) for each tap. The mask arrives with its sigmoid applied.")
-    .equivalents("DeformConv from opset 19; Gather, Mul, MatMul", "torchvision.ops.deform_conv2d");
-
-OPREGISTRY_SCHEMA(mmcv, deform_conv_backward).with(declare<false, true>);
-OPREGISTRY_SCHEMA(mmcv, modulated_deform_conv_backward).with(declare<true, true>);
+OPREGISTRY_GRADIENT_SCHEMA(mmcv, deform_conv_backward, MMCVDeformConv2d).with(declare<false, true>);
+OPREGISTRY_GRADIENT_SCHEMA(mmcv, modulated_deform_conv_backward, MMCVModulatedDeformConv2d)
+    .with(declare<true, true>);
 
 OPREGISTRY_GRADIENT(mmcv, MMCVDeformConv2d,
                     single_step("deform_conv_backward", {"in:0", "in:1", "in:2", "gout:0"},

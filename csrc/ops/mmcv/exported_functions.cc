@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 
 namespace opregistry {
 namespace {
@@ -145,22 +146,18 @@ void scan(Schema& schema) {
   schema.input("input")
       .output("output")
       .output(Port("indices").of({DType::Int64}).optional())
-      .required_attribute("dim", AttributeType::Int)
       .for_dtypes({DType::Float32})
       .shapes([](const Shapes& inputs, const Attributes&) { return Shapes{inputs[0], inputs[0]}; });
 }
 
-OPREGISTRY_SCHEMA(mmcv, grid_sampler)
+OPREGISTRY_LOWERED_SCHEMA(mmcv, grid_sampler)
     .input("input")
     .input("grid")
     .output("output")
-    .attribute("interpolation_mode", 0)
-    .attribute("padding_mode", 0)
-    .attribute("align_corners", false)
     .for_dtypes({DType::Float32})
     .shapes(sampled_shapes);
-OPREGISTRY_SCHEMA(mmcv, cummax).with(scan);
-OPREGISTRY_SCHEMA(mmcv, cummin).with(scan);
+OPREGISTRY_LOWERED_SCHEMA(mmcv, cummax).with(scan);
+OPREGISTRY_LOWERED_SCHEMA(mmcv, cummin).with(scan);
 
 OPREGISTRY_KERNEL(mmcv, grid_sampler, grid_sampler);
 OPREGISTRY_KERNEL(mmcv, cummax, running_extreme<std::greater_equal<float>>);

@@ -2,7 +2,7 @@
 #include "kernels/common/ports.h"
 #include "kernels/nms/multiclass.h"
 #include "kernels/proposals/proposals.h"
-#include "opregistry/registry.h"
+#include "ops/lowerings.h"
 
 namespace opregistry {
 namespace {
@@ -79,33 +79,25 @@ void rotated_nms(const Cpu& cpu, Call& call) {
   }
 }
 
-void boxes_and_scores(Schema& schema) {
-  schema.input("boxes").input("scores").required_attribute("iou_threshold", AttributeType::Float);
-}
+void boxes_and_scores(Schema& schema) { schema.input("boxes").input("scores"); }
 
-OPREGISTRY_SCHEMA(mmcv, NonMaxSuppression)
+OPREGISTRY_LOWERED_SCHEMA(mmcv, NonMaxSuppression)
     .with(boxes_and_scores)
     .output(Port("indices").of({DType::Int64}))
-    .attribute("offset", 0)
     .for_dtypes({DType::Float32, DType::Float64})
     .shapes(hard_shapes);
 
-OPREGISTRY_SCHEMA(mmcv, SoftNonMaxSuppression)
+OPREGISTRY_LOWERED_SCHEMA(mmcv, SoftNonMaxSuppression)
     .with(boxes_and_scores)
     .output("dets")
     .output(Port("indices").of({DType::Int64}))
-    .attribute("sigma", 0.5)
-    .attribute("min_score", 0.001)
-    .attribute("method", 1)
-    .attribute("offset", 0)
     .for_dtypes({DType::Float32})
     .on_host()
     .shapes(soft_shapes);
 
-OPREGISTRY_SCHEMA(mmcv, NMSRotated)
+OPREGISTRY_LOWERED_SCHEMA(mmcv, NMSRotated)
     .with(boxes_and_scores)
     .output(Port("indices").of({DType::Int64}))
-    .required_attribute("score_threshold", AttributeType::Float)
     .for_dtypes({DType::Float32})
     .on_host()
     .shapes(rotated_shapes);

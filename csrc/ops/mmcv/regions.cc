@@ -1,7 +1,7 @@
 // The RoIAlign nodes of mmcv and mmdeploy.
 #include "kernels/regions/regions.h"
 
-#include "opregistry/registry.h"
+#include "ops/lowerings.h"
 
 namespace opregistry {
 namespace {
@@ -61,18 +61,9 @@ Shapes pyramid_shapes(const Shapes& inputs, const Attributes& attributes) {
   return {pooled};
 }
 
-void common_attributes(Schema& schema) {
-  schema.required_attribute("output_height", AttributeType::Int)
-      .required_attribute("output_width", AttributeType::Int)
-      .attribute("sampling_ratio", 0)
-      .attribute("aligned", true)
-      .for_dtypes(float_dtypes());
-}
-
 template <RuleOf rule_of, bool kBackward>
 void single_level(Schema& schema) {
-  schema.input("input").input(Port("rois").of(float_dtypes()));
-  schema.with(common_attributes).attribute("spatial_scale", 1.0);
+  schema.input("input").input(Port("rois").of(float_dtypes())).for_dtypes(float_dtypes());
   if (kBackward) schema.input("grad_output").with(kernels::describe_pooling_gradient);
   schema.output(kBackward ? "grad_input" : "output");
   schema.shapes([](const Shapes& inputs, const Attributes& attributes) {
@@ -115,42 +106,20 @@ void pool_pyramid(const Where& where, Call& call) {
   }
 }
 
-OPREGISTRY_SCHEMA(mmcv, MMCVRoiAlign)
-    .with(single_level<upright_rule, false>)
-    .attribute("mode", "avg", {"avg", "max"})
-    .quirk(
-        "Mode max takes the largest bilinear sample. ONNX's RoiAlign takes the largest weighted "
-        "corner instead, and gives other numbers.")
-    .equivalents("RoiAlign for avg; Gather, Mul, ReduceMax", "torchvision.ops.roi_align");
+OPREGISTRY_LOWERED_SCHEMA(mmcv, MMCVRoiAlign).with(single_level<upright_rule, false>);
+OPREGISTRY_LOWERED_SCHEMA(mmcv, MMCVRoIAlignRotated).with(single_level<rotated_rule, false>);
 
-OPREGISTRY_SCHEMA(mmcv, MMCVRoIAlignRotated)
-    .with(single_level<rotated_rule, false>)
-    .attribute("clockwise", false)
-    .quirk("A box is a batch index, centre x, centre y, width, height and an angle in radians.")
-    .equivalents("Gather, Mul, ReduceSum", "mmcv.ops.roi_align_rotated");
-
-OPREGISTRY_SCHEMA(mmcv, MMCVMultiLevelRoiAlign)
+OPREGISTRY_LOWERED_SCHEMA(mmcv, MMCVMultiLevelRoiAlign)
     .input(Port("rois").of(float_dtypes()))
     .input(Port("feats").variadic())
     .output("output")
-    .with(common_attributes)
-    .required_attribute("featmap_strides", AttributeType::Floats)
-    .attribute("pool_mode", true)
-    .attribute("finest_scale", 56)
-    .attribute("roi_scale_factor", -1.0)
-    .shapes(pyramid_shapes)
-    .quirk(
-        "A box goes to level floor(log2(sqrt(area) / finest_scale + 1e-6)), and only then grows by "
-        "a "
-        "positive roi_scale_factor. pool_mode is 0 for the maximum and 1 for the mean.")
-    .equivalents("RoiAlign for each level", "torchvision.ops.MultiScaleRoIAlign");
+    .for_dtypes(float_dtypes())
+    .shapes(pyramid_shapes);
 
-OPREGISTRY_SCHEMA(mmcv, roi_align_backward)
-    .with(single_level<upright_rule, true>)
-    .attribute("mode", "avg", {"avg", "max"});
-OPREGISTRY_SCHEMA(mmcv, roi_align_rotated_backward)
-    .with(single_level<rotated_rule, true>)
-    .attribute("clockwise", false);
+OPREGISTRY_GRADIENT_SCHEMA(mmcv, roi_align_backward, MMCVRoiAlign)
+    .with(single_level<upright_rule, true>);
+OPREGISTRY_GRADIENT_SCHEMA(mmcv, roi_align_rotated_backward, MMCVRoIAlignRotated)
+    .with(single_level<rotated_rule, true>);
 
 OPREGISTRY_GRADIENT(mmcv, MMCVRoiAlign,
                     single_step("roi_align_backward", {"in:0", "in:1", "gout:0"}, {"gin:0"}));

@@ -3,6 +3,7 @@
 #include "kernels/common/ports.h"
 #include "kernels/nms/nms.h"
 #include "mxnet/op_attr_types.h"
+#include "ops/lowerings.h"
 
 namespace mxnet {
 namespace {
@@ -182,35 +183,18 @@ void MultiBoxDetectionForward(const nnvm::NodeAttrs& attrs, const OpContext& ctx
                      });
 }
 
-OPREGISTRY_SCHEMA(mxnet, _contrib_box_nms)
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_box_nms)
     .input("data")
     .output("output")
-    .attribute("overlap_thresh", 0.5)
-    .attribute("valid_thresh", 0.0)
-    .attribute("topk", -1)
-    .attribute("coord_start", 2)
-    .attribute("score_index", 1)
-    .attribute("id_index", -1)
-    .attribute("background_id", -1)
-    .attribute("force_suppress", false)
-    .attribute("in_format", "corner", {"corner", "center"})
-    .attribute("out_format", "corner", {"corner", "center"})
     .for_dtypes(float_dtypes())
     .on_host()
     .shapes(nms_shapes);
 
-OPREGISTRY_SCHEMA(mxnet, _contrib_MultiBoxDetection)
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_MultiBoxDetection)
     .input("cls_prob")
     .input("loc_pred")
     .input("anchor")
     .output("output")
-    .attribute("clip", true)
-    .attribute("threshold", 0.01)
-    .attribute("background_id", 0)
-    .attribute("nms_threshold", 0.5)
-    .attribute("force_suppress", false)
-    .attribute("variances", Floats{0.1, 0.1, 0.2, 0.2})
-    .attribute("nms_topk", -1)
     .for_dtypes(float_dtypes())
     .on_host()
     .shapes(detection_shapes);

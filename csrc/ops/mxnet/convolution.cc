@@ -1,6 +1,7 @@
 // Convolution where it is 2-D and depthwise. Every other form is left to the lowering.
 #include "kernels/depthwise/depthwise.h"
 #include "mxnet/op_attr_types.h"
+#include "ops/lowerings.h"
 
 namespace mxnet {
 namespace {
@@ -15,17 +16,6 @@ void common(Schema& schema) {
   schema.input(Port("data").image())
       .input("weight")
       .input(Port("bias").omitted_by("no_bias"))
-      .required_attribute("kernel", AttributeType::Ints)
-      .required_attribute("num_filter", AttributeType::Int)
-      .attribute("stride", Ints{})
-      .attribute("dilate", Ints{})
-      .attribute("pad", Ints{})
-      .attribute("num_group", 1)
-      .attribute("no_bias", false)
-      .attribute("layout", "")
-      .attribute("workspace", 1024)
-      .attribute("cudnn_tune", "")
-      .attribute("cudnn_off", false)
       .for_dtypes(float_dtypes())
       .mixed_precision(MixedPrecision::Half);
 }
@@ -146,27 +136,18 @@ std::vector<nnvm::NodeEntry> ConvolutionGrad(const nnvm::ObjectPtr& forward,
   return gradients;
 }
 
-OPREGISTRY_SCHEMA(mxnet, Convolution)
+OPREGISTRY_LOWERED_SCHEMA(mxnet, Convolution)
     .with(common)
     .output(Port("output").image())
-    .shapes(forward_shapes)
-    .quirk(
-        "The core kernel takes the 2-D depthwise case, channels-last tensors included, and the "
-        "lowering takes the rest. workspace and the cudnn attributes change nothing.")
-    .equivalents("Conv", "torch.nn.functional.conv2d");
+    .shapes(forward_shapes);
 
-OPREGISTRY_SCHEMA(mxnet, _backward_Convolution)
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _backward_Convolution)
     .input(Port("out_grad").image())
     .with(common)
-    .attribute("req", "write")
     .output(Port("data_grad").optional().image())
     .output(Port("weight_grad").optional())
     .output(Port("bias_grad").omitted_by("no_bias"))
-    .shapes(backward_shapes)
-    .quirk(
-        "req is write, add or null, once or for each gradient, and out= holds the tensors that are "
-        "written or added to. The bias is not read, and may be left out.")
-    .equivalents("ConvTranspose, Conv, ReduceSum", "torch.ops.aten.convolution_backward");
+    .shapes(backward_shapes);
 
 NNVM_REGISTER_OP(Convolution)
     .set_attr<FCompute>("FCompute<cpu>", ConvolutionCompute<cpu>)

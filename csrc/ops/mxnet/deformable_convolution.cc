@@ -1,4 +1,5 @@
 #include "kernels/deformable_conv/deformable_conv.h"
+#include "ops/lowerings.h"
 #include "ops/mxnet/adapter.h"
 
 namespace mxnet::op {
@@ -48,20 +49,7 @@ template <bool kModulated>
 void common_schema(Schema& schema) {
   schema.input("data").input("offset");
   if (kModulated) schema.input("mask");
-  schema.input("weight")
-      .input(Port("bias").omitted_by("no_bias"))
-      .required_attribute("kernel", AttributeType::Ints)
-      .attribute("stride", Ints{})
-      .attribute("dilate", Ints{})
-      .attribute("pad", Ints{})
-      .required_attribute("num_filter", AttributeType::Int)
-      .attribute("num_group", 1)
-      .attribute("num_deformable_group", 1)
-      .attribute("workspace", 1024)
-      .attribute("no_bias", false)
-      .attribute("layout", "None", {"None", "NCHW"})
-      .for_dtypes(float_dtypes());
-  if (kModulated) schema.attribute("im2col_step", 64);
+  schema.input("weight").input(Port("bias").omitted_by("no_bias")).for_dtypes(float_dtypes());
 }
 
 template <bool kModulated>
@@ -115,22 +103,16 @@ void Backward(const nnvm::NodeAttrs& attrs, const OpContext& ctx, const std::vec
                                     inputs[0].dptr_, operands<kModulated>(gradients, 0));
 }
 
-OPREGISTRY_SCHEMA(mxnet, _contrib_DeformableConvolution)
-    .with(forward_schema<false>)
-    .quirk(
-        "Offsets are (dy, dx) for each tap. A sample before the first row or column is 0, and one "
-        "within a pixel past the last repeats it. torchvision fades to 0 on every side.")
-    .equivalents("Gather, Mul, MatMul", "torchvision.ops.deform_conv2d, except at the borders");
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_DeformableConvolution).with(forward_schema<false>);
 
-OPREGISTRY_SCHEMA(mxnet, _contrib_ModulatedDeformableConvolution)
-    .with(forward_schema<true>)
-    .quirk(
-        "Unlike DeformableConvolution, it pads with zeros in the usual way. The mask arrives with "
-        "its sigmoid applied.")
-    .equivalents("DeformConv from opset 19; Gather, Mul, MatMul", "torchvision.ops.deform_conv2d");
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_ModulatedDeformableConvolution)
+    .with(forward_schema<true>);
 
-OPREGISTRY_SCHEMA(mxnet, _backward__contrib_DeformableConvolution).with(backward_schema<false>);
-OPREGISTRY_SCHEMA(mxnet, _backward__contrib_ModulatedDeformableConvolution)
+OPREGISTRY_GRADIENT_SCHEMA(mxnet, _backward__contrib_DeformableConvolution,
+                           _contrib_DeformableConvolution)
+    .with(backward_schema<false>);
+OPREGISTRY_GRADIENT_SCHEMA(mxnet, _backward__contrib_ModulatedDeformableConvolution,
+                           _contrib_ModulatedDeformableConvolution)
     .with(backward_schema<true>);
 
 #define REGISTER_CONVOLUTION(xpu, name, modulated)                                     \

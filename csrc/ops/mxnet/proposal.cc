@@ -3,6 +3,7 @@
 #include "kernels/common/ports.h"
 #include "kernels/proposals/proposals.h"
 #include "mxnet/op_attr_types.h"
+#include "ops/lowerings.h"
 
 namespace mxnet {
 namespace {
@@ -111,21 +112,12 @@ void common(Schema& schema) {
       .input("im_info")
       .output("output")
       .output(Port("score").optional())
-      .attribute("rpn_pre_nms_top_n", 6000)
-      .attribute("rpn_post_nms_top_n", 300)
-      .attribute("threshold", 0.7)
-      .attribute("rpn_min_size", 16)
-      .attribute("scales", Floats{4, 8, 16, 32})
-      .attribute("ratios", Floats{0.5, 1, 2})
-      .attribute("feature_stride", 16)
-      .attribute("output_score", false)
-      .attribute("iou_loss", false)
       .for_dtypes({DType::Float32})
       .on_host();
 }
 
-OPREGISTRY_SCHEMA(mxnet, _contrib_Proposal).with(common).shapes(single_shapes);
-OPREGISTRY_SCHEMA(mxnet, _contrib_MultiProposal).with(common).shapes(batch_shapes);
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_Proposal).with(common).shapes(single_shapes);
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_MultiProposal).with(common).shapes(batch_shapes);
 
 NNVM_REGISTER_OP(_contrib_Proposal).set_attr<FCompute>("FCompute<cpu>", ProposalForward);
 NNVM_REGISTER_OP(_contrib_MultiProposal).set_attr<FCompute>("FCompute<cpu>", ProposalForward);

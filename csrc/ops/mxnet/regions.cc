@@ -1,5 +1,6 @@
 #include "kernels/regions/regions.h"
 
+#include "ops/lowerings.h"
 #include "ops/mxnet/adapter.h"
 
 namespace mxnet::op {
@@ -50,29 +51,6 @@ RegionRule position_rule(const Attributes& attributes) {
   return rule;
 }
 
-void pool_attributes(Schema& schema) {
-  schema.required_attribute("pooled_size", AttributeType::Ints)
-      .required_attribute("spatial_scale", AttributeType::Float);
-}
-
-void align_attributes(Schema& schema) {
-  schema.with(pool_attributes)
-      .attribute("sample_ratio", -1)
-      .attribute("position_sensitive", false)
-      .attribute("aligned", false);
-}
-
-void rotated_attributes(Schema& schema) {
-  schema.with(pool_attributes).attribute("sampling_ratio", -1);
-}
-
-void position_attributes(Schema& schema) {
-  schema.required_attribute("spatial_scale", AttributeType::Float)
-      .required_attribute("output_dim", AttributeType::Int)
-      .required_attribute("pooled_size", AttributeType::Int)
-      .attribute("group_size", 0);
-}
-
 void data_and_rois(Schema& schema) {
   schema.input("data").input(Port("rois").of(float_dtypes())).for_dtypes(float_dtypes());
 }
@@ -119,52 +97,19 @@ void Backward(const nnvm::NodeAttrs& attrs, const OpContext& ctx, const std::vec
                                                           outputs[0].dptr_});
 }
 
-OPREGISTRY_SCHEMA(mxnet, ROIPooling)
-    .with(forward_schema<pool_rule>)
-    .with(pool_attributes)
-    .quirk(
-        "Corners are rounded half away from zero, and both belong to the box. A bin outside the "
-        "map "
-        "is 0, and so is a box whose batch index is outside the batch.")
-    .equivalents("MaxRoiPool", "torchvision.ops.roi_pool");
+OPREGISTRY_LOWERED_SCHEMA(mxnet, ROIPooling).with(forward_schema<pool_rule>);
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_ROIAlign).with(forward_schema<align_rule>);
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_RROIAlign).with(forward_schema<rotated_rule>);
+OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_PSROIPooling).with(forward_schema<position_rule>);
 
-OPREGISTRY_SCHEMA(mxnet, _contrib_ROIAlign)
-    .with(forward_schema<align_rule>)
-    .with(align_attributes)
-    .quirk(
-        "Without `aligned` there is no half-pixel shift, and a box is at least 1 by 1. A negative "
-        "batch index gives zeros, as on MXNet's GPU; its CPU left that box's output unwritten.")
-    .equivalents("RoiAlign", "torchvision.ops.roi_align, ps_roi_align");
-
-OPREGISTRY_SCHEMA(mxnet, _contrib_RROIAlign)
-    .with(forward_schema<rotated_rule>)
-    .with(rotated_attributes)
-    .quirk(
-        "A box is a batch index, centre x, centre y, width, height and degrees anticlockwise. "
-        "MXNet "
-        "had no gradient for it; here the data has one.")
-    .equivalents("Gather, Mul, ReduceSum", "detectron2.layers.roi_align_rotated");
-
-OPREGISTRY_SCHEMA(mxnet, _contrib_PSROIPooling)
-    .with(forward_schema<position_rule>)
-    .with(position_attributes)
-    .quirk(
-        "Corners are rounded before they are scaled, and the far ones grow by 1, which torchvision "
-        "does not do. A group_size of 0 means pooled_size.")
-    .equivalents("MatMul, Mul, ReduceSum", "torchvision.ops.ps_roi_pool");
-
-OPREGISTRY_SCHEMA(mxnet, _backward_ROIPooling)
-    .with(backward_schema<pool_rule>)
-    .with(pool_attributes);
-OPREGISTRY_SCHEMA(mxnet, _backward_ROIAlign)
-    .with(backward_schema<align_rule>)
-    .with(align_attributes);
-OPREGISTRY_SCHEMA(mxnet, _backward_RROIAlign)
-    .with(backward_schema<rotated_rule>)
-    .with(rotated_attributes);
-OPREGISTRY_SCHEMA(mxnet, _backward__contrib_PSROIPooling)
-    .with(backward_schema<position_rule>)
-    .with(position_attributes);
+OPREGISTRY_GRADIENT_SCHEMA(mxnet, _backward_ROIPooling, ROIPooling)
+    .with(backward_schema<pool_rule>);
+OPREGISTRY_GRADIENT_SCHEMA(mxnet, _backward_ROIAlign, _contrib_ROIAlign)
+    .with(backward_schema<align_rule>);
+OPREGISTRY_GRADIENT_SCHEMA(mxnet, _backward_RROIAlign, _contrib_RROIAlign)
+    .with(backward_schema<rotated_rule>);
+OPREGISTRY_GRADIENT_SCHEMA(mxnet, _backward__contrib_PSROIPooling, _contrib_PSROIPooling)
+    .with(backward_schema<position_rule>);
 
 #define REGISTER_POOL(xpu, forward, backward, rule_of)                         \
   NNVM_REGISTER_OP(forward)                                                    \

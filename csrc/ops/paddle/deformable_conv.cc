@@ -1,6 +1,7 @@
 #include "kernels/deformable_conv/deformable_conv.h"
 
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -16,16 +17,7 @@ kernels::DeformableRule rule_of(const Pair& strides, const Pair& paddings, const
 }
 
 void common_schema(Schema& schema) {
-  schema.input("x")
-      .input("offset")
-      .input("filter")
-      .input(Port("mask").optional())
-      .attribute("strides", Ints{1, 1})
-      .attribute("paddings", Ints{0, 0})
-      .attribute("dilations", Ints{1, 1})
-      .attribute("deformable_groups", 1)
-      .attribute("groups", 1)
-      .attribute("im2col_step", 64);
+  schema.input("x").input("offset").input("filter").input(Port("mask").optional());
 }
 
 Shapes forward_shapes(const Shapes& inputs, const Attributes& attributes) {
@@ -74,16 +66,12 @@ void DeformableConvGradKernel(const Context& dev_ctx, const DenseTensor& x,
       {memory(x_grad), memory(offset_grad), memory(mask_grad), memory(filter_grad), nullptr});
 }
 
-OPREGISTRY_SCHEMA(paddle, deformable_conv)
+OPREGISTRY_LOWERED_SCHEMA(paddle, deformable_conv)
     .with(common_schema)
     .output("out")
-    .shapes(forward_shapes)
-    .quirk(
-        "The filter comes before the mask, and there is no bias. Without a mask it is version 1, "
-        "which here pads with zeros, unlike MXNet's. im2col_step changes nothing.")
-    .equivalents("DeformConv from opset 19; Gather, Mul, MatMul", "torchvision.ops.deform_conv2d");
+    .shapes(forward_shapes);
 
-OPREGISTRY_SCHEMA(paddle, deformable_conv_grad)
+OPREGISTRY_GRADIENT_SCHEMA(paddle, deformable_conv_grad, deformable_conv)
     .with(common_schema)
     .input("out_grad")
     .output("x_grad")

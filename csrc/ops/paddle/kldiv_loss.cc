@@ -1,16 +1,12 @@
 #include "kernels/pointwise_loss/pointwise_loss.h"
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
 namespace {
 
 using namespace opregistry;
-
-void attributes(Schema& schema) {
-  schema.attribute("reduction", "mean", {"none", "sum", "mean", "batchmean"})
-      .attribute("log_target", false);
-}
 
 const Dims& common_shape(const Shapes& inputs) {
   OPREGISTRY_CHECK(may_equal(*inputs[0], *inputs[1]), "x is ", *inputs[0], " but label is ",
@@ -57,27 +53,18 @@ void KLDivLossGradKernel(const Context& dev_ctx, const DenseTensor& x, const Den
   kernels::kl_div_backward(dev_ctx, loss);
 }
 
-OPREGISTRY_SCHEMA(paddle, kldiv_loss)
+OPREGISTRY_LOWERED_SCHEMA(paddle, kldiv_loss)
     .input("x")
     .input("label")
     .output("out")
-    .with(attributes)
-    .shapes(forward_shapes)
-    .quirk(
-        "x holds log-probabilities. A label at or below 0 costs nothing, `mean` divides by the "
-        "number of elements, and any reduction of an empty tensor is NaN. The label has no "
-        "gradient.")
-    .equivalents("Log, Sub, Mul, Where, ReduceSum", "torch.nn.functional.kl_div");
+    .shapes(forward_shapes);
 
-OPREGISTRY_SCHEMA(paddle, kldiv_loss_grad)
+OPREGISTRY_LOWERED_SCHEMA(paddle, kldiv_loss_grad)
     .input("x")
     .input("label")
     .input("out_grad")
     .output("x_grad")
-    .with(attributes)
-    .shapes(backward_shapes)
-    .quirk("x lends only its shape. The gradient is 0 where the label is at or below 0.")
-    .equivalents("Neg, Mul, Where", "the gradient of torch.nn.functional.kl_div");
+    .shapes(backward_shapes);
 
 OPREGISTRY_EXPORTED_AS(paddle, kldiv_loss, "Paddle", "kldiv_loss").inputs({"label", "x"});
 

@@ -3,6 +3,7 @@
 #include "kernels/nms/multiclass.h"
 #include "kernels/proposals/proposals.h"
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -132,48 +133,26 @@ void MatrixNMSKernel(const Context& dev_ctx, const DenseTensor& bboxes, const De
   Detections<T>(dev_ctx, bboxes, scores, {}, nms, normalized).write(*out, index, roisnum);
 }
 
-void common(Schema& schema) {
-  schema.input("bboxes")
-      .input("scores")
-      .output("out")
-      .required_attribute("score_threshold", AttributeType::Float)
-      .required_attribute("nms_top_k", AttributeType::Int)
-      .required_attribute("keep_top_k", AttributeType::Int)
-      .on_host();
-}
+void common(Schema& schema) { schema.input("bboxes").input("scores").output("out").on_host(); }
 
-void multiclass(Schema& schema) {
-  schema.with(common)
-      .attribute("nms_threshold", 0.3)
-      .attribute("normalized", true)
-      .attribute("nms_eta", 1.0)
-      .attribute("background_label", 0);
-}
-
-OPREGISTRY_SCHEMA(paddle, nms)
+OPREGISTRY_LOWERED_SCHEMA(paddle, nms)
     .input("x")
     .output(Port("out").of({DType::Int64}))
-    .attribute("threshold", 1.0)
     .shapes(nms_shapes);
 
-OPREGISTRY_SCHEMA(paddle, multiclass_nms).with(multiclass).shapes(first_version_shapes);
+OPREGISTRY_LOWERED_SCHEMA(paddle, multiclass_nms).with(common).shapes(first_version_shapes);
 
-OPREGISTRY_SCHEMA(paddle, multiclass_nms3)
-    .with(multiclass)
+OPREGISTRY_LOWERED_SCHEMA(paddle, multiclass_nms3)
+    .with(common)
     .input(Port("rois_num").of({DType::Int32, DType::Int64}).optional())
     .output(Port("index").of({DType::Int32}))
     .output(Port("nms_rois_num").of({DType::Int32}).optional())
     .shapes(multiclass_shapes);
 
-OPREGISTRY_SCHEMA(paddle, matrix_nms)
+OPREGISTRY_LOWERED_SCHEMA(paddle, matrix_nms)
     .with(common)
     .output(Port("index").of({DType::Int32}))
     .output(Port("roisnum").of({DType::Int32}).optional())
-    .attribute("post_threshold", 0.0)
-    .attribute("use_gaussian", false)
-    .attribute("gaussian_sigma", 2.0)
-    .attribute("background_label", 0)
-    .attribute("normalized", true)
     .shapes(matrix_shapes);
 
 OPREGISTRY_EXPORTED_AS(paddle, nms, "Paddle", "nms").attribute("iou_threshold", "threshold");

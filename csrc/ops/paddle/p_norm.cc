@@ -3,20 +3,13 @@
 #include <cmath>
 
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
 namespace {
 
 using namespace opregistry;
-
-void attributes(Schema& schema) {
-  schema.attribute("porder", 2.0)
-      .attribute("axis", -1)
-      .attribute("epsilon", 1e-12)
-      .attribute("keepdim", false)
-      .attribute("asvector", false);
-}
 
 Dims norm_shape(const Dims& x, const Attributes& attributes) {
   const int rank = static_cast<int>(x.size()), axis = attributes.get<int>("axis");
@@ -73,28 +66,14 @@ void PNormGradKernel(const Context& dev_ctx, const DenseTensor& x, const DenseTe
   kernels::p_norm_backward(dev_ctx, p);
 }
 
-OPREGISTRY_SCHEMA(paddle, p_norm)
-    .input("x")
-    .output("out")
-    .with(attributes)
-    .shapes(forward_shapes)
-    .quirk(
-        "epsilon is unused. Order 0 counts the non-zero elements, and an empty axis gives 0 for "
-        "every order.")
-    .equivalents("ReduceL2, or Abs, Pow, ReduceSum", "torch.linalg.vector_norm");
+OPREGISTRY_LOWERED_SCHEMA(paddle, p_norm).input("x").output("out").shapes(forward_shapes);
 
-OPREGISTRY_SCHEMA(paddle, p_norm_grad)
+OPREGISTRY_LOWERED_SCHEMA(paddle, p_norm_grad)
     .input("x")
     .input("out")
     .input("out_grad")
     .output("x_grad")
-    .with(attributes)
-    .shapes(backward_shapes)
-    .quirk(
-        "As on Paddle's GPU, not its CPU: ties of an infinite order share the gradient equally, it "
-        "is 0 where x or the norm is 0, and epsilon is unused. An `out` of one element stands for "
-        "the norm of the whole tensor, whatever the axis.")
-    .equivalents("Sign, Abs, Pow, Mul", "the gradient of torch.linalg.vector_norm");
+    .shapes(backward_shapes);
 
 OPREGISTRY_EXPORTED_AS(paddle, p_norm, "Paddle", "p_norm");
 

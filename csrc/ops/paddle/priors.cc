@@ -2,6 +2,7 @@
 #include "kernels/box_coding/box_coding.h"
 #include "kernels/common/ports.h"
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -120,33 +121,19 @@ void BoxCoderKernel(const Context& dev_ctx, const DenseTensor& prior_box,
   });
 }
 
-OPREGISTRY_SCHEMA(paddle, prior_box)
+OPREGISTRY_LOWERED_SCHEMA(paddle, prior_box)
     .input("input")
     .input(Port("image").of(all_dtypes()))
     .output("out")
     .output("var")
-    .required_attribute("min_sizes", AttributeType::Floats)
-    .attribute("max_sizes", Floats{})
-    .attribute("aspect_ratios", Floats{})
-    .attribute("variances", Floats{})
-    .attribute("flip", true)
-    .attribute("clip", true)
-    .attribute("step_w", 0.0)
-    .attribute("step_h", 0.0)
-    .attribute("offset", 0.5)
-    .attribute("min_max_aspect_ratios_order", false)
     .on_host()
     .shapes(prior_shapes);
 
-OPREGISTRY_SCHEMA(paddle, box_coder)
+OPREGISTRY_LOWERED_SCHEMA(paddle, box_coder)
     .input("prior_box")
     .input(Port("prior_box_var").optional())
     .input("target_box")
     .output("output_box")
-    .attribute("code_type", "encode_center_size", {"encode_center_size", "decode_center_size"})
-    .attribute("box_normalized", true)
-    .attribute("axis", 0)
-    .attribute("variance", Floats{})
     .on_host()
     .shapes(coder_shapes);
 

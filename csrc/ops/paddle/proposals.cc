@@ -4,6 +4,7 @@
 #include "kernels/box_coding/box_coding.h"
 #include "kernels/common/ports.h"
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -121,24 +122,16 @@ void common(Schema& schema) {
       .output("rpn_rois")
       .output("rpn_roi_probs")
       .output(Port("rpn_rois_num").of({DType::Int32}).optional())
-      .required_attribute("pre_nms_top_n", AttributeType::Int)
-      .also_spelled("pre_nms_topN")
-      .required_attribute("post_nms_top_n", AttributeType::Int)
-      .also_spelled("post_nms_topN")
-      .required_attribute("nms_thresh", AttributeType::Float)
-      .required_attribute("min_size", AttributeType::Float)
-      .required_attribute("eta", AttributeType::Float)
       .on_host()
       .shapes(proposal_shapes);
 }
 
-OPREGISTRY_SCHEMA(paddle, generate_proposals)
+OPREGISTRY_LOWERED_SCHEMA(paddle, generate_proposals)
     .input("scores")
     .input("bbox_deltas")
     .input("im_shape")
-    .with(common)
-    .attribute("pixel_offset", true);
-OPREGISTRY_SCHEMA(paddle, legacy_generate_proposals)
+    .with(common);
+OPREGISTRY_LOWERED_SCHEMA(paddle, legacy_generate_proposals)
     .input("scores")
     .input("bbox_deltas")
     .input("im_info")

@@ -1,6 +1,7 @@
 #include "kernels/regions/regions.h"
 
 #include "opregistry/exported.h"
+#include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
 namespace phi {
@@ -43,22 +44,15 @@ Dims output_shape(RegionRule::Method method, const Shapes& inputs, const Attribu
   return pooled;
 }
 
-template <RegionRule::Method kMethod>
 void common_schema(Schema& schema) {
   schema.input("x")
       .input(Port("boxes").of(float_dtypes()))
-      .input(Port("boxes_num").of({DType::Int32, DType::Int64}).optional())
-      .attribute("pooled_height", 1)
-      .attribute("pooled_width", 1);
-  if (kMethod == RegionRule::Average) schema.attribute("output_channels", 1);
-  schema.attribute("spatial_scale", 1.0);
-  if (kMethod == RegionRule::Align)
-    schema.attribute("sampling_ratio", -1).attribute("aligned", false);
+      .input(Port("boxes_num").of({DType::Int32, DType::Int64}).optional());
 }
 
 template <RegionRule::Method kMethod>
 void forward_schema(Schema& schema) {
-  schema.with(common_schema<kMethod>).output("out");
+  schema.with(common_schema).output("out");
   if (kMethod == RegionRule::Max) schema.output(Port("arg_max").of({DType::Int64}));
   schema.shapes([](const Shapes& inputs, const Attributes& attributes) {
     return Shapes(kMethod == RegionRule::Max ? 2 : 1, output_shape(kMethod, inputs, attributes));
@@ -67,7 +61,7 @@ void forward_schema(Schema& schema) {
 
 template <RegionRule::Method kMethod>
 void gradient_schema(Schema& schema) {
-  schema.with(common_schema<kMethod>).with(kernels::describe_pooling_gradient);
+  schema.with(common_schema).with(kernels::describe_pooling_gradient);
   if (kMethod == RegionRule::Max) schema.input(Port("arg_max").of({DType::Int64}));
   schema.input("out_grad").output("x_grad");
   schema.shapes([](const Shapes& inputs, const Attributes& attributes) {
@@ -135,33 +129,15 @@ void PsroiPoolGradKernel(const Context& dev_ctx, const DenseTensor& x, const Den
                                                    boxes_num, out_grad.raw(), x_grad));
 }
 
-OPREGISTRY_SCHEMA(paddle, roi_align)
-    .with(forward_schema<RegionRule::Align>)
-    .quirk(
-        "Boxes are grouped by image, and boxes_num counts each image's. `aligned` defaults to "
-        "false, "
-        "although the Python function's default is true. With it and adaptive sampling, a box of "
-        "zero width or height gives NaN, as on Paddle's CPU.")
-    .equivalents("RoiAlign", "torchvision.ops.roi_align");
+OPREGISTRY_LOWERED_SCHEMA(paddle, roi_align).with(forward_schema<RegionRule::Align>);
+OPREGISTRY_LOWERED_SCHEMA(paddle, roi_pool).with(forward_schema<RegionRule::Max>);
+OPREGISTRY_LOWERED_SCHEMA(paddle, psroi_pool).with(forward_schema<RegionRule::Average>);
 
-OPREGISTRY_SCHEMA(paddle, roi_pool)
-    .with(forward_schema<RegionRule::Max>)
-    .quirk(
-        "Corners are rounded half away from zero, and both belong to the box. A bin outside the "
-        "map "
-        "is 0, with an arg_max of -1.")
-    .equivalents("MaxRoiPool", "torchvision.ops.roi_pool");
-
-OPREGISTRY_SCHEMA(paddle, psroi_pool)
-    .with(forward_schema<RegionRule::Average>)
-    .quirk(
-        "Corners are rounded before they are scaled, and the far ones grow by 1, which torchvision "
-        "does not do.")
-    .equivalents("MatMul, Mul, ReduceSum", "torchvision.ops.ps_roi_pool");
-
-OPREGISTRY_SCHEMA(paddle, roi_align_grad).with(gradient_schema<RegionRule::Align>);
-OPREGISTRY_SCHEMA(paddle, roi_pool_grad).with(gradient_schema<RegionRule::Max>);
-OPREGISTRY_SCHEMA(paddle, psroi_pool_grad).with(gradient_schema<RegionRule::Average>);
+OPREGISTRY_GRADIENT_SCHEMA(paddle, roi_align_grad, roi_align)
+    .with(gradient_schema<RegionRule::Align>);
+OPREGISTRY_GRADIENT_SCHEMA(paddle, roi_pool_grad, roi_pool).with(gradient_schema<RegionRule::Max>);
+OPREGISTRY_GRADIENT_SCHEMA(paddle, psroi_pool_grad, psroi_pool)
+    .with(gradient_schema<RegionRule::Average>);
 
 OPREGISTRY_EXPORTED_AS(paddle, roi_align, "Paddle", "roi_align")
     .inputs({"boxes", "boxes_num", "x"});

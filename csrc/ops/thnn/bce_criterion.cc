@@ -1,15 +1,10 @@
 #include "kernels/pointwise_loss/pointwise_loss.h"
-#include "opregistry/registry.h"
+#include "ops/lowerings.h"
 
 namespace opregistry {
 namespace {
 
-void common(Schema& schema) {
-  schema.attribute("size_average", true)
-      .also_spelled("sizeAverage")
-      .attribute("reduce", true)
-      .for_dtypes(float_dtypes());
-}
+void common(Schema& schema) { schema.for_dtypes(float_dtypes()); }
 
 bool may_match_count(const Dims& a, const Dims& b) {
   return may_equal(element_count(a), element_count(b));
@@ -78,42 +73,31 @@ GradientMaker gradient() {
   return single_step("BCECriterion_updateGradInput", {"in:0", "in:1", "gout:0", "in:2"}, {"gin:0"});
 }
 
-OPREGISTRY_SCHEMA(thnn, binary_cross_entropy)
+OPREGISTRY_LOWERED_SCHEMA(thnn, binary_cross_entropy)
     .alias("BCECriterion")
     .input("input")
     .input("target")
     .input(Port("weight").optional())
     .output("output")
     .with(common)
-    .shapes(function_shapes)
-    .quirk(
-        "1e-12 is added under each logarithm, so a confident wrong input costs 27.63 where "
-        "today's torch gives 100. size_average divides by the number of elements, not by the "
-        "weights' sum, and counts only with reduce. Only the input has a gradient.")
-    .equivalents("Log, Mul, ReduceSum", "torch.nn.functional.binary_cross_entropy");
+    .shapes(function_shapes);
 
-OPREGISTRY_SCHEMA(thnn, BCECriterion_updateOutput)
+OPREGISTRY_LOWERED_SCHEMA(thnn, BCECriterion_updateOutput)
     .input("input")
     .input("target")
     .input(Port("weights").optional())
     .output("output")
     .with(common)
-    .shapes(update_output_shapes)
-    .quirk(
-        "binary_cross_entropy as THNN's C function gave it: a reduced loss has the shape [1], and "
-        "target and weights need only the input's number of elements.")
-    .equivalents("Log, Mul, ReduceSum", "torch.nn.functional.binary_cross_entropy");
+    .shapes(update_output_shapes);
 
-OPREGISTRY_SCHEMA(thnn, BCECriterion_updateGradInput)
+OPREGISTRY_LOWERED_SCHEMA(thnn, BCECriterion_updateGradInput)
     .input("input")
     .input("target")
     .input("gradOutput")
     .input(Port("weights").optional())
     .output("gradInput")
     .with(common)
-    .shapes(update_grad_input_shapes)
-    .quirk("The divisor is (1 - x + 1e-12) * (x + 1e-12), so the gradient is finite at 0 and 1.")
-    .equivalents("Sub, Mul, Div", "torch.ops.aten.binary_cross_entropy_backward");
+    .shapes(update_grad_input_shapes);
 
 OPREGISTRY_GRADIENT(thnn, binary_cross_entropy, gradient());
 OPREGISTRY_GRADIENT(thnn, BCECriterion_updateOutput, gradient());

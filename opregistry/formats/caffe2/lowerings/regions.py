@@ -132,12 +132,11 @@ def deform_conv(
     order: Literal["NCHW"] = "NCHW",
     legacy_pad: int = 0,
     no_gradient_to_input: bool = False,
-    global_pooling: bool = False,
 ) -> Value:
     """A sample before the first row or column is 0, and one within a pixel past the last repeats it.
     torchvision fades to 0 on every side. An attribute of -1 is one that is not set."""
-    if legacy_pad or global_pooling:
-        raise UnsupportedError("legacy_pad and global_pooling are not supported")
+    if legacy_pad:
+        raise UnsupportedError("legacy_pad is not supported")
     numbers = {"stride": stride, "stride_h": stride_h, "stride_w": stride_w}
     numbers |= {"dilation": dilation, "dilation_h": dilation_h, "dilation_w": dilation_w}
     numbers |= {"pad": pad, "pad_t": pad_t, "pad_l": pad_l, "pad_b": pad_b, "pad_r": pad_r}
