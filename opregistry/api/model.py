@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
+from opregistry.api.benchmark import Timing, benchmark
 from opregistry.api.comparison import Tolerance
 from opregistry.api.inputs import InputReader
 from opregistry.api.inspection import Inspection, inspect
@@ -99,6 +100,19 @@ class Model:
         engine = Engine(self._source, native, Settings(str(device), precision, threads, listed))
         engine._tune(example_inputs)
         return engine
+
+    def bench(
+        self,
+        example_inputs: Inputs | None = None,
+        *,
+        shapes: Shapes | None = None,
+        device: str = "cpu",
+        threads: int | None = None,
+        seconds: float = 1,
+    ) -> list[Timing]:
+        """Times `run` and `compile`, each for about `seconds`. Inputs that are not given are random."""
+        settings = Settings(device, threads=threads)
+        return list(benchmark(self._source, self._arrays(example_inputs), shapes or {}, settings, seconds))
 
     def core_nodes(self, feeds: Inputs, *, native: bool | None = None, device: str = "cpu") -> list[str]:
         """The operator of each node that `run` would give to a core kernel."""

@@ -50,7 +50,7 @@ class PortCheck:
 
 
 @dataclass(frozen=True)
-class _Reference:
+class Reference:
     feeds: Arrays
     outputs: list[np.ndarray]
     described: str
@@ -68,7 +68,7 @@ class Checker:
         self._output_names = [value.name for value in ported.outputs]
         self._given, self._open = given, open_port
         # The legacy graph until it has run, and then its result, or the reason why there is none.
-        self._reference: LegacyGraph | _Reference | str = source
+        self._reference: LegacyGraph | Reference | str = source
         if any(node.op_type.startswith(_RANDOM_OPERATORS) for node in ported.all_nodes()):
             self._reference = "the model draws random numbers"
         elif other := [value.name for value in (*inputs, *ported.outputs) if not _is_plain_tensor(value)]:
@@ -76,7 +76,7 @@ class Checker:
 
     def __call__(self, tolerance: Tolerance) -> PortCheck:
         if isinstance(self._reference, LegacyGraph):
-            self._reference = _native_reference(self._reference, self._inputs, self._given)
+            self._reference = native_reference(self._reference, self._inputs, self._given)
             # A graph is full of cycles, which would hold its weights while the port loads them again.
             gc.collect()
         reference = self._reference
@@ -104,13 +104,13 @@ def _for_dtype(tolerance: Tolerance, expected: np.ndarray) -> Tolerance:
     return replace(tolerance, rtol=max(tolerance.rtol, 1e-2), noise=max(tolerance.noise, 1e-2))
 
 
-def _native_reference(source: LegacyGraph, inputs: list[TensorInfo], given: Arrays) -> _Reference | str:
+def native_reference(source: LegacyGraph, inputs: list[TensorInfo], given: Arrays) -> Reference | str:
     """The given inputs serve if the port takes them. The others are random."""
     usable = {each.name: given[each.name] for each in inputs if each.name in given and _fits(given, each)}
     runner = ArrayRunner(source, native=True)
     if len(usable) == len(inputs):
         with explaining(source, examples_of(usable)):
-            return _Reference(usable, runner(usable), "the given input")
+            return Reference(usable, runner(usable), "the given input")
     failures = []
     for feeds in _random_feeds(inputs, usable):
         try:
@@ -121,7 +121,7 @@ def _native_reference(source: LegacyGraph, inputs: list[TensorInfo], given: Arra
             failures.append(str(error))
             continue
         made = ", ".join(f"{name} {type_text(array)}" for name, array in feeds.items() if name not in usable)
-        return _Reference(feeds, outputs, f"a random input ({made})")
+        return Reference(feeds, outputs, f"a random input ({made})")
     return (
         "the model took no random input, so give it an example input or a shape. "
         f"The first try ended: {failures[0].rstrip('.')}"

@@ -107,6 +107,30 @@ def run(
 
 
 @app.command()
+def bench(
+    model: options.ModelPath,
+    inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    weights: options.Weights = None,
+    mappings: options.Mappings = None,
+    outputs: options.Outputs = None,
+    device: options.Device = "cpu",
+    threads: Annotated[int | None, Option(metavar="N", help="For the CPU. The default is all cores.")] = None,
+    seconds: Annotated[float, Option(metavar="S", help="How long to time each route.")] = 1,
+    size: options.Size = None,
+    channels: options.Channels = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+) -> None:
+    """Print the latency, the throughput and the slowest nodes of each way to run a model."""
+    image = options.image_options(size, channels, mean, scale)
+    from opregistry.cli.bench import bench_model
+
+    source = options.Source(model, weights, outputs, mappings)
+    bench_model(source, inputs or [], shapes or [], image, device, threads, seconds)
+
+
+@app.command()
 def port(
     models: Annotated[
         list[Path], Argument(metavar="MODEL ...", help="Graph files, or folders that hold one each.")

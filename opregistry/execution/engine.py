@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
@@ -13,6 +12,7 @@ from opregistry.backends.openvino import session as openvino
 from opregistry.errors import Error
 from opregistry.execution.feeds import checked_arrays, explaining
 from opregistry.execution.runner import ArrayRunner, Feeds, Settings, examples_of
+from opregistry.execution.timing import milliseconds
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import lower
 from opregistry.graph.target import Precision, Target
@@ -39,6 +39,16 @@ class Engine:
         when the next call runs.
         """
         return self._run(feeds, gives_tensors=any(map(self._is_own_tensor, _values_of(feeds))))
+
+    def profile(self, feeds: Mapping[str, Any]) -> dict[str, float]:
+        """The milliseconds that each node takes in one run, slowest first. On a GPU, each kernel."""
+        arrays = checked_arrays(self._source, feeds, complete=True)
+        self._run(arrays)
+        in_openvino = self._in_openvino and self._in_openvino.serves(arrays)
+        session: Any = (
+            self._in_openvino if in_openvino else self._runner.compiled(examples_of(arrays)).session
+        )
+        return dict(sorted(session.milliseconds_by_node(arrays).items(), key=lambda item: -item[1]))
 
     def _run(self, feeds: Mapping[str, Any], gives_tensors: bool = False) -> list[Any]:
         stays = self._is_own_tensor if gives_tensors and self._runner.prefers_torch else None
@@ -119,12 +129,4 @@ def _agrees(got: np.ndarray, expected: np.ndarray) -> bool:
 
 
 def _is_faster(first: Callable[[Feeds], Any], second: Callable[[Feeds], Any], feeds: Feeds) -> bool:
-    def best_seconds(run: Callable[[Feeds], Any]) -> float:
-        stamps = [time.perf_counter()]
-        # The other one's threads go on spinning for a while.
-        while len(stamps) < 4 or stamps[-1] - stamps[0] < 0.3:
-            run(feeds)
-            stamps.append(time.perf_counter())
-        return float(np.diff(stamps).min())
-
-    return best_seconds(first) < best_seconds(second)
+    return min(milliseconds(first, [feeds], 0.3)) < min(milliseconds(second, [feeds], 0.3))

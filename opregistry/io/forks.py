@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 Owner = TypeVar("Owner")
 
 _OWNERS: weakref.WeakKeyDictionary[Any, Callable[[Any], object]] = weakref.WeakKeyDictionary()
+_skips_cleanup = False
 
 
 def abandon_in_children(owner: Owner, give_up: Callable[[Owner], object]) -> None:
@@ -18,7 +19,16 @@ def abandon_in_children(owner: Owner, give_up: Callable[[Owner], object]) -> Non
     _OWNERS[owner] = give_up
 
 
+def skip_native_cleanup_in_children() -> None:
+    """For a library that stops its threads at exit, and aborts in a child, which has none of them."""
+    global _skips_cleanup
+    _skips_cleanup = True
+
+
 def _after_fork() -> None:
+    if _skips_cleanup and hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        # The last handler runs first, once Python has shut down, and is given the status.
+        libc.on_exit(libc._exit, None)
     for owner, give_up in list(_OWNERS.items()):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(give_up(owner)))
 

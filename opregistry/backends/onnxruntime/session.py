@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections import deque
+import json
+import tempfile
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,14 +72,20 @@ class Session:
                 for array, dtype in zip(outputs, self._output_dtypes, strict=True)
             ]
 
-    def profile(self, feeds: Mapping[str, np.ndarray], folder: str) -> str:
-        """Runs a few times, and returns the file in `folder` that holds onnxruntime's trace."""
-        options = self._options(self._threads)
-        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/trace"
-        session = self._open(options)
-        for _ in range(5):
-            session.run(None, self._wide(feeds))
-        return str(session.end_profiling())
+    def milliseconds_by_node(self, feeds: Mapping[str, np.ndarray]) -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as folder:
+            options = self._options(self._threads)
+            options.enable_profiling, options.profile_file_prefix = True, f"{folder}/trace"
+            session = self._open(options)
+            for _ in range(3):
+                session.run(None, self._wide(feeds))
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        last_run = max(event["ts"] for event in events if event["name"] == "model_run")
+        times: dict[str, float] = defaultdict(float)
+        for event in events:
+            if event["ts"] >= last_run and event["name"].endswith("_kernel_time"):
+                times[event["name"].removesuffix("_kernel_time")] += event["dur"] / 1e3
+        return times
 
     def _wide(self, feeds: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         return {name: x.astype(np.float32) if name in self._widened else x for name, x in feeds.items()}

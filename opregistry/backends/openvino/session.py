@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,15 +78,18 @@ class Session:
         self._shapes, self._process = dict(shapes), os.getpid()
         if not lowered.untouched:
             pipelines.for_file(lowered, None, ())
-        core = _openvino().Core()
+        core = import_openvino().Core()
+        forks.skip_native_cleanup_in_children()
         model = core.read_model(to_proto(lowered.model).SerializeToString())
         self._names = [value.name or "" for value in lowered.model.graph.inputs if value.const_value is None]
         model.reshape({index: list(shapes[name]) for index, name in enumerate(self._names)})
         # By default it takes bfloat16 where the processor has it.
         options = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-        self._compiled = core.compile_model(model, "CPU", options | {"INFERENCE_NUM_THREADS": threads or 0})
+        options["INFERENCE_NUM_THREADS"] = f"{threads or 0}"
+        self._compiled = core.compile_model(model, "CPU", options)
+        self._profiled = partial(core.compile_model, model, "CPU", options | {"PERF_COUNT": "YES"})
         self._own = threading.local()
-        forks.abandon_in_children(self, lambda session: (session._compiled, dict(vars(session._own))))
+        forks.abandon_in_children(self, lambda session: (vars(session).copy(), vars(session._own).copy()))
 
     def serves(self, feeds: Mapping[str, np.ndarray]) -> bool:
         """Its threads do not survive a fork, and it turns some NaNs into other numbers than ours."""
@@ -100,8 +104,14 @@ class Session:
         results = self._own.request.infer([feeds[name] for name in self._names], share_inputs=True)
         return [results[port] for port in self._compiled.outputs]
 
+    def milliseconds_by_node(self, feeds: Mapping[str, np.ndarray]) -> dict[str, float]:
+        request = self._profiled().create_infer_request()
+        for _ in range(5):
+            request.infer([feeds[name] for name in self._names])
+        return {each.node_name: each.real_time.total_seconds() * 1e3 for each in request.profiling_info}
 
-def _openvino() -> Any:
+
+def import_openvino() -> Any:
     """Importing it reports to Intel, unless its telemetry package cannot be imported."""
     hidden = "openvino_telemetry" not in sys.modules
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]

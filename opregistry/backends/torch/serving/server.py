@@ -68,6 +68,15 @@ class Server:
             finally:
                 self._context.tunes = False
 
+    def milliseconds_by_node(self, feeds: Mapping[str, Any]) -> dict[str, float]:
+        """A CUDA graph knows no nodes, so on a GPU these are kernels."""
+        with torch.profiler.profile() as profile:
+            self(feeds)
+        if self._device.type != "cuda":
+            return {each.key: each.self_cpu_time_total / 1e3 for each in profile.key_averages()}
+        kernels = [each for each in profile.key_averages() if each.device_type.name == "CUDA"]
+        return {each.key: each.device_time_total / 1e3 for each in kernels}
+
     def _elsewhere(self, inputs: Sequence[Any], gives_tensors: bool) -> list[Any]:
         outputs = self._forward(
             *((x if isinstance(x, Tensor) else to_tensor(x)).to(self._device) for x in inputs)
