@@ -40,6 +40,8 @@ def scatter(
         return x.scatter_reduce(dim, indices, updates, reduce)
     if not indices.numel():
         return x
+    if indices.shape[dim] == 1:
+        return x.scatter(dim, indices, updates)
     order = torch.ones_like(indices).cumsum(dim)
     latest = torch.zeros_like(x, dtype=torch.int64)
     latest = latest.scatter_reduce(dim, indices, order, "amax")
