@@ -11,9 +11,10 @@ from opregistry.errors import Error
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.tensor_info import info_of
 from opregistry.images.feeding import SIZE_INPUTS, ImageInput, size_input
+from opregistry.images.layouts import Frame, box_frame
 from opregistry.images.options import ImageOptions
 from opregistry.images.pictures import Picture
-from opregistry.io.files import StrPath
+from opregistry.io.files import StrPath, refuse_overwrite
 from opregistry.io.numpy_files import read_arrays, with_prefix
 
 
@@ -29,6 +30,25 @@ class Feeds(dict[str, np.ndarray]):
         self.files: list[Path] = []
         self.notes: list[str] = []
         self.pictures: list[Picture] = []
+        self._box_frame = Frame.FED
+
+    def draw(
+        self,
+        outputs: Sequence[np.ndarray],
+        path: StrPath,
+        class_names: Sequence[str] = (),
+        threshold: float = 0.5,
+    ) -> str:
+        """Writes the first image with the boxes, masks or classes in `outputs`, and says what it drew.
+
+        threshold: the lowest score of a box that is drawn.
+        """
+        if not self.pictures:
+            raise Error("No input is an image, so there is nothing to draw on.")
+        from opregistry.images.drawing import draw
+
+        refuse_overwrite(Path(path), self.files)
+        return draw(self.pictures[0], outputs, self._box_frame, Path(path), class_names, threshold)
 
 
 class InputReader:
@@ -63,6 +83,7 @@ class InputReader:
             self._images[name] = ImageInput(self._source, name, self._options)
         feeds[name] = self._images[name].tensor(picture)
         feeds.pictures.append(picture)
+        feeds._box_frame = box_frame(self._source)
         how = f"{picture.size[0]} by {picture.size[1]}, {self._images[name].method}"
         feeds.notes.append(f"Read {picture.file} as {name!r}: {how}.")
         for info in map(info_of, self._source.graph.inputs):

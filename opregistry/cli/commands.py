@@ -83,8 +83,13 @@ def run(
     model: options.ModelPath,
     inputs: options.Inputs = None,
     out: Annotated[
-        Path | None, Option("-o", "--out", metavar="OUT.npz", help="Save the outputs under their names.")
+        Path | None,
+        Option("-o", "--out", metavar="OUT", help="Save the outputs: a .npz, or a folder for many images."),
     ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="OUT", help="Draw the boxes, masks or classes: a .png, or a folder.")
+    ] = None,
+    threshold: Annotated[float, Option(metavar="X", help="The lowest score of a box that is drawn.")] = 0.5,
     weights: options.Weights = None,
     mappings: options.Mappings = None,
     outputs: options.Outputs = None,
@@ -98,12 +103,12 @@ def run(
         Path | None, Option(metavar="FILE", help="Class names, one a line. The default is synset.txt.")
     ] = None,
 ) -> None:
-    """Run a model, and summarise its outputs."""
+    """Run a model, and summarise its outputs. With -i FOLDER, run it on each image there."""
     image = options.image_options(size, channels, mean, scale)
-    from opregistry.cli.run import run_model
+    from opregistry.cli.run import Job, run_model
 
-    source = options.Source(model, weights, outputs, mappings)
-    run_model(source, inputs or [], image, out=out, labels=labels, native=native, device=device)
+    job = Job(inputs or [], image, out, draw, threshold, labels, native, device)
+    raise typer.Exit(run_model(options.Source(model, weights, outputs, mappings), job))
 
 
 @app.command()
@@ -132,9 +137,7 @@ def bench(
 
 @app.command()
 def port(
-    models: Annotated[
-        list[Path], Argument(metavar="MODEL ...", help="Graph files, or folders that hold one each.")
-    ],
+    models: Annotated[list[Path], Argument(metavar="MODEL ...", help="Graph files, folders or archives.")],
     out: Annotated[
         Path,
         Option(

@@ -15,8 +15,10 @@ from opregistry.images.options import number
 
 # The arguments of `Model.input_reader`.
 Image = dict[str, Any]
+# With the name of its input, if that was given.
+InputFile = Path | tuple[str, Path]
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A graph file, or the folder that holds one.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A graph file, or a folder or archive with one.")]
 Weights = Annotated[
     Path | None, Option(metavar="FILE", help="The weights, if they are not beside the graph.")
 ]
@@ -110,9 +112,9 @@ def _numbers(option: str, text: str | None) -> tuple[float, ...] | None:
         raise Error(f"{option} takes numbers or fractions with commas between them, not {text!r}.") from None
 
 
-def parse_inputs(arguments: Sequence[str], input_names: Sequence[str]) -> list[Path | tuple[str, Path]]:
+def parse_inputs(arguments: Sequence[str], input_names: Sequence[str]) -> list[InputFile]:
     """A name or a path may itself hold an equals sign."""
-    files: list[Path | tuple[str, Path]] = []
+    files: list[InputFile] = []
     for argument in arguments:
         name = max((each for each in input_names if argument.startswith(f"{each}=")), key=len, default=None)
         if name is None and "=" in argument and not Path(argument).exists():

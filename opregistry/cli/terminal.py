@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import typer
 
@@ -19,6 +19,8 @@ FAILED = 1
 BAD_INPUT = 2
 
 _LONGEST_ERROR_LINE = 600
+
+Item = TypeVar("Item")
 
 
 def plain(text: object) -> str:
@@ -30,7 +32,7 @@ def plain(text: object) -> str:
 
 
 def say(text: object = "", *, bold: bool = False) -> None:
-    typer.secho(plain(text), bold=bold or None)
+    typer.secho(plain(text), sys.stdout, bold=bold or None)
 
 
 def say_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: str = "  ") -> None:
@@ -77,7 +79,7 @@ def report(error: Exception) -> int:
     """Prints the error, and returns the exit status that it calls for."""
     for line in f"Error: {explain(error)}".split("\n"):
         shown = plain(line)
-        typer.echo(shown[:_LONGEST_ERROR_LINE] + "..." * (len(shown) > _LONGEST_ERROR_LINE), err=True)
+        typer.echo(shown[:_LONGEST_ERROR_LINE] + "..." * (len(shown) > _LONGEST_ERROR_LINE), sys.stderr)
     return FAILED if isinstance(error, UnsupportedError) else BAD_INPUT
 
 
@@ -95,6 +97,22 @@ def working(activity: str) -> Iterator[None]:
         progress.console.show_cursor()
         progress.add_task(plain(activity), total=None)
         yield
+
+
+def in_turn(items: Sequence[Item], activity: str) -> Iterator[Item]:
+    """With a progress bar on a terminal. What is printed meanwhile goes above it."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    title = TextColumn("{task.description}", markup=False)
+    columns = title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as progress:
+        yield from progress.track(items, description=plain(activity))
 
 
 @contextmanager

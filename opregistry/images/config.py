@@ -6,6 +6,7 @@ import importlib.util
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from opregistry.errors import Error, FileError, UnsupportedError
@@ -30,9 +31,11 @@ _INSTEAD = "Give --size, --channels, --mean and --scale instead, or a .npy file.
 
 class Config:
     def __init__(self, name: str, text: str) -> None:
-        self.name = name
-        with self._naming_the_file():
-            self._contents = Settings("the file", _parsed(text))
+        self.name, self._text = name, text
+
+    @cached_property
+    def _contents(self) -> Settings:
+        return Settings("the file", _parsed(self._text))
 
     @property
     def labels(self) -> list[str]:

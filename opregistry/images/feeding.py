@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
-from opregistry.errors import Error
+from opregistry.errors import Error, FileError
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import lower
 from opregistry.graph.target import Target
@@ -45,12 +47,11 @@ class ImageInput:
         self._order = options.channels or ("gray" if channels == 1 else usual + "a" * (channels == 4))
         self._mean, self._scale = options.mean or (0,), options.scale or (1,)
         self._config = config_of(source) if options == ImageOptions() else None
-
-    @property
-    def method(self) -> str:
-        if self._config:
-            return f"as {self._config.name} says"
-        return f"{self._order}, (pixel - {_listed(self._mean)}) * {_listed(self._scale)}"
+        # How a picture is prepared, in words.
+        self.method = f"{self._order}, (pixel - {_listed(self._mean)}) * {_listed(self._scale)}"
+        with suppress(FileError):
+            if config := self._config or config_of(source):
+                self.method = ("" if self._config else f"{self.method}, and not ") + f"as {config.name} says"
 
     def tensor(self, picture: Picture) -> np.ndarray:
         if not (self._options.mean or self._options.scale):
