@@ -5,6 +5,6 @@ from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
 extras = project["optional-dependencies"]
-for requirement in [*project["dependencies"], *extras["image"], *extras["torch"]]:
+for requirement in [*project["dependencies"], *extras["cpu"], *extras["image"], *extras["torch"]]:
     if not requirement.startswith("torch"):
         print(requirement.replace(">=", "=="))

@@ -5,8 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_ir as ir
 
 from opregistry.graph.tensor_info import type_text
+
+# onnxruntime's Sigmoid is off by a few times 1e-7, however small its result.
+SIGMOID_ERROR = 1e-6
+_MOVES_VALUES = {
+    *("Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape"),
+    *("Resize", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
+}
 
 
 @dataclass(frozen=True)
@@ -16,12 +24,21 @@ class Tolerance:
     atol: float | None = None
     # The share of an array's largest magnitude that is then allowed.
     noise: float = 1e-4
+    # What is then allowed however small the array is.
+    floor: float = 0
 
     def absolute(self, expected: np.ndarray) -> float:
         """No fixed number serves: small values hide below it, and large terms that cancel round above it."""
         if self.atol is not None:
             return self.atol
-        return self.noise * largest_magnitude(expected)
+        return max(self.noise * largest_magnitude(expected), self.floor)
+
+
+def floor_of(value: ir.Value) -> float:
+    """The floor of the tolerance for a value of a lowered graph."""
+    while (node := value.producer()) and node.op_type in _MOVES_VALUES and node.inputs[0]:
+        value = node.inputs[0]
+    return SIGMOID_ERROR if node and node.op_type == "Sigmoid" else 0
 
 
 def largest_magnitude(array: np.ndarray) -> float:

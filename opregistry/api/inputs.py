@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,6 @@ from opregistry.errors import Error
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.tensor_info import info_of
 from opregistry.images.feeding import SIZE_INPUTS, ImageInput, size_input
-from opregistry.images.layouts import Frame, box_frame
 from opregistry.images.options import ImageOptions
 from opregistry.images.pictures import Picture
 from opregistry.io.files import StrPath, refuse_overwrite
@@ -30,25 +29,6 @@ class Feeds(dict[str, np.ndarray]):
         self.files: list[Path] = []
         self.notes: list[str] = []
         self.pictures: list[Picture] = []
-        self._box_frame = Frame.FED
-
-    def draw(
-        self,
-        outputs: Sequence[np.ndarray],
-        path: StrPath,
-        class_names: Sequence[str] = (),
-        threshold: float = 0.5,
-    ) -> str:
-        """Writes the first image with the boxes, masks or classes in `outputs`, and says what it drew.
-
-        threshold: the lowest score of a box that is drawn.
-        """
-        if not self.pictures:
-            raise Error("No input is an image, so there is nothing to draw on.")
-        from opregistry.images.drawing import draw
-
-        refuse_overwrite(Path(path), self.files)
-        return draw(self.pictures[0], outputs, self._box_frame, Path(path), class_names, threshold)
 
 
 class InputReader:
@@ -83,13 +63,36 @@ class InputReader:
             self._images[name] = ImageInput(self._source, name, self._options)
         feeds[name] = self._images[name].tensor(picture)
         feeds.pictures.append(picture)
-        feeds._box_frame = box_frame(self._source)
         how = f"{picture.size[0]} by {picture.size[1]}, {self._images[name].method}"
         feeds.notes.append(f"Read {picture.file} as {name!r}: {how}.")
         for info in map(info_of, self._source.graph.inputs):
             if info.name in SIZE_INPUTS and info.name not in feeds:
                 feeds[info.name] = row = size_input(info, picture.geometry)
                 feeds.notes.append(f"Filled {info.name!r} with [{', '.join(f'{x:.6g}' for x in row[0])}].")
+
+
+def draw_results(
+    feeds: Feeds,
+    file: Path,
+    outputs: Sequence[np.ndarray] | None,
+    run: Callable[[Mapping[str, np.ndarray]], list[np.ndarray]],
+    names: Sequence[str],
+    threshold: float,
+) -> str:
+    if not isinstance(feeds, Feeds) or not feeds.pictures:
+        raise Error("No input was read from an image, so there is nothing to draw on.")
+    from opregistry.images.drawing import draw
+
+    refuse_overwrite(file, feeds.files)
+    in_original = not feeds.keys().isdisjoint({"im_shape", "im_size", "scale_factor"})
+    if not in_original and "im_info" in feeds and (feeds["im_info"][..., 2:] != 1).any():
+        # Some models divide their boxes by this scale, and some do not. With 1, they agree.
+        unscaled = feeds["im_info"].copy()
+        unscaled[..., 2:] = 1
+        outputs = run({**feeds, "im_info": unscaled})
+    return draw(
+        feeds.pictures[0], run(feeds) if outputs is None else outputs, in_original, file, names, threshold
+    )
 
 
 def _by_input(files: Sequence[tuple[str | None, Path]], names: Sequence[str]) -> dict[str, np.ndarray | Path]:

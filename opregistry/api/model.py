@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ import onnx
 
 from opregistry.api.benchmark import Timing, benchmark
 from opregistry.api.comparison import Tolerance
-from opregistry.api.inputs import InputReader
+from opregistry.api.inputs import Feeds, InputReader, draw_results
 from opregistry.api.inspection import Inspection, inspect
 from opregistry.api.porting import Ported, Shapes, port
 from opregistry.api.saving import Port, save_onnx, save_torch
@@ -140,6 +141,25 @@ class Model:
         """From `file`, one a line, or else from the synset.txt or Paddle configuration beside the graph."""
         return class_names(self._source, None if file is None else Path(file))
 
+    def draw(
+        self,
+        feeds: Feeds,
+        path: StrPath,
+        outputs: Sequence[np.ndarray] | None = None,
+        *,
+        class_names: Sequence[str] = (),
+        threshold: float = 0.5,
+        native: bool | None = None,
+        device: str = "cpu",
+    ) -> str:
+        """Writes the image that `feeds` was read from, with its boxes, masks or classes. Says what it drew.
+
+        outputs: what `run` gave for `feeds`, which saves running it again.
+        threshold: the lowest score of a box that is drawn.
+        """
+        run = partial(self.run, native=native, device=device)
+        return draw_results(feeds, Path(path), outputs, run, class_names, threshold)
+
     def inspect(self, example_inputs: Inputs | None = None, *, shapes: Shapes | None = None) -> Inspection:
         """The inputs, outputs and operators, and every blocker at once. The arguments are `to_onnx`'s."""
         return inspect(self._source, self._examples(example_inputs), shapes or {})
@@ -255,14 +275,14 @@ class Model:
 
 
 def load(
-    path: StrPath,
+    path: StrPath | bytes,
     weights: StrPath | Mapping[str, np.ndarray] | None = None,
     *,
     outputs: Sequence[str] | None = None,
     mappings: Mappings | None = None,
     weights_optional: bool = False,
 ) -> Model:
-    """Reads a graph file, or the folder that holds one.
+    """Reads a graph file, the folder or archive that holds one, or the bytes of an ONNX file.
 
     weights: a file or named arrays, where they do not lie beside the graph.
     outputs: the tensors to give in place of the graph's own outputs.
@@ -271,7 +291,8 @@ def load(
     """
     stored = weights if weights is None or isinstance(weights, Mapping) else Path(weights)
     wanted = [outputs] if isinstance(outputs, str) else outputs
-    return Model(reading.read(Path(path), Request(stored, wanted, weights_optional, mappings)))
+    source = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else Path(path)
+    return Model(reading.read(source, Request(stored, wanted, weights_optional, mappings)))
 
 
 def load_weights(path: StrPath) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opregistry.api.comparison import Tolerance, compare
+from opregistry.api.comparison import Tolerance, compare, floor_of
 from opregistry.backends.onnxruntime import package
 from opregistry.backends.onnxruntime.failures import translated
 from opregistry.core import ort_library_path
@@ -65,7 +65,7 @@ class Checker:
         """In place of `source`, the reason why the port cannot be compared with it."""
         inputs = [value for value in ported.inputs if value.const_value is None]
         self._inputs = [info_of(value) for value in inputs]
-        self._output_names = [value.name for value in ported.outputs]
+        self._outputs = [(value.name, floor_of(value)) for value in ported.outputs]
         self._given, self._open = given, open_port
         # The legacy graph until it has run, and then its result, or the reason why there is none.
         self._reference: LegacyGraph | Reference | str = source
@@ -88,8 +88,8 @@ class Checker:
         except Error as error:
             return PortCheck(False, f"it does not run. {str(error).rstrip('.')}")
         largest = 0.0
-        for name, result, expected in zip(self._output_names, results, reference.outputs, strict=True):
-            found = compare(result, expected, _for_dtype(tolerance, expected))
+        for (name, floor), result, expected in zip(self._outputs, results, reference.outputs, strict=True):
+            found = compare(result, expected, _for_dtype(replace(tolerance, floor=floor), expected))
             if not found.matches:
                 return PortCheck(False, f"in {name}, {found.text}", reference.described)
             largest = max(largest, found.largest)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import cast
 
@@ -11,11 +12,18 @@ import numpy as np
 import onnx_ir as ir
 
 from opregistry.api.arrays import named_arrays
-from opregistry.api.comparison import Difference, Tolerance, compare, largest_magnitude
+from opregistry.api.comparison import (
+    SIGMOID_ERROR,
+    Difference,
+    Tolerance,
+    compare,
+    floor_of,
+    largest_magnitude,
+)
 from opregistry.errors import Error, FileError
 from opregistry.execution.runner import examples_of
 from opregistry.graph.legacy import LegacyGraph, needed_nodes
-from opregistry.graph.lower import lower
+from opregistry.graph.lower import Lowered, lower
 from opregistry.graph.target import Target
 from opregistry.graph.tensor_info import TensorInfo
 from opregistry.io.files import StrPath
@@ -63,12 +71,17 @@ def verify(source: LegacyGraph, recording: StrPath | Arrays, tolerance: Toleranc
         raise FileError(f"{title} lacks the key 'in:{missing[0]}'. Its inputs are {list(recorded)}.")
     feeds = {name: recorded[name] for name in source.input_names()}
     expected = _by_index(with_prefix(arrays, "out:"), source.output_names, title)
+    lowered = cache(lambda: lower(replace(source, original=None), Target("onnx"), examples_of(feeds)))
     outputs = []
     for index, (name, result) in enumerate(zip(source.output_names, run(source, feeds), strict=True)):
         found = _compare_output(result, expected[index], tolerance) if index in expected else None
+        # Lowering takes time, so the floor is looked for only where it could matter.
+        if found and not found.matches and found.largest <= SIGMOID_ERROR:
+            floor = floor_of(lowered().model.graph.outputs[index])
+            found = _compare_output(result, expected[index], replace(tolerance, floor=floor))
         outputs.append(Compared(_info(name, result), found))
     inner = with_prefix(arrays, "layer:")
-    layers = _compare_layers(source, feeds, inner, tolerance, run) if inner else []
+    layers = _compare_layers(source, lowered(), feeds, inner, tolerance, run) if inner else []
     matches = all(each.difference.matches for each in outputs + layers if each.difference)
     return Verification(matches, outputs, layers, len(inner))
 
@@ -108,20 +121,21 @@ def _compare_output(result: object, expected: np.ndarray, tolerance: Tolerance) 
     if tolerance.atol is None:
         # A detector's output holds scores beside pixels, so past 1 the tolerance grows more slowly.
         largest = largest_magnitude(expected)
-        tolerance = replace(tolerance, atol=tolerance.noise * max(min(largest, 1), largest / 10))
+        tolerance = replace(tolerance, noise=tolerance.noise / min(max(largest, 1), 10))
     return compare(result, expected, tolerance)
 
 
 def _compare_layers(
-    source: LegacyGraph, feeds: Arrays, layers: Arrays, tolerance: Tolerance, run: Run
+    source: LegacyGraph, lowered: Lowered, feeds: Arrays, layers: Arrays, tolerance: Tolerance, run: Run
 ) -> list[Compared]:
-    source = replace(source, original=None)
-    computed = lower(source, Target("onnx"), examples_of(feeds)).tensors
+    computed = lowered.tensors
+    # A name that is written several times, as by an operator in place, was recorded with its last value.
+    last = {output.name: output for node in source.graph for output in node.outputs}
     nodes = {
         output: f"{node.op_type} {node.name!r}"
         for node in needed_nodes(source.graph)
         for output in node.outputs
-        if output.name in layers and output in computed
+        if output.name in layers and output in computed and last[output.name] is output
     }
     if not nodes:
         return []
@@ -133,7 +147,7 @@ def _compare_layers(
             layers[name].reshape(result.shape) if layers[name].size == result.size == 1 else layers[name]
         )
         atol = tolerance.atol and tolerance.atol * max(1, largest_magnitude(expected))
-        found = compare(result, expected, replace(tolerance, atol=atol))
+        found = compare(result, expected, replace(tolerance, atol=atol, floor=floor_of(computed[value])))
         compared.append(Compared(_info(name, result), found, node))
         if not found.matches:
             break
@@ -145,4 +159,4 @@ def _giving(source: LegacyGraph, outputs: Sequence[ir.Value]) -> LegacyGraph:
     graph = source.graph
     stored = list(graph.initializers.values())
     view = ir.GraphView(graph.inputs, outputs, nodes=graph, initializers=stored, name=graph.name)
-    return replace(source, graph=cast(ir.Graph, view))
+    return replace(source, graph=cast(ir.Graph, view), original=None)

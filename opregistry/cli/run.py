@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,7 @@ def run_model(source: Source, job: Job) -> int:
         save_arrays(job.out, named)
         say(f"Wrote {job.out}.")
     if drawing:
-        say(f"Drew {feeds.draw(results, drawing, names, job.threshold)} in {drawing}.")
+        say(f"Drew {_drawer(model, job, names)(feeds, drawing, results)} in {drawing}.")
     return 0
 
 
@@ -91,7 +92,7 @@ def _run_folder(
             raise Error(f"With a folder of images, -o and --draw name folders, not {target}.")
     if job.draw:
         refuse_overwrite(job.draw, [place])
-    reader, statuses = model.input_reader(**job.image), []
+    reader, draw, statuses = model.input_reader(**job.image), _drawer(model, job, names), []
     # a.jpg and a.png must not share their results' names.
     stems = Counter(name.lower() for image in images for name in {image.stem, image.name})
     for image in in_turn(images, f"Running {place}"):
@@ -111,10 +112,16 @@ def _run_folder(
             refuse_overwrite(job.out / f"{stem}.npz", read)
             save_arrays(job.out / f"{stem}.npz", named)
         if job.draw:
-            summary += f"; drew {feeds.draw(results, job.draw / f'{stem}.png', names, job.threshold)}"
+            summary += f"; drew {draw(feeds, job.draw / f'{stem}.png', results)}"
         say(f"{image.name}: {summary}")
     say(f"Ran {len(images) - len(statuses):,} of {counted(len(images), 'image')}.", bold=True)
     return max(statuses, default=0)
+
+
+def _drawer(model: Model, job: Job, names: Sequence[str]) -> Callable[..., str]:
+    return partial(
+        model.draw, class_names=names, threshold=job.threshold, native=job.native, device=job.device
+    )
 
 
 def _path_of(file: InputFile) -> Path:

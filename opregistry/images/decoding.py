@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import io
+import re
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,19 +26,30 @@ def read_pixels(file: Path) -> np.ndarray:
     _require_pillow(f"{file} is not a .npy or .npz file.")
     from PIL import Image, ImageOps, UnidentifiedImageError
 
+    contents = read_bytes(file)
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(read_bytes(file))) as stored:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(contents)) as stored:
             tags = dict(getattr(stored, "tag_v2", {}))
             bits = int(np.max(tags.get(_BITS_PER_SAMPLE, 16)))
-            # Pillow would decode these as if they had 8 bits.
-            if tags.get(_PLANAR) == 2 and bits > 8 and len(stored.tile) > 1 and len(stored.getbands()) > 1:
-                raise ValueError(f"its channels of {bits} bits lie in separate planes; save them interleaved")
+            if len(stored.getbands()) > 1:
+                # Pillow decodes the first as if it had 8 bits, and turns the second's white to black.
+                if tags.get(_PLANAR) == 2 and bits > 8 and len(stored.tile) > 1:
+                    raise ValueError(f"its channels of {bits} bits lie in separate planes; save it as PNG")
+                if stored.format == "JPEG2000" and _jpeg2000_bits(contents) > 8:
+                    raise ValueError("it is JPEG 2000 in colour of more than 8 bits; save it as PNG")
             return _rgba(ImageOps.exif_transpose(stored), stored.format, bits, tags.get(_PHOTOMETRIC) == 0)
     except UnidentifiedImageError:
-        raise FileError(f"{file} is neither a .npy, a .npz nor an image that Pillow reads.") from None
+        hint = " Save a TIFF of several float channels as .npy." * contents.startswith((b"II*", b"MM\0*"))
+        raise FileError(f"{file} is neither a .npy, a .npz nor an image that Pillow reads.{hint}") from None
     # What Pillow's decoders raise for damaged files.
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, Image.DecompressionBombError) as error:
         raise FileError(f"Cannot decode the image {file}: {error}") from None
+
+
+def _jpeg2000_bits(contents: bytes) -> int:
+    """From the first component's entry in the header that begins the code stream."""
+    header = re.search(rb"(?s)\xff\x4f\xff\x51.{38}(.)", contents)
+    return (header[1][0] & 0x7F) + 1 if header else 8
 
 
 def _rgba(image: Image, container: str | None, bits: int, zero_is_white: bool) -> np.ndarray:

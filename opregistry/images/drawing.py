@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from opregistry.errors import Error, UnsupportedError
 from opregistry.graph.tensor_info import type_text
 from opregistry.images.classes import are_probabilities, class_scores
-from opregistry.images.layouts import Detections, Frame, class_map_in, detections_in, masks_in
+from opregistry.images.layouts import Detections, class_map_in, detections_in, masks_in
 from opregistry.images.pictures import Picture
 from opregistry.io.files import replacing
 
@@ -22,12 +22,12 @@ _CLASSES_SHOWN = 3
 def draw(
     picture: Picture,
     outputs: Sequence[np.ndarray],
-    frame: Frame,
+    in_original: bool,
     file: Path,
     names: Sequence[str],
     least: float,
 ) -> str:
-    """Returns what was drawn, in words."""
+    """Returns what was drawn, in words. `in_original` says that the model has scaled its boxes back."""
     kind = Image.registered_extensions().get(file.suffix.lower())
     if kind not in ("PNG", "JPEG", "BMP", "TIFF", "WEBP"):
         raise Error(f"A drawing is written as .png, .jpg, .bmp, .tif or .webp, not as {file.name}.")
@@ -37,7 +37,7 @@ def draw(
     # A confident classifier of six classes would pass for one box.
     only_classifies = len(arrays) == len(scores) == 1 and are_probabilities(scores[0])
     if not only_classifies and (found := detections_in(arrays)):
-        drawn = _draw_detections(canvas, found, masks_in(arrays, found.classes), frame, least)
+        drawn = _draw_detections(canvas, found, masks_in(arrays, found.classes), in_original, least)
     elif (class_map := class_map_in(arrays, picture.size)) is not None:
         drawn = _draw_class_map(canvas, class_map)
     elif scores and len(scores[0]) == 1:
@@ -101,18 +101,13 @@ def _colour(category: int) -> tuple[int, ...]:
 
 
 def _draw_detections(
-    canvas: _Canvas, found: Detections, masks: np.ndarray | None, frame: Frame, least: float
+    canvas: _Canvas, found: Detections, masks: np.ndarray | None, in_original: bool, least: float
 ) -> str:
     picture = canvas.picture
     is_kept = (found.scores >= least) & (found.classes >= 0) & np.isfinite(found.boxes).all(1)
     kept = [index for index in np.argsort(found.scores) if is_kept[index]]
     boxes = found.boxes.astype(np.float64)
-    if frame is Frame.UNKNOWN and (picture.scales != 1).any():
-        raise UnsupportedError(
-            "This model takes im_info, and its graph does not tell whether it scales its boxes back. "
-            "Draw with the model that it was ported from, or on a picture that needs no resizing."
-        )
-    if frame is not Frame.ORIGINAL and kept:
+    if not in_original and kept:
         # SSD's corners are fractions of the input. No box in pixels is this small.
         are_fractions = np.median(boxes[kept, 2:]) <= 1.5
         boxes = canvas.from_fed(boxes * (np.tile(picture.size[::-1], 2) if are_fractions else 1))

@@ -6,11 +6,8 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum
 
 import numpy as np
-
-from opregistry.graph.legacy import LegacyGraph, attributes_of
 
 # A table with a row for each box: its width, and the columns of the class, the score and the first corner.
 _TABLES = (
@@ -23,14 +20,6 @@ _TABLES = (
 _COARSEST_STRIDE = 8
 
 
-class Frame(Enum):
-    """Which picture a model's boxes are measured in."""
-
-    FED = "the tensor that it was fed"
-    ORIGINAL = "the picture before it was resized"
-    UNKNOWN = "either"
-
-
 @dataclass(frozen=True)
 class Detections:
     """Each has a row for each box, which is left, top, right and bottom."""
@@ -38,16 +27,6 @@ class Detections:
     boxes: np.ndarray
     scores: np.ndarray
     classes: np.ndarray
-
-
-def box_frame(source: LegacyGraph) -> Frame:
-    """A model that is told the picture's size may scale its boxes back."""
-    if decoders := [node for node in source.graph if node.op_type == "BBoxTransform"]:
-        return Frame.FED if attributes_of(decoders[-1]).get("apply_scale", True) else Frame.ORIGINAL
-    names = set(source.input_names())
-    if names & {"im_shape", "im_size", "scale_factor"} or ("im_info" in names and "Paddle" in source.format):
-        return Frame.ORIGINAL
-    return Frame.UNKNOWN if "im_info" in names else Frame.FED
 
 
 def detections_in(outputs: Sequence[np.ndarray]) -> Detections | None:

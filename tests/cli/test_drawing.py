@@ -10,9 +10,7 @@ import pytest
 
 import opregistry
 from opregistry.cli import main
-from opregistry.images.layouts import Frame, box_frame
 from support.command_line import command
-from support.netdefs import net, op, write
 from support.tiny_models import EXAMPLE, write_mxnet
 
 Image = pytest.importorskip("PIL.Image")
@@ -28,7 +26,7 @@ def drawn(outputs, *other_inputs):
     layers = [("relu", f"{name}_relu", [name], {}) for name in ("data", *other_inputs)]
     model = opregistry.load(write_mxnet(Path("any"), layers, {}, [layer[1] for layer in layers]))
     arrays = [each if isinstance(each, np.ndarray) else np.float32(each) for each in outputs]
-    said = model.input_reader(size=50).read("black.png").draw(arrays, "drawn.png", ["a", "b", "猫"])
+    said = model.draw(model.input_reader(size=50).read("black.png"), "drawn.png", arrays, class_names="ab猫")
     return said, np.asarray(Image.open("drawn.png")).any(-1)
 
 
@@ -77,16 +75,22 @@ def test_a_class_map_from_scores_labels_or_one_probability():
 def test_what_is_not_known_is_not_drawn():
     with pytest.raises(opregistry.UnsupportedError, match=r"float32\[1, 35, 2, 2\]"):
         drawn([np.zeros((1, 35, 2, 2), np.float32)])
-    with pytest.raises(opregistry.UnsupportedError, match="im_info"):
-        drawn([[0.9], [FED_BOX], [2]], "im_info")
     assert not Path("drawn.png").exists()
 
 
-@pytest.mark.parametrize(("apply_scale", "frame"), [(0, Frame.ORIGINAL), (1, Frame.FED)])
-def test_caffe2_says_in_its_graph_whether_it_scales_boxes_back(folder, apply_scale, frame):
-    decode = op("BBoxTransform", "rois deltas im_info", "boxes", apply_scale=apply_scale)
-    write(folder / "predict_net.pb", net(decode))
-    assert box_frame(opregistry.load(folder / "predict_net.pb", {})._source) is frame
+@pytest.mark.parametrize("last", ["Identity(fed)", "Div(fed, scale)"])
+def test_a_model_with_im_info_may_or_may_not_scale_its_boxes_back(last):
+    Image.new("RGB", (100, 200)).save("black.png")
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+        g (float[1,3,50,50] x, float[1,3] im_info) => (float[1,6] y)
+        <float[1,6] fed = {{10, 20, 40, 40, 0.9, 2}}, int64[1] two = {{2}}> {{
+            scale = Gather<axis=1>(im_info, two)
+            y = {last}
+        }}"""
+    model = opregistry.load(onnx.parser.parse_model(text).SerializeToString())
+    feeds = model.input_reader().read("black.png")
+    model.draw(feeds, "drawn.png", model.run(feeds))
+    assert extent(np.asarray(Image.open("drawn.png")).any(-1)) == BOX
 
 
 def test_a_crop_is_undone():
@@ -97,7 +101,8 @@ def test_a_crop_is_undone():
     onnx.save(onnx.parser.parse_model(text), "model.onnx")
     steps = "[{ResizeImage: {resize_short: 50}}, {CropImage: {size: 20}}]"
     Path("inference.yml").write_text(f"PreProcess: {{transform_ops: {steps}}}")
-    opregistry.load("model.onnx").input_reader().read("black.png").draw([np.ones((20, 20), int)], "drawn.png")
+    model = opregistry.load("model.onnx")
+    model.draw(model.input_reader().read("black.png"), "drawn.png", [np.ones((20, 20), int)])
     assert extent(np.asarray(Image.open("drawn.png")).any(-1)) == [30, 80, 69, 119]
 
 

@@ -1,6 +1,10 @@
+import dataclasses
 import json
 from pathlib import Path
 
+import pytest
+
+import opregistry
 from support.command_line import command
 from support.tiny_models import write_mxnet
 
@@ -19,6 +23,16 @@ def test_inspect_describes_the_model():
     assert (found["blockers"], found["shapes_checked"]) == ([], True)
     shown = command("inspect", "net").out
     assert all(text in shown for text in ("2,514", "float32[batch, 6]", "mxnet::Activation", "No blockers."))
+
+
+def test_a_program_gets_the_same_report():
+    report = opregistry.load("net").inspect()
+    assert json.loads(json.dumps(dataclasses.asdict(report), default=str)) == facts("net")
+    Path("net/model-0000.params").unlink()
+    model = opregistry.load("net", weights_optional=True)
+    assert (model.inspect().blockers, len(model.inspect().missing_weights)) == ([], 3)
+    with pytest.raises(opregistry.FileError, match="conv_weight"):
+        model.to_onnx()
 
 
 def test_inspect_needs_no_weights():

@@ -30,6 +30,68 @@ def test_the_check_catches_a_wrong_file(folder, monkeypatch):
     assert "Check FAILED" in command("port", "twice", "-i", "x.npy", "-o", "wrong.onnx", status=1).out
 
 
+def test_the_check_sees_small_values_and_takes_a_tolerance(folder):
+    def scaler(name, factor):
+        return opregistry.load(
+            write_mxnet(folder / name, [("_mul_scalar", "y", ["x"], {"scalar": factor})], {})
+        )
+
+    example = {"x": random(4)}
+    port = scaler("small", 1e-8).save("a.onnx", example)
+    assert port.check().passed
+    scaler("zero", 0).save("a.onnx", example)
+    assert not port.check().passed
+    assert port.check(atol=1e-6).passed
+
+
+@pytest.mark.parametrize("first", ["h = Identity(x)", "h = RandomUniformLike(x)"])
+def test_a_file_that_onnxruntime_refuses_does_not_pass(monkeypatch, first):
+    def refuse(*arguments, **options):
+        raise RuntimeError("[ONNXRuntimeError] : 9 : NOT_IMPLEMENTED : Could not find an implementation")
+
+    text = f'<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) {{ {first} y = Abs(h) }}'
+    onnx.save(onnx.parser.parse_model(text), "a.onnx")
+    monkeypatch.setattr("onnxruntime.InferenceSession", refuse)
+    assert "Could not find" in command("inspect", "a.onnx", status=1).out
+    assert "Check FAILED" in command("port", "a.onnx", "-o", "b.onnx", status=1).out
+
+
+def test_a_port_to_torch_is_checked_too():
+    assert "Check passed" in command("port", "net", "--to", "torch", "-o", "ported").out
+    port = opregistry.load("net").save_torch("ported")
+    text = port.files[0].read_text()
+    port.files[0].write_text(text.replace("F.relu(", "F.elu("))
+    assert "values differ" in port.check().text
+    port.files[0].write_text(text.replace("F.relu(", "F.missing("))
+    assert (port.check().passed, "AttributeError" in port.check().text) == (False, True)
+
+
+@pytest.mark.parametrize("name", ["model.py", "weights.safetensors"])
+def test_a_port_to_torch_keeps_what_the_user_wrote_or_changed(name):
+    arguments, file = ["port", "net", "--to", "torch", "-o", "ported", "--no-check"], Path("ported", name)
+    file.parent.mkdir()
+    for _ in "own", "changed":
+        with file.open("ab") as stream:
+            stream.write(b"# mine\n")
+        assert "--overwrite" in command(*arguments, status=2).err
+        assert file.read_bytes().endswith(b"# mine\n")
+        command(*arguments, "--overwrite")
+        command(*arguments)
+
+
+def test_no_input_is_replaced_however_it_was_found(folder):
+    for name in "first", "second":
+        Path(name).mkdir()
+    model = opregistry.load("net")
+    model.save("first/net.onnx")
+    model.save("second/first.onnx", opset=13)
+    command("port", "net", "-o", "w.onnx")
+    before = {file: file.read_bytes() for file in folder.rglob("*.onnx")}
+    assert "is an input" in command("port", "first", "--weights", "w.onnx", "-o", "w.onnx", status=2).err
+    assert "is an input" in command("port", "first", "second", "-o", "second", status=2).err
+    assert {file: file.read_bytes() for file in before} == before
+
+
 def test_a_check_that_finds_no_input_says_so(folder):
     layers = [("FullyConnected", "fc", ["data", "w"], {"num_hidden": 2, "no_bias": True})]
     write_mxnet(folder / "odd", layers, {"w": random(2, 1009)})

@@ -1,4 +1,5 @@
 import io
+import resource
 import sys
 from pathlib import Path
 
@@ -47,6 +48,47 @@ def test_several_values_follow_one_option(folder):
     np.testing.assert_allclose(np.load("y.npy"), 3 * np.load("x.npy"), rtol=1e-6)
     command("run", "net", "--outputs", "conv_output", "relu_output", "-i", "x.npy", "-o", "y.npz")
     assert np.load("y.npz").files == ["conv_output", "relu_output"]
+
+
+def test_outputs_that_share_a_name_and_sequences_are_all_saved():
+    pairs = [("y", [1]), ("y", np.int32(2)), ("y_1", np.int32(3)), ("y", np.arange(2000)), ("map", {"a": 4})]
+    opregistry.save_arrays("all.npz", pairs)
+    saved = {name: int(array.sum()) for name, array in np.load("all.npz").items()}
+    assert saved == {"y.0": 1, "y": 2, "y_1": 3, "y_2": 1999000, "map.a": 4}
+    write_mxnet(Path("twice"), [("relu", "y", ["data"], {})], {}, ["y", "y"])
+    command("run", "twice", "-i", "x.npy", "-o", "y.npz")
+    assert len(np.load("y.npz").files) == 2
+
+
+@pytest.mark.parametrize("name", ["y.npy", "y.npz", "y.safetensors"])
+def test_a_full_disk_leaves_the_old_file(name):
+    """A limit on the size of files stands for the disk. Python ignores the signal that comes with it."""
+    Path(name).write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(opregistry.FileError, match="Cannot write"):
+            opregistry.save_arrays(name, {"y": random(500)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert Path(name).read_text() == "old"
+
+
+def test_class_names_as_people_save_them():
+    for contents in b"a\nb\nc\nd\ne\nf\n\n", "a\r\nb\r\nc\r\nd\r\ne\r\nf".encode("utf-16"):
+        Path("net/synset.txt").write_bytes(contents)
+        assert opregistry.load("net").class_names() == list("abcdef")
+    for contents in b"", b"caf\xe9\n":
+        Path("net/synset.txt").write_bytes(contents)
+        assert "no names" in command("run", "net", "-i", "x.npy").out
+        assert (
+            "synset.txt" in command("run", "net", "-i", "x.npy", "--labels", "net/synset.txt", status=2).err
+        )
+
+
+@pytest.mark.parametrize("arguments", [["run"], ["inspect"], ["verify", "net"], ["port", "net"], ["lookup"]])
+def test_a_missing_argument_is_called_that(arguments):
+    assert "Missing" in command(*arguments, status=2).err
 
 
 def huge_header():

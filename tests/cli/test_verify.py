@@ -34,6 +34,42 @@ def test_the_tolerances_decide():
     command("verify", EXAMPLE, file, "--rtol", 1, "--atol", 0)
 
 
+def scaler(factor):
+    return opregistry.load(write_mxnet(Path("scaler"), [("_mul_scalar", "y", ["x"], {"scalar": factor})], {}))
+
+
+def test_zeros_do_not_match_small_values():
+    x = np.float32([1, 2, 0])
+    recording = {"in:x": x, "out:0": x * np.float32(1e-8)}
+    assert scaler(1e-8).verify(recording).matches
+    result = scaler(0).verify(recording)
+    assert (result.matches, result.outputs[0].difference.largest) == (False, pytest.approx(2e-8))
+    assert scaler(0).verify(recording, atol=1e-7).matches
+    assert not scaler(0).verify({"in:x": x, "out:0": x * 0, "layer:y_output": recording["out:0"]}).matches
+
+
+def test_large_values_may_round_but_hide_no_wrong_score():
+    boxes = np.float32([[0, 0.9, 600, 800]])
+    assert scaler(1).verify({"in:x": boxes, "out:0": boxes + np.float32(1e-3)}).matches
+    assert not scaler(1).verify({"in:x": boxes, "out:0": boxes + np.float32([0, 0.02, 0, 0])}).matches
+
+
+def test_a_saturated_sigmoid_is_held_only_to_what_onnxruntime_computes():
+    model = opregistry.load(write_mxnet(Path("gate"), [("sigmoid", "y", ["x"], {})], {}))
+    x = np.linspace(-30, -14, 64, dtype=np.float32)
+    exact = 1 / (1 + np.exp(-x))
+    assert model.verify({"in:x": x, "out:0": exact, "layer:y_output": exact}).matches
+    assert not model.verify({"in:x": x, "out:0": exact + np.float32(1e-5)}).matches
+    assert model.save_torch("ported", {"x": x}).check().passed
+
+
+def test_an_output_that_was_not_recorded_is_passed_over():
+    """Earlier releases' recordings have no lengths after the graph's own outputs."""
+    write_mxnet(Path("two"), [("relu", "a", ["x"], {}), ("negative", "b", ["x"], {})], {}, ["a", "b"])
+    np.savez("first.npz", **{"in:x": np.float32([1]), "out:0": np.float32([1])})
+    assert "not recorded" in command("verify", "two", "first.npz").out
+
+
 def test_the_first_layer_that_differs_is_named():
     weights = opregistry.load(EXAMPLE).weights
     weights["depthwise2_bn_beta"] = weights["depthwise2_bn_beta"] + 1

@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 
 import opregistry
@@ -155,6 +156,18 @@ def test_a_damaged_archive_is_refused_or_right(tmp_path, kind):
                 assert_right(file)
             except opregistry.FileError as error:
                 assert file.name in str(error)
+
+
+def test_the_bytes_of_an_onnx_file(tmp_path):
+    graph, _ = written(tmp_path / "net", model_files.onnx_external)
+    assert_right(contents := onnx.load(graph).SerializeToString())
+    model = opregistry.load(contents)
+    assert (model.files, model.inspect().blockers, model.class_names()) == ([], [], [])
+    assert model.save("copy.onnx", opset=18).check().passed
+    with pytest.raises(opregistry.FileError, match="path, not its bytes"):
+        opregistry.load(graph.read_bytes())
+    with pytest.raises(opregistry.FileError, match="not an ONNX file"):
+        opregistry.load(b"words")
 
 
 @pytest.mark.parametrize(
