@@ -23,6 +23,7 @@ from opregistry.execution.feeds import checked_arrays, explaining
 from opregistry.execution.runner import Settings, examples_of, require_torch
 from opregistry.formats import reading
 from opregistry.formats.mappings import Mappings
+from opregistry.formats.paddle.layer_names import layer_names
 from opregistry.formats.request import Request
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import Examples, lower
@@ -203,16 +204,25 @@ class Model:
         return to_proto(self._port(example_inputs, native, opset, shapes).model)
 
     def to_torch(
-        self, example_inputs: Inputs | None = None, native: bool | None = None, losses: bool = False
+        self,
+        example_inputs: Inputs | None = None,
+        native: bool | None = None,
+        losses: bool = False,
+        *,
+        nested: bool = False,
     ) -> torch.nn.Module:
-        """A trainable module that takes the inputs in order. `losses` keeps loss heads, and adds labels."""
+        """A trainable module that takes the inputs in order.
+
+        losses: keeps loss heads, and adds their labels to the inputs.
+        nested: repeated blocks become classes, in stages. It loads the flat module's state dict too.
+        """
         require_torch("to_torch")
         from opregistry.backends.torch.module import to_module
 
         examples = self._examples(example_inputs)
         with explaining(self._source, examples):
             lowered = lower(self._source, Target("torch", native, losses), examples)
-        return to_module(lowered)
+        return to_module(lowered, nested, layer_names(self._source) if nested else None)
 
     def save(
         self,
@@ -236,13 +246,14 @@ class Model:
         *,
         shapes: Shapes | None = None,
         overwrite: bool = False,
+        nested: bool = False,
     ) -> Port:
         """Writes `model.py` and `weights.safetensors`, which need opregistry only with `native`.
 
         overwrite: replaces those two even if someone else wrote them, or they have changed since.
         """
         target, arrays = Target("torch", bool(native), losses), self._arrays(example_inputs)
-        return save_torch(self._source, Path(folder), arrays, target, shapes or {}, overwrite)
+        return save_torch(self._source, Path(folder), arrays, target, shapes or {}, overwrite, nested)
 
     def __repr__(self) -> str:
         return f"<model {self._source.graph.name}: {self.input_names} -> {self.output_names}>"

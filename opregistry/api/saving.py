@@ -19,6 +19,7 @@ from opregistry.backends.onnx_file.writer import write_onnx
 from opregistry.core import DOMAIN_PREFIX
 from opregistry.errors import Error, FileError
 from opregistry.execution.runner import examples_of, require_torch
+from opregistry.formats.paddle.layer_names import layer_names
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.target import Target
 from opregistry.graph.tensor_info import TensorInfo, info_of
@@ -78,7 +79,13 @@ def save_onnx(
 
 
 def save_torch(
-    source: LegacyGraph, folder: Path, given: Arrays, target: Target, shapes: Shapes, overwrite: bool
+    source: LegacyGraph,
+    folder: Path,
+    given: Arrays,
+    target: Target,
+    shapes: Shapes,
+    overwrite: bool,
+    nested: bool,
 ) -> Port:
     code, weights = folder / "model.py", folder / "weights.safetensors"
     if folder.suffix == ".py":
@@ -91,7 +98,7 @@ def save_torch(
     from opregistry.backends.torch.source import write_source
 
     lowered = lower_for_shapes(source, target, examples_of(given), shapes)
-    files = write_source(lowered, folder)
+    files = write_source(lowered, folder, nested, layer_names(source) if nested else None)
     text = code.read_text("utf-8")
     with replacing(code) as stamped:
         stamped.write_bytes(f"{text}\n\n{_STAMP}{_digest(text, weights)}\n".encode())

@@ -157,6 +157,7 @@ def port(
     losses: Annotated[
         bool, Option("--losses", help="For torch: keep loss heads, and add their labels.")
     ] = False,
+    nested: Annotated[bool, Option("--nested", help="For torch: write repeated blocks as classes.")] = False,
     check: Annotated[bool, Option(help="Run the result, and compare it with the native path.")] = True,
     overwrite: Annotated[
         bool,
@@ -171,7 +172,7 @@ def port(
     image = options.image_options(size, channels, mean, scale)
     from opregistry.cli.port import Job, port_models
 
-    job = Job(to, inputs or [], image, shapes or [], opset, native, losses, check, overwrite)
+    job = Job(to, inputs or [], image, shapes or [], opset, native, losses, check, overwrite, nested)
     raise typer.Exit(
         port_models([options.Source(model, weights, outputs, mappings) for model in models], out, job)
     )

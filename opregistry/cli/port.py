@@ -34,6 +34,7 @@ class Job:
     losses: bool
     check: bool
     overwrite: bool
+    nested: bool
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Outcome:
 def port_models(sources: Sequence[Source], out: Path, job: Job) -> int:
     if job.opset is not None and job.form is not Form.ONNX:
         raise Error(f"--opset does not apply to --to {job.form}.")
-    if job.losses and job.form is not Form.TORCH:
-        raise Error("--losses applies only to --to torch.")
+    if (job.losses or job.nested) and job.form is not Form.TORCH:
+        raise Error(f"--{'losses' if job.losses else 'nested'} applies only to --to torch.")
     if len(sources) == 1:
         into_folder = out.is_dir() and job.form is not Form.TORCH
         return _port_one(sources[0], _targets(sources, out, job.form)[0] if into_folder else out, job).status
@@ -124,7 +125,7 @@ def _write(source: Source, out: Path, job: Job) -> Port:
     with working(f"Porting {source.path}"):
         if job.form is Form.TORCH:
             return model.save_torch(
-                out, feeds, job.native, job.losses, shapes=shapes, overwrite=job.overwrite
+                out, feeds, job.native, job.losses, shapes=shapes, overwrite=job.overwrite, nested=job.nested
             )
         return model.save(out, feeds, job.native, opset=job.opset, shapes=shapes)
 

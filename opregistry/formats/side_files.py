@@ -18,4 +18,5 @@ def side_text(source: LegacyGraph, name: str) -> str | None:
 
 
 def side_files_of(graph_file: Path) -> list[Path]:
-    return [file for name in NAMES if (file := graph_file.with_name(name)).is_file()]
+    names = [*NAMES, f"{graph_file.stem}.pdiparams.info"]
+    return [file for name in names if (file := graph_file.with_name(name)).is_file()]

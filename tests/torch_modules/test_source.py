@@ -2,8 +2,6 @@
 
 import ast
 import runpy
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from opregistry.backends.torch.module import PortedModule, to_module
 from opregistry.backends.torch.source import file_text, write_source
 from support.built_graphs import built, normal, weight
 from support.command_line import command
+from support.written_source import assert_ruff_clean
 
 SHAPES = Path(__file__).parents[2] / "examples" / "shapes"
 
@@ -26,16 +25,6 @@ def imported(text):
     names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     names += [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
     return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
-
-
-def assert_ruff_clean(file):
-    if not (ruff := shutil.which("ruff")):
-        pytest.skip("ruff is not installed")
-    for action in (["check"], ["format", "--diff"]):
-        result = subprocess.run(
-            [ruff, *action, "--isolated", "--no-cache", file], capture_output=True, text=True, cwd=file.parent
-        )
-        assert result.returncode == 0, result.stdout
 
 
 @pytest.mark.parametrize("native", [False, True])

@@ -19,7 +19,7 @@ from support.command_line import command
 SHAPES = Path(__file__).parents[2] / "examples" / "shapes"
 
 
-@pytest.fixture(params=["plain", "native"])
+@pytest.fixture(params=["plain", "native", "written"])
 def port(request, tmp_path):
     if request.param == "written":
         command("port", SHAPES, "--to", "torch", "--native", "-o", tmp_path)

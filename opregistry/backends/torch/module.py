@@ -7,7 +7,7 @@ import importlib
 import linecache
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partialmethod
 from typing import Any, ClassVar
 
 import torch
@@ -17,15 +17,15 @@ from torch.overrides import TorchFunctionMode
 from opregistry.backends.torch.convert import to_tensor
 from opregistry.backends.torch.generator.helpers import needed_by, tracing_lines
 from opregistry.backends.torch.program import Program, generate
+from opregistry.backends.torch.runtime.keys import FlatKeys
 from opregistry.graph.lower import Lowered
 
 
 class PortedModule(nn.Module):
-    """What a live module has beyond the written one: its legacy names, and a way to be pickled."""
+    """What a live module has beyond the written one: its source and its legacy names."""
 
-    # The definition of its class.
+    # The definition of its class, after those of its blocks.
     source: ClassVar[str]
-    _mentions: ClassVar[frozenset[str]]
     # From each weight's name in the legacy files to its path here.
     legacy_names: dict[str, str]
 
@@ -40,26 +40,26 @@ class PortedModule(nn.Module):
     def _path(self, target: str) -> str:
         return target if target in self.legacy_names.values() else self.legacy_names.get(target, target)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        state = self.__getstate__()  # type: ignore[no-untyped-call]
-        return _blank, (self.source, self._mentions), state
 
-
-def to_module(lowered: Lowered) -> nn.Module:
+def to_module(
+    lowered: Lowered, nested: bool = False, layer_names: Mapping[str, str] | None = None
+) -> nn.Module:
     """It comes in eval mode, in which it gives what `Model.run` gives."""
-    return instantiate(generate(lowered))
+    return instantiate(generate(lowered, nested=nested, layer_names=layer_names))
 
 
 def instantiate(program: Program, device: torch.device | None = None) -> nn.Module:
     # Tensors made in inference mode could never train.
     with torch.inference_mode(False), torch.device("cpu"):
         with _SkipInitialisation():
-            module = _class_of(program.source, program.mentions)()
+            module: PortedModule = _classes_of(program.source, program.mentions)["Model"]()
         for path, stored in program.tensors.items():
             owner, _, name = path.rpartition(".")
             getattr(module.get_submodule(owner), name).data = to_tensor(stored.array)
         module.to(device)
     module.legacy_names = legacy_names(program)
+    if program.flat_keys:
+        module.register_load_state_dict_pre_hook(FlatKeys(program.flat_keys))  # type: ignore[no-untyped-call]
     return module.eval()
 
 
@@ -78,12 +78,13 @@ class _SkipInitialisation(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _blank(source: str, mentions: frozenset[str]) -> PortedModule:
-    return object.__new__(_class_of(source, mentions))
+def _blank(source: str, mentions: frozenset[str], name: str = "Model") -> nn.Module:
+    module: nn.Module = object.__new__(_classes_of(source, mentions)[name])
+    return module
 
 
 @lru_cache(maxsize=256)
-def _class_of(source: str, mentions: frozenset[str]) -> type[PortedModule]:
+def _classes_of(source: str, mentions: frozenset[str]) -> dict[str, type[Any]]:
     needed = needed_by(mentions)
     if any("torch.ops." in text for text in (source, *(helper.source for helper in needed))):
         importlib.import_module("opregistry.torch")
@@ -94,7 +95,18 @@ def _class_of(source: str, mentions: frozenset[str]) -> type[PortedModule]:
     # With its lines in the cache, tracebacks and debuggers show the source.
     file = f"<opregistry model {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    given = set(namespace)
     exec(compile(source, file, "exec"), namespace)
     exec(tracing_lines(mentions), namespace)
-    members = {"source": source, "_mentions": mentions, "__module__": __name__}
-    return type("Model", (namespace["Model"], PortedModule), members)
+    classes = {name: each for name, each in namespace.items() if name not in given and isinstance(each, type)}
+    classes["Model"] = type(
+        "Model", (classes["Model"], PortedModule), {"source": source, "__module__": __name__}
+    )
+    for name, each in classes.items():
+        # No import can find these classes, so a pickle holds their source.
+        each.__reduce__ = partialmethod(_reduce, (source, mentions, name))  # type: ignore[method-assign, assignment]
+    return classes
+
+
+def _reduce(module: nn.Module, origin: tuple[str, frozenset[str], str]) -> tuple[Any, ...]:
+    return _blank, origin, module.__getstate__()  # type: ignore[no-untyped-call]

@@ -5,18 +5,20 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from opregistry.backends.torch import emitters  # noqa: F401 (it fills the table)
 from opregistry.backends.torch.generator.frozen import training_weights
 from opregistry.backends.torch.generator.helpers import helpers, names_in
-from opregistry.backends.torch.generator.layout import lines_of
+from opregistry.backends.torch.generator.methods import MODULE_ATTRIBUTES, class_text, method
 from opregistry.backends.torch.generator.scope import Scope
 from opregistry.backends.torch.generator.state import State, Stored, is_weight
 from opregistry.backends.torch.generator.text import Names, Quoted, call, torch_dtype
 from opregistry.backends.torch.generator.tidy import tidy
+from opregistry.backends.torch.nesting.members import subscripted
+from opregistry.backends.torch.nesting.nest import nest
 from opregistry.errors import UnsupportedError
 from opregistry.graph.lower import Lowered
 from opregistry.graph.symbols import Axis
@@ -28,29 +30,26 @@ _OPSETS = range(13, 29)
 
 _GLOBALS = ("self", "torch", "nn", "F", "Tensor", "math", "opregistry", "device", "dtype", "l", "I", "O")
 
-# What nn.Module and PortedModule define, less the names that no identifier of ours can take.
-MODULE_ATTRIBUTES = """
-    add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
-    extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu legacy_names
-    load_state_dict modules mtia named_buffers named_children named_modules named_parameters parameters
-    register_backward_hook register_buffer register_forward_hook register_forward_pre_hook
-    register_full_backward_hook register_full_backward_pre_hook register_load_state_dict_post_hook
-    register_load_state_dict_pre_hook register_module register_parameter register_state_dict_post_hook
-    register_state_dict_pre_hook set_extra_state set_submodule share_memory source state_dict T_destination to
-    to_empty train training type xpu zero_grad
-""".split()  # noqa: SIM905
-
 
 @dataclass(frozen=True)
 class Program:
-    # The definition of `class Model(nn.Module)`.
+    # The definition of `class Model(nn.Module)`, after those of its blocks.
     source: str
     # The global names that it reads.
     mentions: frozenset[str]
     tensors: Mapping[str, Stored]
+    # If it is nested: from the keys of the flat module to its own, where they differ.
+    flat_keys: Mapping[str, str] = field(default_factory=dict)
 
 
-def generate(lowered: Lowered, check_inputs: bool = True) -> Program:
+def generate(
+    lowered: Lowered,
+    check_inputs: bool = True,
+    *,
+    nested: bool = False,
+    layer_names: Mapping[str, str] | None = None,
+) -> Program:
+    """`layer_names` gives weights the paths that they had in their source code, for naming nested blocks."""
     graph = lowered.model.graph
     opset = lowered.model.opset_imports.get("", OPSET)
     if opset not in _OPSETS:
@@ -58,26 +57,35 @@ def generate(lowered: Lowered, check_inputs: bool = True) -> Program:
     state = State(MODULE_ATTRIBUTES, training_weights(graph), bool(lowered.core_nodes) and lowered.native)
     weights = [value for value in graph.initializers.values() if is_weight(value) and _is_float(value)]
     float_dtype = weights[0].dtype if weights else None
-    pending, written = [("forward", graph, [value.name or "" for value in graph.inputs])], []
+    pending, bodies = [("forward", graph, [value.name or "" for value in graph.inputs])], {}
     while pending:
         name, body, wishes = pending.pop(0)
         scope = Scope(state, float_dtype, opset)
-        written.append(
-            (
-                name,
-                _run(scope, body, wishes, lowered.pinned if check_inputs and body is graph else None),
-                scope,
-            )
-        )
+        arguments = _run(scope, body, wishes, lowered.pinned if check_inputs and body is graph else None)
+        bodies[name] = arguments, scope.lines
         pending += scope.methods
 
-    methods = [_function("__init__", [], ["super().__init__()", *state.declarations])]
-    for name, arguments, scope in written:
-        methods.append(_function(name, arguments, [*_prologue(state, arguments, float_dtype), *scope.lines]))
-        tidy(methods[-1], state.stages)
-    mentions = frozenset({"nn"}).union(*map(names_in, methods))
-    text = "\n\n".join("\n".join(lines_of([method], "    ")) for method in methods)
-    return Program(f"class Model(nn.Module):\n{text}\n", mentions, state.tensors)
+    classes, declarations, stages, tensors, flat_keys = (
+        [],
+        state.declarations,
+        state.stages,
+        state.tensors,
+        {},
+    )
+    if nested:
+        result = nest(state, [method(name, *body) for name, body in bodies.items()], layer_names or {})
+        classes, declarations, stages = result.classes, result.declarations, result.layers
+        bodies["forward"] = bodies["forward"][0], result.forward
+        tensors = {result.paths[path]: stored for path, stored in tensors.items()}
+        flat_keys = {flat: path for flat, path in result.paths.items() if flat != path}
+
+    methods = [method("__init__", [], ["super().__init__()", *declarations])]
+    for name, (arguments, lines) in bodies.items():
+        methods.append(method(name, arguments, [*_prologue(tensors, arguments, float_dtype), *lines]))
+        tidy(methods[-1], stages)
+    mentions = frozenset({"nn"}).union(*map(names_in, [*methods, *map(ast.parse, classes)]))
+    source = "\n\n".join([*classes, class_text("Model", "nn.Module", methods)])
+    return Program(source, mentions, tensors, flat_keys)
 
 
 def _is_float(value: ir.Value) -> bool:
@@ -101,22 +109,15 @@ def _run(scope: Scope, graph: ir.Graph, wishes: list[str], pinned: Mapping[Axis,
     return arguments
 
 
-def _prologue(state: State, arguments: list[str], float_dtype: DType | None) -> list[str]:
+def _prologue(tensors: Mapping[str, Stored], arguments: list[str], float_dtype: DType | None) -> list[str]:
     """Where new tensors get their device and float type. `tidy` drops what is not read."""
     floats = [
-        f"self.{path}"
-        for path, stored in state.tensors.items()
+        f"self.{subscripted(path)}"
+        for path, stored in tensors.items()
         if DType.from_numpy(stored.array.dtype) == float_dtype
     ]
-    anchors = [*arguments, *(f"self.{path}" for path in state.tensors)]
+    anchors = [*arguments, *(f"self.{subscripted(path)}" for path in tensors)]
     lines = [f"device = {anchors[0]}.device" if anchors else "device = None"]
     if float_dtype is not None:
         lines.append(f"dtype = {floats[0]}.dtype" if floats else f"dtype = {torch_dtype(float_dtype)}")
     return lines
-
-
-def _function(name: str, arguments: list[str], lines: list[str]) -> ast.FunctionDef:
-    head = f"def {name}({', '.join(['self', *arguments])}):"
-    function = ast.parse("\n    ".join([head, *lines])).body[0]
-    assert isinstance(function, ast.FunctionDef)
-    return function

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import importlib.util
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from opregistry.backends.torch.convert import viewed_as_tensor
-from opregistry.backends.torch.generator.helpers import names_in, needed_by
+from opregistry.backends.torch.generator.helpers import names_in, needed_by, tracing_lines
 from opregistry.backends.torch.module import legacy_names
 from opregistry.backends.torch.program import Program, generate
 from opregistry.errors import Error
@@ -27,12 +28,28 @@ _LOADER = """def load(weights=None):
     return model.eval()
 """
 
+_NESTED_LOADER = """def load(weights=None):
+    model = Model()
+    own = Path(__file__).with_name("weights.safetensors")
+    # The port's own weights have the table that lets a flat port's state dict load.
+    for file in filter(Path.is_file, [Path(weights or own), own]):
+        with safe_open(file, "pt") as opened:
+            table = (opened.metadata() or {}).get("flat_keys")
+        if table:
+            model.register_load_state_dict_pre_hook(FlatKeys(json.loads(table)))
+            break
+    model.load_state_dict(load_file(weights or own))
+    return model.eval()
+"""
 
-def write_source(lowered: Lowered, folder: Path) -> list[Path]:
+
+def write_source(
+    lowered: Lowered, folder: Path, nested: bool = False, layer_names: Mapping[str, str] | None = None
+) -> list[Path]:
     """Makes the folder if need be. Returns the files written, which change together or not at all."""
     if importlib.util.find_spec("safetensors") is None:
         raise Error("Writing PyTorch source needs safetensors. Install opregistry with its [torch] extra.")
-    program = generate(lowered)
+    program = generate(lowered, nested=nested, layer_names=layer_names)
     code, weights = folder / "model.py", folder / "weights.safetensors"
     with replacing(code) as new_code, replacing(weights) as new_weights:
         new_code.write_bytes(file_text(program).encode())
@@ -51,15 +68,20 @@ def _write_weights(program: Program, file: Path) -> None:
             # safetensors refuses tensors that begin at one address.
             tensors[path] = tensor.clone() if tensor.data_ptr() in addresses else tensor
             addresses.add(tensor.data_ptr())
+    metadata = {"format": "pt", "legacy_names": json.dumps(legacy_names(program))}
+    if program.flat_keys:
+        metadata["flat_keys"] = json.dumps(program.flat_keys)
     try:
-        save_file(tensors, file, {"format": "pt", "legacy_names": json.dumps(legacy_names(program))})
+        save_file(tensors, file, metadata)
     except SafetensorError as error:
         raise OSError(str(error)) from None
 
 
 def file_text(program: Program) -> str:
-    definitions = [helper.source for helper in needed_by(program.mentions)]
-    body = "\n\n\n".join([*definitions, program.source.rstrip(), _LOADER])
+    loader = _NESTED_LOADER if program.flat_keys else _LOADER
+    definitions = [helper.source for helper in needed_by(program.mentions | names_in(ast.parse(loader)))]
+    parts = [*definitions, tracing_lines(program.mentions), program.source.rstrip(), loader]
+    body = "\n\n\n".join(filter(None, parts))
     return f"{_DOCSTRING}\n\n{_imports(body)}\n\n\n{body}"
 
 
@@ -70,10 +92,11 @@ def _imports(body: str) -> str:
         needed = [name for name in names if name in used]
         return [f"from {module} import {', '.join(needed)}"] if needed else []
 
-    standard = ["import math"] * ("math" in used)
+    standard = [f"import {name}" for name in ("json", "math") if name in used]
     standard += imported("collections.abc", "Callable", "Sequence") + imported("pathlib", "Path")
     standard += imported("typing", "Any")
     others = ["import opregistry.torch  # noqa: F401 (it registers torch.ops)"] * ("torch.ops." in body)
     others += ["import torch"] * ("torch" in used) + ["import torch.nn.functional as F"] * ("F" in used)
+    others += imported("safetensors", "safe_open")
     others += imported("safetensors.torch", "load_file") + imported("torch", "Tensor", "nn")
     return "\n".join([*standard, "", *others])

@@ -36,7 +36,10 @@ def _is_simple(node: ast.expr) -> bool:
 
 def _statement(node: ast.stmt, indent: str) -> list[str]:
     if isinstance(node, ast.FunctionDef):
-        arguments: list[ast.AST] = [*node.args.args]
+        required = len(node.args.args) - len(node.args.defaults)
+        optional = zip(node.args.args[required:], node.args.defaults, strict=True)
+        arguments: list[ast.AST] = [*node.args.args[:required]]
+        arguments += [ast.keyword(argument.arg, default) for argument, default in optional]
         head = _bracketed(f"def {node.name}(", arguments, "):", indent)
         return [*head, *_block(node.body, indent)]
     if isinstance(node, ast.If):
@@ -71,6 +74,8 @@ def _value(before: str, node: ast.expr, indent: str) -> list[str]:
     line = indent + before + _bare(node)
     if len(line) <= WIDTH:
         return [line]
+    if isinstance(node, ast.IfExp):
+        return [f"{indent}{before}(", *_expression("", node, "", indent + _INDENT), f"{indent})"]
     split = _expression(before, node, "", indent)
     wrapped = [f"{indent}{before}(", *_expression("", node, "", indent + _INDENT), f"{indent})"]
     if len(split[0]) > WIDTH or (isinstance(node, ast.BinOp) and _operators(node) > 1):
@@ -86,6 +91,9 @@ def _expression(before: str, node: ast.AST, after: str, indent: str) -> list[str
     line = indent + before + ast.unparse(node) + after
     if len(line) <= WIDTH:
         return [line]
+    if isinstance(node, ast.IfExp):
+        parts = [(before, node.body, ""), ("if ", node.test, ""), ("else ", node.orelse, after)]
+        return [line for part in parts for line in _expression(*part, indent)]
     if isinstance(node, ast.keyword):
         return _expression(f"{before}{node.arg}=", node.value, after, indent)
     if isinstance(node, ast.Subscript):
@@ -96,7 +104,7 @@ def _expression(before: str, node: ast.AST, after: str, indent: str) -> list[str
         return _expression(before + left, node.right, after, indent)
     if isinstance(node, ast.Call) and (node.args or node.keywords):
         callee = ast.unparse(ast.Call(node.func, [], []))[:-1]
-        inner = node.func.value if isinstance(node.func, ast.Attribute) else None
+        inner = node.func.value if isinstance(node.func, ast.Attribute) else node.func
         if len(indent + before + callee) > WIDTH and isinstance(inner, ast.Call):
             rest = ast.unparse(node).removeprefix(ast.unparse(inner))
             return _expression(before, inner, rest + after, indent)

@@ -81,7 +81,8 @@ def torch_dtype(dtype: DType) -> str:
 class Names:
     """Hands out distinct identifiers."""
 
-    def __init__(self, reserved: Iterable[str]) -> None:
+    def __init__(self, reserved: Iterable[str], separator: str = "_") -> None:
+        self._separator = separator
         self._taken = {*reserved, *keyword.kwlist}
 
     def new(self, wish: str, fallback: str) -> str:
@@ -90,6 +91,6 @@ class Names:
         suffix = 0
         while name in self._taken:
             suffix += 1
-            name = f"{stem}_{suffix}"
+            name = f"{stem}{self._separator}{suffix}"
         self._taken.add(name)
         return name

@@ -26,6 +26,14 @@ def tidy(function: ast.FunctionDef, stages: Collection[str]) -> None:
     _drop_self_assignments(function.body)
 
 
+def drop_dead(function: ast.FunctionDef) -> None:
+    _drop_dead(function.body, _mentions(function, ast.Load))
+
+
+def is_temporary(name: str) -> bool:
+    return _TEMPORARY.fullmatch(name) is not None
+
+
 def _names(node: ast.AST, context: type[ast.expr_context] = ast.expr_context) -> list[ast.Name]:
     return [each for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)]
 
@@ -86,7 +94,7 @@ def _inline(
     room = WIDTH - 4 * depth
 
     def is_single(name: str) -> bool:
-        return bool(_TEMPORARY.fullmatch(name)) and reads[name] == writes[name] == 1
+        return is_temporary(name) and reads[name] == writes[name] == 1
 
     def nest(definition: ast.stmt, reader: ast.stmt) -> bool:
         begins_a_stage = _applies_a_layer(definition) and any(name in stages for name in _callees(reader))
@@ -179,11 +187,11 @@ def _rename(function: ast.FunctionDef, reads: Counter[str]) -> None:
 
     visit(function.body)
     chosen: dict[str, str] = {}
-    busy_until = {name: last.get(name, -1) for name in first if not _TEMPORARY.fullmatch(name)}
+    busy_until = {name: last.get(name, -1) for name in first if not is_temporary(name)}
     for step, names in enumerate(steps):
         # The name of an operand that ends here comes first, so that a chain keeps one name.
         ending = [chosen[name.id] for name in names if name.id in chosen and last[name.id] == step]
-        fresh = [name.id for name in names if first[name.id] == step and _TEMPORARY.fullmatch(name.id)]
+        fresh = [name.id for name in names if first[name.id] == step and is_temporary(name.id)]
         for old in fresh:
             pool = _pool(old)
             same_kind = sorted(name for name in ending if (name[0] in "xyz") == old.startswith("_t"))
