@@ -30,6 +30,11 @@ TYPES = {
 }
 TYPE_NAMES = {spelling: name for name, spellings in TYPES.items() for spelling in spellings.split()}
 
+# Before 0.9.5 these were compiled in from the examples, with no prefix.
+MXNET_0_9_ALIASES = [
+    (f"_contrib_{name}", name) for name in ("MultiBoxDetection", "MultiBoxTarget", "Proposal")
+]
+
 # What MXNet 2.0.0b1 added to the names of 1.9.1. It also has `_npx_` before these, less their `_contrib_`.
 MXNET_2_NPX = """
     _contrib_bipartite_matching _contrib_box_decode _contrib_box_encode _contrib_box_iou _contrib_box_nms
@@ -129,7 +134,7 @@ def mxnet(dump: dict[str, Any]) -> Table:
         for name, op in dump["ops"].items()
     }
     added = {name: "_npx_" + name.removeprefix("_contrib_") for name in MXNET_2_NPX.split()}
-    for name, alias in (added | MXNET_2_ALIASES | MXNET_1_6_ALIASES).items():
+    for name, alias in (*(added | MXNET_2_ALIASES | MXNET_1_6_ALIASES).items(), *MXNET_0_9_ALIASES):
         table.setdefault(name, {"aliases": []})["aliases"].append(alias)
     return table | {name: {} for name in MXNET_2_LEFT_OUT.split()}
 

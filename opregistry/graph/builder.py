@@ -27,6 +27,13 @@ class Builder(NodeWriter):
         self.output_count = outer_count
         return results[0] if len(results) == 1 else results
 
+    def Gather(self, x: Any, indices: Any, axis: int | None = None) -> Value:
+        """Of a row of strings onnxruntime copies only the first, so strings are picked one by one."""
+        if isinstance(x, Value) and x.dtype == DType.STRING and x.rank > 1:
+            places = self.reshape(self.Range(0, self.count(x), 1), self.Shape(x))
+            return self.op("Gather", self.reshape(x, [-1]), self.Gather(places, indices, axis))
+        return self.op("Gather", x, indices, axis=axis)
+
     def axis(self, x: Value, axis: int, extra: int = 0) -> int:
         """`axis` counted from the front. `extra` is the number of axes about to be added."""
         rank = x.rank + extra

@@ -43,12 +43,17 @@ def require(g: Builder, x: Value, holds: Value | bool, message: str) -> Value:
     return gated
 
 
-def in_range(g: Builder, ids: Value, count: Size, what: str = "an index") -> Value:
-    """`ids`, which must lie in [0, count). `what` is the subject of the message, such as "a label"."""
+def in_range(g: Builder, ids: Value, count: Size, what: str = "an index", from_end: bool = False) -> Value:
+    """`ids`, which must lie in [0, count), or with `from_end` in [-count, count).
+
+    `what` is the subject of the message, such as "a label".
+    """
     wide = ids if ids.is_float or ids.dtype == DType.INT64 else g.cast(ids, DType.INT64)
-    holds = (wide > -1) & (wide < g.cast(count, wide.dtype))
+    end = g.cast(count, wide.dtype)
+    holds = (wide > (-1 - end if from_end else -1)) & (wide < end)
     bound = f"{count}" if isinstance(count, int) else "the size of its axis"
-    return require(g, ids, holds, f"{what} is out of range: it must be at least 0 and less than {bound}")
+    least = "" if from_end else "at least 0 and "
+    return require(g, ids, holds, f"{what} is out of range: it must be {least}less than {bound}")
 
 
 def is_trap(node: ir.Node) -> bool:

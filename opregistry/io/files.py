@@ -39,6 +39,13 @@ def decoded(contents: bytes, path: Path | str) -> str:
         raise FileError(f"{path} is damaged, or is text in another encoding than UTF-8 or UTF-16.") from None
 
 
+def read_json(path: Path) -> object:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"{path} is not valid JSON: {error}.") from None
+
+
 def _impostor(head: bytes) -> str:
     if not head:
         return "empty"

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from opregistry.errors import Error
 from opregistry.graph import Builder, Ints, Value
+from opregistry.graph.builder import END
+from opregistry.io import limits
 
 
 @dataclass(frozen=True)
@@ -71,3 +74,18 @@ def weight_gradient(g: Builder, dy: Value, x: Value, geometry: Geometry) -> Valu
         group=groups,
     )
     return g.move_axis(g.Slice(taps, [0] * rank, list(geometry.kernel), list(range(2, rank + 2))), 0, 1)
+
+
+def unfolded(g: Builder, x: Value, attributes: Mapping[str, Any]) -> Value:
+    """What each window of a Conv with these attributes reads, as (N, C, window element, *positions)."""
+    kernel, dilations, pads = attributes["kernel_shape"], attributes["dilations"], attributes["pads"]
+    rank = len(kernel)
+    padded = g.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]]) if any(pads) else x
+    taps = []
+    for offset in limits.taps(kernel):
+        starts = [at * step for at, step in zip(offset, dilations, strict=True)]
+        stops = [
+            (at + 1 - width) * step or END for at, width, step in zip(offset, kernel, dilations, strict=True)
+        ]
+        taps.append(g.Slice(padded, starts, stops, list(range(2, x.rank)), list(attributes["strides"])))
+    return g.stack(taps, 2)

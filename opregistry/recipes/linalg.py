@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from opregistry.errors import Error
-from opregistry.graph import Builder, DType, Size, Value, control_flow, training
+from opregistry.graph import Builder, DType, Size, Value, checks, control_flow, training
 
 # Jacobi's method converges quadratically, and needs about log2(size) + 4 of them.
 _JACOBI_SWEEPS = 16
@@ -62,8 +62,11 @@ def from_diagonal(g: Builder, vector: Value, offset: int = 0) -> Value:
     return g.Where(is_diagonal(g, size, size, offset), g.unsqueeze(by_column, [-2]), 0)
 
 
-def eliminate(g: Builder, a: Value, b: Value) -> Elimination:
-    """Solves a @ x = b by Gauss and Jordan's method with row pivoting. Their batch axes are equal."""
+def eliminate(g: Builder, a: Value, b: Value, nan_if_singular: bool = False) -> Elimination:
+    """Solves a @ x = b by Gauss and Jordan's method with row pivoting. Their batch axes are equal.
+
+    Reading the solution for a singular matrix stops the run, as it did in MXNet and Paddle.
+    """
     size = _order(g, a)
     rows = g.unsqueeze(g.Range(0, size, 1), [1])
 
@@ -77,9 +80,12 @@ def eliminate(g: Builder, a: Value, b: Value) -> Elimination:
 
     start = [g.concat([a, b], -1), g.full([*g.sizes(a)[:-1], 1], 0, a.dtype)]
     m, pivots = control_flow.loop(g, step, start, count=size)
-    # MXNet and Paddle raise for a singular matrix. A graph cannot, so the solution is NaN.
-    singular = g.Equal(g.min(g.Abs(pivots), [-2], keepdims=True), 0)
-    solution = g.Where(singular, float("nan"), g.slice(m, -1, size))
+    solution, vanishes = g.slice(m, -1, size), g.Equal(pivots, 0)
+    if nan_if_singular:
+        singular = g.sum(g.cast(vanishes, DType.INT64), [-2], keepdims=True) > 0
+        solution = g.Where(singular, float("nan"), solution)
+    else:
+        solution = checks.require(g, solution, ~vanishes, "a matrix is singular")
     return Elimination(_like(g, solution, b), g.squeeze(pivots, [-1]))
 
 
@@ -108,7 +114,8 @@ def cholesky(g: Builder, a: Value) -> Value:
         column = g.Where(g.unsqueeze(columns, [1]) >= k, column / g.Sqrt(_row(g, column, k)), 0)
         return [rest - column * transposed(g, column), g.Where(g.Equal(columns, k), column, factor)]
 
-    return _like(g, control_flow.loop(g, step, [mirrored(g, a), g.full_like(a, 0)], count=size)[1], a)
+    factor = _like(g, control_flow.loop(g, step, [mirrored(g, a), g.full_like(a, 0)], count=size)[1], a)
+    return checks.require(g, factor, diagonal(g, factor) > 0, "a matrix is not positive definite")
 
 
 def lq(g: Builder, a: Value) -> tuple[Value, Value]:
@@ -271,7 +278,9 @@ def _ordered(g: Builder, values: Value, vectors: Value, falling: bool) -> list[V
     """Sorted by value. Each vector is a row, and gets its largest element positive."""
     values, order = g.ops("TopK", 2, values, g.vector([g.size(vectors, -2)]), largest=falling)
     u = g.GatherElements(vectors, g.Expand(g.unsqueeze(order, [-1]), g.Shape(vectors)), axis=-2)
-    return [values, u * g.Sign(g.GatherElements(u, g.ArgMax(g.Abs(u), axis=-1), axis=-1))]
+    # The column of zeros is for a matrix of no rows, in which there is nothing to search.
+    padded = g.Pad(u, [0] * (2 * u.rank - 1) + [1])
+    return [values, u * g.Sign(g.GatherElements(padded, g.ArgMax(g.Abs(padded), axis=-1), axis=-1))]
 
 
 def _shorter_side(g: Builder, a: Value) -> Value:

@@ -142,8 +142,9 @@ def _adaptive_along(g: Builder, x: Value, axis: int, count: int, kind: str) -> V
     taps = g.Gather(x, g.Min(positions, stops - 1), axis=axis)
     if kind == "max":
         return g.max(taps, [axis + 1])
-    shares = g.cast(positions < stops, x.dtype) / g.cast(stops - starts, x.dtype)
-    return g.sum(taps * g.unsqueeze(shares, range(2, x.rank - axis + 1)), [axis + 1])
+    inside, widths = positions < stops, g.cast(stops - starts, x.dtype)
+    totals = g.sum(g.Where(g.unsqueeze(inside, range(2, x.rank - axis + 1)), taps, 0), [axis + 1])
+    return totals / g.along(g.squeeze(widths, [1]), axis, x.rank)
 
 
 def full_ends(g: Builder, x: Value, windows: Windows) -> list[Size]:

@@ -7,10 +7,11 @@ Gradients that the framework gives as NaN or infinite are not compared.
 
 # ruff: noqa: E402
 import argparse
+import os
 import sys
 import zlib
 from collections import Counter
-from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def parse_arguments():
     parser.add_argument("--verbose", action="store_true", help="show the oracle's refusals, and whole calls")
     parser.add_argument("--keep", action="store_true", help="add each operator's first mismatch to the tests")
     parser.add_argument(
-        "--sample", action="store_true", help="record one call of each operator for the tests"
+        "--sample", action="store_true", help="record one call of each operator, or with --edges its refusals"
     )
     return parser.parse_args()
 
@@ -80,49 +81,51 @@ def described(call):
     return f"{call.op}({', '.join([*inputs, *(f'{k}={v!r}' for k, v in call.attributes.items())])})"
 
 
-def acceptance(call, answer):
-    """For an input that the framework refused, which must not give a number here."""
-    if answer != protocol.CRASH and "files" not in call.options:
-        with suppress(opregistry.Error):
-            opregistry.lookup(call.op)(*call.inputs, **call.attributes)
-            return f"it gives a result, where the framework says: {answer['refusal'][:200]}"
-    return None
+def is_refused(call):
+    try:
+        opregistry.lookup(call.op)(*call.inputs, **call.attributes)
+    except opregistry.Error:
+        return True
+    return False
 
 
-def calls_of(name, arguments):
-    """Each with what was spoiled in it."""
+def answers(name, oracles, arguments, tally):
+    """Yields what was spoiled in a call, the call, and the oracle's answer."""
     for trial in range(arguments.trials):
         if (call := drawn(name, arguments.seed, trial, arguments.dtypes)) is None:
             continue
-        if not arguments.edges:
-            yield "", call
-        for kind in arguments.edges:
-            yield from EDGES[kind](call.differentiating())
+        options = {name: value for name, value in call.options.items() if name != "floats"}
+        oracle = oracles[options.pop("interpreter", 0)]
+        if not oracle.is_installed:
+            tally[f"skipped for want of {oracle.interpreter}"] += 1
+        elif not arguments.edges:
+            yield "", call, oracle.ask(replace(call, options=options))
+        elif "files" not in options:
+            spoiled = [pair for kind in arguments.edges for pair in EDGES[kind](call.differentiating())]
+            if spoiled and "refusal" not in oracle.ask(replace(call, options=options)):
+                for edge, each in spoiled:
+                    yield edge, each, oracle.ask(replace(each, options=options))
 
 
 def check(name, oracles, arguments, tally):
     """Returns the calls that matched and those that did not, each with its answer."""
     good, bad, refusal = [], [], ""
-    for edge, call in calls_of(name, arguments):
-        options = {name: value for name, value in call.options.items() if name != "floats"}
-        oracle = oracles[options.pop("interpreter", 0)]
-        if not oracle.is_installed:
-            tally[f"skipped for want of {oracle.interpreter}"] += 1
-            continue
-        answer = oracle.ask(Call(**(vars(call) | {"options": options})))
-        if "refusal" in answer:
+    for edge, call, answer in answers(name, oracles, arguments, tally):
+        if "refusal" not in answer:
+            fault = mismatch(call, answer, arguments.via)
+        elif edge and answer != protocol.CRASH:
+            fault = (
+                None if is_refused(call) else f"it runs, where the framework says: {answer['refusal'][:200]}"
+            )
+        else:
             refusal = answer["refusal"]
             tally["refused by the oracle"] += 1
-            if edge and (fault := acceptance(call, answer)):
-                tally["mismatched"] += 1
-                print(f"ACCEPTED {described(call)} {edge}\n    {fault}", flush=True)
-            elif arguments.verbose:
+            if arguments.verbose:
                 print(f"refused {described(call)}\n    {refusal}")
             continue
-        fault = mismatch(call, answer, arguments.via)
         (bad if fault else good).append((call, answer))
         tally["mismatched" if fault else "matched"] += 1
-        tally["with gradients"] += any(each is not None for each in answer["gradients"] or ())
+        tally["with gradients"] += any(each is not None for each in answer.get("gradients") or ())
         if fault and (len(bad) == 1 or edge or arguments.verbose):
             print(f"MISMATCH {described(call)} {edge}\n    {fault}", flush=True)
             if arguments.verbose:
@@ -131,6 +134,11 @@ def check(name, oracles, arguments, tally):
         tally["operators never run"] += 1
         print(f"NEVER RUN {name}: {refusal}", flush=True)
     return good, bad
+
+
+def refusals(pairs):
+    """The calls that both sides refused. The framework's own words are not kept."""
+    return [(call, {"refusal": ""}) for call, answer in pairs if "refusal" in answer]
 
 
 def richest(pairs):
@@ -151,6 +159,8 @@ def richest(pairs):
 
 def main():
     arguments = parse_arguments()
+    if arguments.edges:
+        os.environ[protocol.ISOLATE] = "1"
     oracles = start_oracles(arguments.framework)
     names = [
         name
@@ -165,8 +175,8 @@ def main():
     try:
         for name in names:
             good, bad = check(name, oracles, arguments, tally)
-            sample += richest(good)
-            kept += bad[:1]
+            sample += refusals(good) if arguments.edges else richest(good)
+            kept += [pair for pair in bad if "refusal" not in pair[1]][:1]
     finally:
         for oracle in oracles:
             oracle.close()
@@ -174,7 +184,9 @@ def main():
         path = recordings.path_of(arguments.framework, recordings.REGRESSIONS)
         recordings.write(path, [*recordings.read(path), *kept])
     if arguments.sample:
-        path = recordings.path_of(arguments.framework, recordings.SAMPLE)
+        path = recordings.path_of(
+            arguments.framework, recordings.REFUSALS if arguments.edges else recordings.SAMPLE
+        )
         recordings.write(
             path, [*(pair for pair in recordings.read(path) if pair[0].op not in names), *sample]
         )

@@ -37,26 +37,22 @@ def upstream(index, shape, dtype):
     return (((steps * 7 + index * 3) % 11 - 4.5) / 4).astype(dtype).reshape(shape)
 
 
+# With this variable set, each call runs in a child of its own. Bad input often corrupts a framework's heap.
+ISOLATE = "OPREGISTRY_ORACLE_ISOLATE"
 CRASH = {"refusal": "the oracle crashed or hung; set OPREGISTRY_ORACLE_LOG=1 to see why"}
 
 
-def serve(run, forks=False):
+def serve(run):
     """A worker's main loop. `run(op, inputs, attributes, wanted, **options)` returns (outputs, gradients).
 
     `wanted` lists the inputs to differentiate, counted with lists flattened, and `gradients` has an array
     for each, or None where the framework has no gradient. Every float output gets its `upstream` gradient.
-    With `forks`, a child answers, so that a crash does not cost importing the framework again.
     """
     # Frameworks print, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    while forks and os.fork():
-        if not os.wait()[1]:
-            return
-        answers.write(dumps(CRASH) + "\n")
-        answers.flush()
-    for line in sys.stdin:
-        signal.setitimer(signal.ITIMER_PROF, 5 * forks)
+
+    def reply(line):
         call = loads(line)
         try:
             outputs, gradients = run(
@@ -65,6 +61,14 @@ def serve(run, forks=False):
             answer = dumps({"outputs": outputs, "gradients": gradients})
         except Exception as error:
             answer = dumps({"refusal": " ".join(str(error).split())[-400:] or type(error).__name__})
-        answers.write(answer + "\n")
-        answers.flush()
-    os._exit(0)
+        print(answer, file=answers, flush=True)
+
+    for line in sys.stdin:
+        if ISOLATE not in os.environ:
+            reply(line)
+        elif not os.fork():
+            signal.alarm(20)
+            reply(line)
+            os._exit(0)
+        elif os.wait()[1]:
+            print(dumps(CRASH), file=answers, flush=True)

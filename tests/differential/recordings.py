@@ -6,8 +6,8 @@ from pathlib import Path
 from differential import protocol
 from differential.draw import Call
 
-# A sample of every operator, and the calls that once gave a mismatch.
-SAMPLE, REGRESSIONS = "sample.jsonl.gz", "regressions.jsonl"
+# A sample of every operator, the calls that once gave a mismatch, and bad inputs that the framework refused.
+SAMPLE, REGRESSIONS, REFUSALS = "sample.jsonl.gz", "regressions.jsonl", "refusals.jsonl.gz"
 
 
 def path_of(framework, name):

@@ -27,3 +27,11 @@ def test_sample(call, answer, device):
 def test_former_mismatch(call, answer):
     for route in ROUTES.values():
         route(call, answer)
+
+
+@pytest.mark.parametrize(("call", "answer"), recorded(recordings.REFUSALS))
+def test_what_the_framework_refused(call, answer):
+    with pytest.raises(opregistry.Error):
+        on_arrays(call, {"outputs": []})
+    with pytest.raises(opregistry.Error):
+        on_tensors(call, {"outputs": [], "gradients": None})

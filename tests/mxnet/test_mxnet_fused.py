@@ -38,5 +38,5 @@ def test_an_int8_node_refuses_an_activation_that_would_see_levels(tmp_path):
 
 
 def test_a_violated_constraint_fails_the_run():
-    with pytest.raises(opregistry.Error, match="out of"):
+    with pytest.raises(opregistry.Error, match="Constraint violated"):
         opregistry.lookup("mxnet::_npx_constraint_check")(np.array([True, False]))

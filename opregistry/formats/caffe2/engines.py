@@ -22,11 +22,6 @@ _HAS_ENGINE = {
 _SERVER_ONLY = re.compile(
     r"Quantize|Int8(BatchMatMul|ElementwiseLinear|FCRelu|GroupNorm|LSTMUnit|Mul|SpatialBN(Relu)?|Tanh)"
 )
-# The operators that only move or compare codes.
-_KEEPS_GRID = re.compile(
-    r"Int8(Gather|Relu|MaxPool(Relu)?|ChannelShuffle|Flatten|Reshape|Transpose|Slice|ResizeNearest)"
-    r"|Alias(WithName)?"
-)
 
 
 def server_engine(op: Op) -> str:
@@ -41,17 +36,21 @@ def is_refused(op: Op) -> bool:
 
 def grids_of(op: Op, input_grids: Sequence[Grid | None]) -> list[Grid]:
     """Those of its first outputs."""
-    if _KEEPS_GRID.fullmatch(op.type) or (op.type == "Int8Concat" and not server_engine(op)):
+    if grids.KEEPS_GRID.fullmatch(op.type) or (op.type == "Int8Concat" and not server_engine(op)):
         return [grid for grid in input_grids[:1] if grid]
     is_quantized = re.fullmatch(r"Quantize|Int8(?!Dequantize|\w+PackWeight)\w+", op.type)
-    if not is_quantized or (server_engine(op) and op.arguments.get("dequantize_output")):
+    gives_floats = op.arguments.get("dequantize_output") and grids.DEQUANTIZES.fullmatch(op.type)
+    if not is_quantized or (server_engine(op) and gives_floats):
         return []
+    scales = [op.arguments.get(f"{output}_scale", 1.0) for output in ("Y", "Y2")]
+    zeros = [op.arguments.get(f"{output}_zero_point", 0) for output in ("Y", "Y2")]
+    if not all(isinstance(each, int | float) for each in scales + zeros):
+        return []  # the lowering says what is wrong
     if not (server_engine(op) or _SERVER_ONLY.fullmatch(op.type)):
-        scale, zero = op.arguments.get("Y_scale", 1.0), op.arguments.get("Y_zero_point", 0)
-        return [(scale, zero)] if isinstance(scale, int | float) and isinstance(zero, int) else []
+        return [(scales[0], zeros[0])]
     try:
         return [(grid.scale, grid.zero) for grid in _server_grids(op)]
-    except Error:  # the lowering says what is wrong
+    except Error:  # it follows the batch, or the lowering says what is wrong
         return []
 
 
@@ -61,4 +60,4 @@ def _server_grids(op: Op) -> list[grids.Grid]:
     first = grids.server_grid(op.arguments, relu=op.type.endswith("Relu"))
     if op.type != "Int8LSTMUnit":
         return [first]
-    return [first, grids.Grid(op.arguments["Y2_scale"], op.arguments.get("Y2_zero_point", 0))]
+    return [first, grids.Grid(op.arguments.get("Y2_scale", 1.0), op.arguments.get("Y2_zero_point", 0))]

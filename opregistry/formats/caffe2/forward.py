@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from opregistry.errors import FileError
 from opregistry.formats.caffe2.netdef import Net, Op
 
 _LOADER = re.compile(
@@ -16,19 +15,7 @@ _LOADER = re.compile(
     r"|TextFileReaderRead"
 )
 # Their only effects are on logs, memory and files.
-_WITHOUT_RESULT = frozenset(
-    {
-        "Print",
-        "Assert",
-        "EnforceFinite",
-        "Free",
-        "ZeroGradient",
-        "CreateScope",
-        "Save",
-        "Checkpoint",
-        "Snapshot",
-    }
-)
+_WITHOUT_RESULT = ("Print", "Free", "ZeroGradient", "CreateScope", "Save", "Checkpoint", "Snapshot")
 _FORWARD_DESPITE_NAME = ("StopGradient", "NegateGradient", "ZeroGradient")
 
 
@@ -97,14 +84,10 @@ def _inlined(ops: list[Op], numbers: Iterator[int]) -> Iterator[Op]:
 def _scoped_net(op: Op, number: int) -> Net:
     # The last input and the last output are the scope itself.
     outer = op.inputs[:-1] + op.outputs[:-1]
-    try:
-        pairs = zip(op.arguments.get("inner_blobs", ()), op.arguments.get("outer_blobs_idx", ()), strict=True)
-        bound = {inner: outer[index] for inner, index in pairs}
-        [net] = op.nets
-    except (ValueError, IndexError, TypeError):
-        raise FileError(
-            f"the Do that writes {op.outputs} does not match its blobs to those of one net"
-        ) from None
+    inner, places = op.several("inner_blobs", str), op.several("outer_blobs_idx", int)
+    if len(inner) != len(places) or not all(0 <= place < len(outer) for place in places):
+        raise op.misfit("does not match its blobs to those of its net")
+    net, bound = op.one("net", Net), {name: outer[place] for name, place in zip(inner, places, strict=True)}
     return _renamed(net, lambda name: bound.get(name, f"scope{number}/{name}"))
 
 

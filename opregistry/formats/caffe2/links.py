@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opregistry.formats.caffe2.netdef import Net, Op
 from opregistry.io import limits
@@ -31,23 +31,27 @@ class Step:
     results: list[str] = field(default_factory=list)
 
 
-def linked_step(ops: Sequence[Op], arguments: Mapping[str, Any], states: Sequence[str]) -> Step:
-    columns = [arguments.get(f"link_{part}", ()) for part in ("internal", "external", "offset")]
-    windows = arguments.get("link_window") or [1] * len(columns[0])
-    links = [Link(*each) for each in zip(*columns, windows, strict=True)]
+def linked_step(op: Op, states: Sequence[str]) -> Step:
+    names, blobs = op.several("link_internal", str), op.several("link_external", str)
+    offsets, windows = op.several("link_offset", int), op.several("link_window", int) or [1] * len(names)
+    if not len(names) == len(blobs) == len(offsets) == len(windows):
+        raise op.misfit("has lists of links that differ in length")
+    links = list(map(Link, names, blobs, offsets, windows))
     if not all(link.offset >= 0 and 0 < link.window <= limits.MOST_PARTS for link in links):
-        raise ValueError("a link shows no step")
-    step = Step(list(ops), [link for link in links if link.blob not in states])
+        raise op.misfit("has a link that shows no step")
+    step = Step(list(op.one("step_net", Net).ops), [link for link in links if link.blob not in states])
     for state in states:
-        _add_state(step, state, [link for link in links if link.blob == state])
+        own = [link for link in links if link.blob == state]
+        length = max((link.offset + link.window for link in own), default=0) - 1
+        # The link to the furthest step alone is the one that the net writes.
+        if len(written := [link for link in own if link.offset == length]) != 1:
+            raise op.misfit(f"must have one link that writes the state {state!r}")
+        _add_state(step, state, written[0], [link for link in own if link is not written[0]])
     return step
 
 
-def _add_state(step: Step, state: str, links: list[Link]) -> None:
-    """The link to the furthest step alone is the one that the net writes."""
-    length = max(link.offset + link.window for link in links) - 1
-    [written] = [link for link in links if link.offset == length]
-    reads = [link for link in links if link is not written]
+def _add_state(step: Step, state: str, written: Link, reads: list[Link]) -> None:
+    length = written.offset
     past = next((link.name for link in reads if (link.offset, link.window) == (0, length)), f"{state}/past")
     step.states.append(past)
     step.lengths.append(length)

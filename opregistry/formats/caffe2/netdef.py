@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import builtins
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from opregistry.errors import FileError
 from opregistry.io import limits
 from opregistry.io.files import read_bytes, read_text
 from opregistry.io.protos import Schema
+
+Kind = TypeVar("Kind")
 
 SCHEMA = Schema(
     "caffe2",
@@ -58,6 +61,21 @@ class Op:
     @property
     def nets(self) -> list[Net]:
         return [value for value in self.arguments.values() if isinstance(value, Net)]
+
+    def one(self, name: str, kind: builtins.type[Kind], default: Kind | None = None) -> Kind:
+        """An argument that the reader itself needs. Without a default it is required."""
+        if not isinstance(value := self.arguments.get(name, default), kind):
+            raise self.misfit(f"needs the argument {name}, as one {kind.__name__}")
+        return value
+
+    def several(self, name: str, kind: builtins.type[Kind]) -> tuple[Kind, ...]:
+        values = self.arguments.get(name, ())
+        if not isinstance(values, tuple) or not all(isinstance(each, kind) for each in values):
+            raise self.misfit(f"needs the argument {name} as a list of {kind.__name__}")
+        return values
+
+    def misfit(self, cause: str) -> FileError:
+        return FileError(f"the {self.type} that reads {self.inputs} {cause}")
 
 
 @dataclass

@@ -10,7 +10,7 @@ from opregistry.formats.caffe2.netdef import head, sniff
 from opregistry.formats.caffe2.weights import is_minidb, is_pickle
 from opregistry.io.files import files_in
 
-_NET_SUFFIXES = (".pb", ".pbtxt", ".prototxt", ".netdef", ".txt")
+_NET_SUFFIXES = (".pb", ".pbtxt", ".prototxt", ".netdef", ".txt", ".model")
 _DB_SUFFIXES = (".minidb", ".mdl", ".db")
 _USUAL_NAME = re.compile(r"(?i)(.*[_.-])?(predict|init|run|exec)_net\.pb(txt)?|.*_(init|predict)\.pb(txt)?")
 _ROLE = re.compile(r"(?i)(?<![a-z])(param_init|init|predict|pred|run|exec|deploy|net)(net)?(?![a-z])")

@@ -23,7 +23,7 @@ from opregistry.formats.caffe2.weights import (
     read_minidb,
     unscoped,
 )
-from opregistry.formats.caffe2.workspace import Shared, Workspace
+from opregistry.formats.caffe2.workspace import CHECKED, Shared, Workspace
 from opregistry.formats.request import Request
 from opregistry.graph.legacy import LegacyGraph, needed_nodes, values_read, weight
 from opregistry.io.files import read_bytes
@@ -128,6 +128,13 @@ class _Blobs:
         ]:
             raise FileError(f"nothing writes its output {unwritten[0]!r}")
         outputs = [workspace.read(name) for name in names]
+        if wanted:
+            # A cut keeps only the checks of what it computes anyway.
+            kept = set(outputs)
+            for node in reversed(workspace.nodes):
+                kept.update(() if kept.isdisjoint(node.outputs) else values_read(node))
+            workspace.checks = [check for check in workspace.checks if check[1] in kept]
+        outputs = workspace.checked(outputs)
         self._graph = ir.Graph([], [], nodes=workspace.nodes)
         self._graph.outputs.extend(outputs)
         self._needed = {value for node in needed_nodes(self._graph) for value in values_read(node)} | set(
@@ -237,5 +244,5 @@ def _unread_results(workspace: Workspace) -> list[str]:
         for node in workspace.nodes
         if not any(value.uses() for value in node.outputs)
         for value in (node.outputs[:1] if _ONE_RESULT.fullmatch(node.op_type) else node.outputs)
-        if workspace.written[value.name or ""] is value
+        if workspace.written[value.name or ""] is value and not (value.name or "").endswith(CHECKED)
     ]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import re
 from pathlib import Path
 
 import onnx_ir as ir
 
-from opregistry.errors import Error, FileError
+from opregistry.errors import FileError
 from opregistry.formats.caffe2.dtypes import dtype_of
 from opregistry.graph.legacy import attributes_of
-from opregistry.io.files import read_text
+from opregistry.io.files import read_json
 
 _FLOAT, _INT32 = ir.DataType.FLOAT, ir.DataType.INT32
 
@@ -78,11 +77,14 @@ def implied_type(value: ir.Value) -> tuple[ir.DataType, int] | None:
 
 def declared_types(file: Path) -> dict[str, tuple[ir.DataType, int]]:
     """The model zoo's value_info.json, as in {"data": [1, [1, 3, 227, 227]]}. Its sizes are only examples."""
-    try:
-        listed = json.loads(read_text(file)).items()
-        return {name: (ir.DataType.from_numpy(dtype_of(kind)), len(shape)) for name, (kind, shape) in listed}
-    except (ValueError, TypeError, AttributeError, RecursionError, Error):
-        raise FileError(f"{file} does not list each input as [type number, shape].") from None
+    listed, types = read_json(file), {}
+    for name, entry in listed.items() if isinstance(listed, dict) else [("", None)]:
+        match entry:
+            case [int() | str() as kind, list() as shape]:
+                types[name] = ir.DataType.from_numpy(dtype_of(kind)), len(shape)
+            case _:
+                raise FileError(f"{file} does not list each input as [type number, shape].")
+    return types
 
 
 def is_data(value: ir.Value) -> bool:

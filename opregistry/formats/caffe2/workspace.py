@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opregistry.errors import FileError, UnsupportedError
+from opregistry.errors import UnsupportedError
 from opregistry.formats.caffe2.arguments import attributes_of
 from opregistry.formats.caffe2.engines import grids_of
 from opregistry.formats.caffe2.links import linked_step
@@ -19,6 +19,9 @@ from opregistry.graph.legacy import legacy_node
 from opregistry.io import limits
 
 _ALIASES = ("Alias", "AliasWithName")
+_CHECKS = ("Assert", "EnforceFinite")
+# Ends the name of a blob of our own, which says that the checks in a branch have passed.
+CHECKED = "/checked"
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Workspace:
         self.nodes: list[ir.Node] = []
         # None for a blob that only some paths through an inner net write.
         self.written: dict[str, ir.Value | None] = {}
+        # The operators that write nothing and can stop the net, each with what it tests.
+        self.checks: list[tuple[Op, ir.Value]] = []
         # For each blob that shares storage, all that do.
         self._aliases: dict[str, frozenset[str]] = dict(outer._aliases) if outer else {}
 
@@ -65,12 +70,19 @@ class Workspace:
                 self._run_plain(op)
                 continue
             later = None if wanted is None else {*wanted, *_blobs_read(Net(list(ops[index + 1 :])))}
-            try:
-                convert(self, op, later)
-            except (KeyError, IndexError, TypeError, ValueError):
-                raise FileError(
-                    f"the {op.type} that reads {op.inputs} has arguments that do not fit"
-                ) from None
+            if not op.inputs:
+                raise op.misfit("needs an input")
+            convert(self, op, later)
+
+    def checked(self, results: Sequence[ir.Value]) -> list[ir.Value]:
+        """The results, passed through each check, so that computing them runs it."""
+        results = list(results)
+        for op, subject in self.checks:
+            attributes, names = attributes_of(op, [])[0], [each.name or "" for each in results]
+            name = subject.name or op.type
+            self.nodes.append(legacy_node("caffe2", op.type, name, [subject, *results], attributes, names))
+            results = list(self.nodes[-1].outputs)
+        return results
 
     def emit(
         self, op: Op, inputs: Sequence[ir.Value], attributes: Mapping[str, Any], outputs: Sequence[str]
@@ -84,6 +96,9 @@ class Workspace:
 
     def _run_plain(self, op: Op) -> None:
         inputs = [self.read(name) for name in op.inputs]
+        if op.type in _CHECKS:
+            self.checks += [(op, value) for value in inputs]
+            return
         grids = [self.shared.grids.get(value) for value in inputs]
         attributes, unread = attributes_of(op, grids)
         for name in unread:
@@ -132,24 +147,18 @@ class _Inner:
         copies = [
             legacy_node("caffe2", "Copy", name, [self.workspace.read(name)], {}, [name]) for name in results
         ]
-        outputs = [node.outputs[0] for node in copies]
-        return ir.Graph(self.arguments, outputs, nodes=[*self.workspace.nodes, *copies], name="body")
+        self.workspace.nodes += copies
+        outputs = self.workspace.checked([node.outputs[0] for node in copies])
+        return ir.Graph(self.arguments, outputs, nodes=self.workspace.nodes, name="body")
 
 
 def _blobs_read(net: Net) -> set[str]:
     return {name for op in net.all_ops() for name in op.inputs}
 
 
-def _net(op: Op, name: str, required: bool = True) -> Net:
-    net = op.arguments[name] if required else op.arguments.get(name, Net([]))
-    if not isinstance(net, Net):
-        raise TypeError(name)
-    return net
-
-
 def _if(outer: Workspace, op: Op, later: set[str] | None) -> None:
     branches = {
-        name: outer.inner(_net(op, name, required=name == "then_net").ops, [], later)
+        name: outer.inner(op.one(name, Net, None if name == "then_net" else Net([])).ops, [], later)
         for name in ("then_net", "else_net")
     }
     written = dict.fromkeys(name for each in branches.values() for name in each.workspace.written)
@@ -158,16 +167,21 @@ def _if(outer: Workspace, op: Op, later: set[str] | None) -> None:
         for name in written
         if (later is None or name in later) and all(each.workspace.has(name) for each in branches.values())
     ]
-    graphs = {name: each.graph(results) for name, each in branches.items()}
+    # A branch may do nothing but check, so a flag leads out of it to the net's results.
+    flags = [op.inputs[0] + CHECKED] * any(each.workspace.checks for each in branches.values())
+    for each in branches.values() if flags else ():
+        each.workspace.emit(Op("ConstantFill", [], []), [], {"value": 1}, flags)
+    graphs = {name: each.graph(flags + results) for name, each in branches.items()}
     condition = outer.read(op.inputs[0])
     outer.written |= written
-    outer.emit(op, [condition], graphs, results)
+    outer.emit(op, [condition], graphs, flags + results)
+    outer.checks += [(Op("Assert", [], []), outer.read(flag)) for flag in flags]
 
 
 def _while(outer: Workspace, op: Op, later: set[str] | None) -> None:
-    test = _net(op, "cond_net", required=False).ops
+    test = op.one("cond_net", Net, Net([])).ops
     outer.run(test, None)
-    body = Net(_net(op, "loop_net").ops + test)
+    body = Net(op.one("loop_net", Net).ops + test)
     written = dict.fromkeys(outer.inner(body.ops, [], None).workspace.written)
     read = _blobs_read(body) | {op.inputs[0]}
     carried = [name for name in written if outer.has(name) and (later is None or name in later | read)]
@@ -178,7 +192,7 @@ def _while(outer: Workspace, op: Op, later: set[str] | None) -> None:
 
 
 def _onnx_while(outer: Workspace, op: Op, later: set[str] | None) -> None:
-    body, count = _net(op, "body"), op.arguments.get("num_loop_carried_deps", -1)
+    body, count = op.one("body", Net), op.one("num_loop_carried_deps", int, -1)
     operands = op.inputs if count == -1 else op.inputs[: 2 + count]
     graph = outer.inner(body.ops, body.inputs[: len(operands)], body.outputs).graph(body.outputs)
     flags = {name: op.arguments.get(name, 0) for name in ("has_trip_count", "has_cond")}
@@ -186,26 +200,25 @@ def _onnx_while(outer: Workspace, op: Op, later: set[str] | None) -> None:
 
 
 def _recurrent_network(outer: Workspace, op: Op, later: set[str] | None) -> None:
-    given = op.arguments
-    states = list(given.get("recurrent_states", ()))
-    step = linked_step(_net(op, "step_net").ops, given, states)
-    arguments = [given.get("timestep", "timestep"), *(link.name for link in step.sequences), *step.states]
-    firsts = [op.inputs[index] for index in given.get("initial_recurrent_state_ids", ())]
+    states, places = op.several("recurrent_states", str), op.several("initial_recurrent_state_ids", int)
+    if len(places) != len(states) or not all(0 <= place < len(op.inputs) for place in places):
+        raise op.misfit("must have an input to start each state from")
+    sources, aliases = op.several("alias_src", str), op.several("alias_dst", str)
+    offsets = op.several("alias_offset", int)
+    if not len(sources) == len(aliases) == len(offsets) or not set(sources) <= set(states):
+        raise op.misfit("must have a state and an offset for each alias")
+    step = linked_step(op, states)
+    arguments = [op.one("timestep", str, "timestep"), *(link.name for link in step.sequences), *step.states]
     attributes = {
         "step_net": outer.inner(step.ops, arguments, step.results).graph(step.results),
         "state_lengths": step.lengths,
         "sequence_offsets": [link.offset for link in step.sequences],
         "sequence_windows": [link.window for link in step.sequences],
-        "alias_state": [states.index(name) for name in given.get("alias_src", ())],
-        "alias_offset": given.get("alias_offset", ()),
+        "alias_state": [states.index(name) for name in sources],
+        "alias_offset": offsets,
     }
-    if (
-        len(firsts) != len(states)
-        or len({len(given.get(f"alias_{part}", ())) for part in ("src", "dst", "offset")}) > 1
-    ):
-        raise ValueError("lists of unequal length")
-    inputs = [outer.read(name) for name in (op.inputs[0], *(link.blob for link in step.sequences), *firsts)]
-    outer.emit(op, inputs, attributes, list(given.get("alias_dst", ())))
+    names = [op.inputs[0], *(link.blob for link in step.sequences), *(op.inputs[place] for place in places)]
+    outer.emit(op, [outer.read(name) for name in names], attributes, aliases)
 
 
 _CONTROL = {"If": _if, "While": _while, "ONNXWhile": _onnx_while, "RecurrentNetwork": _recurrent_network}

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from opregistry.errors import Error, UnsupportedError
-from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph import Builder, DType, Ints, Size, Value, checks
 
 DTypeName = Literal["float32", "float64", "float16", "bfloat16", "uint8", "int8", "int32", "int64", "bool"]
 Layout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None
@@ -34,9 +34,9 @@ def cast_if_named(g: Builder, x: Value, name: DTypeName | None) -> Value:
     return x if name is None else g.cast(x, dtype_of(name))
 
 
-def at_least_1d(g: Builder, x: Value) -> Value:
-    """Outside NumPy mode there are no 0-d tensors."""
-    return x if x.rank else g.unsqueeze(x, [0])
+def at_least_1d(g: Builder, x: Value, numpy_mode: bool = False) -> Value:
+    """Outside NumPy mode there are no 0-d tensors. The reader tells the few operators that heed the mode."""
+    return x if x.rank or numpy_mode else g.unsqueeze(x, [0])
 
 
 def raveled(g: Builder, x: Value) -> Value:
@@ -49,11 +49,11 @@ def along_or_raveled(g: Builder, x: Value, axis: int | None) -> tuple[Value, int
 
 
 def as_indices(g: Builder, indices: Value, size: Size, mode: Literal["clip", "wrap", "raise"]) -> Value:
-    """Floats are truncated. With `raise`, the runtime reports an index that is out of range."""
+    """Floats are truncated. With `raise`, a negative index is an error too."""
     whole = g.cast(indices, DType.INT64)
     if mode == "clip":
         return g.Clip(whole, 0, size - 1)
-    return whole % size if mode == "wrap" else whole
+    return whole % size if mode == "wrap" else checks.in_range(g, whole, size)
 
 
 def positions(g: Builder, x: Value, axis: int) -> Value:

@@ -13,7 +13,8 @@ _SHAPE_KEEPING = frozenset(
     | {"square", "tanh", "zeros_like"}
 )
 _LOSS_HEADS = frozenset(
-    {"SoftmaxOutput", "SVMOutput"} | {f"{kind}RegressionOutput" for kind in ("Linear", "Logistic", "MAE")}
+    {"SoftmaxOutput", "SVMOutput", "WarpCTC"}
+    | {f"{kind}RegressionOutput" for kind in ("Linear", "Logistic", "MAE")}
 )
 _OUTPUT_NAMES = {
     "BatchNorm": ("output", "mean", "var"),

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from opregistry import catalog
 from opregistry.errors import FileError
 from opregistry.formats.mxnet.framework import parse
 from opregistry.io import limits
-from opregistry.io.files import read_text
+from opregistry.io.files import read_json
+
+Kind = TypeVar("Kind")
 
 # A node's index, and one of its outputs.
 Reference = tuple[int, int]
@@ -89,66 +90,86 @@ class Symbol:
         return found
 
 
+class _MalformedError(Exception):
+    """What is wrong with the document. `read_symbol` adds the file's name."""
+
+
 def read_symbol(path: Path) -> Symbol:
+    document = read_json(path)
     try:
-        document = json.loads(read_text(path))
-        settings = document.get("attrs", {})
-        version, numpy_mode = (int(settings.get(key, [0, 0])[1]) for key in ("mxnet_version", "is_np_shape"))
+        settings = _member(document, "attrs", dict, {})
+        version, numpy_mode = (_setting(settings, key) for key in ("mxnet_version", "is_np_shape"))
         return _symbol(document, version, bool(numpy_mode), depth=0)
-    except KeyError as error:
-        raise FileError(f"{path} is not a whole MXNet symbol: {error} is missing.") from None
-    except (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError) as error:
+    except _MalformedError as error:
         raise FileError(f"{path} is not a valid MXNet symbol: {error}.") from None
 
 
-def _symbol(document: dict[str, Any], version: int, numpy_mode: bool, depth: int) -> Symbol:
+def _member(fields: object, key: str, kind: type[Kind], default: Kind | None = None) -> Kind:
+    if not isinstance(fields, dict):
+        raise _MalformedError(f"{fields!r:.40} stands where an object with {key!r} should")
+    if not isinstance(value := fields.get(key, default), kind):
+        raise _MalformedError(f"{key!r} is {f'not a {kind.__name__}' if key in fields else 'missing'}")
+    # JSON admits lone surrogates, which no name can hold.
+    if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        raise _MalformedError(f"the {key} {value!a} is not text")
+    return value
+
+
+def _setting(settings: object, key: str) -> int:
+    match _member(settings, key, list, ["int", 0]):
+        case [_, int() as number]:
+            return number
+    raise _MalformedError(f"{key!r} is not a type and a number")
+
+
+def _symbol(document: object, version: int, numpy_mode: bool, depth: int) -> Symbol:
     limits.check_nesting(depth)
-    limits.check_nodes(len(document["nodes"]))
+    limits.check_nodes(len(nodes := _member(document, "nodes", list)))
     symbol = Symbol([], [], version, numpy_mode)
-    for fields in document["nodes"]:
+    for fields in nodes:
         node = _node(fields, symbol)
         node.subgraphs = [
-            _symbol(each, version, numpy_mode, depth + 1) for each in fields.get("subgraphs", ())
+            _symbol(each, version, numpy_mode, depth + 1) for each in _member(fields, "subgraphs", list, [])
         ]
         symbol.add(node)
-    symbol.heads = [_reference(head, symbol) for head in document["heads"]]
+    symbol.heads = [_reference(head, symbol) for head in _member(document, "heads", list)]
     if not symbol.heads:
-        raise ValueError("it has no outputs")
+        raise _MalformedError("it has no outputs")
     for node in list(symbol.nodes):
         _upgrade(node, symbol)
     return symbol
 
 
-def _node(fields: dict[str, Any], symbol: Symbol) -> Node:
+def _node(fields: object, symbol: Symbol) -> Node:
     attributes = {
         key: str(value)
         for spelling in ("param", "attr", "attrs")
-        for key, value in fields.get(spelling, {}).items()
+        for key, value in _member(fields, spelling, dict, {}).items()
     }
-    op, name = fields["op"], fields["name"]
-    # encode() refuses the lone surrogates that JSON admits.
-    if not (
-        isinstance(op, str) and isinstance(name, str) and op.encode() and (name.encode() or op != "null")
-    ):
-        raise ValueError(f"node {len(symbol.nodes)} lacks a name or an operator")
+    op, name = _member(fields, "op", str), _member(fields, "name", str)
+    if not op or (op == "null" and not name):
+        raise _MalformedError(f"node {len(symbol.nodes)} lacks a name or an operator")
     entry = catalog.find("mxnet", op)
     # An operator that declares no attributes ignored any, such as the dtype that GluonCV gives zeros_like.
-    if entry and entry.supported and not (entry.attributes or entry.is_open or op.startswith("_np")):
+    declared = set(entry.attributes if entry else ()) - {"numpy_mode"}
+    if entry and entry.supported and not (declared or entry.is_open or op.startswith("_np")):
         attributes = {}
+    if entry and symbol.numpy_mode and "numpy_mode" in entry.attributes:
+        attributes["numpy_mode"] = "True"
     if op == "Custom" and (stand_in := catalog.find("mxnet", f"Custom.{attributes.get('op_type')}")):
         entry = stand_in
         attributes = {key: value for key, value in attributes.items() if key not in ("op_type", "num_args")}
-    inputs = [] if op == "null" else [_reference(each, symbol) for each in fields["inputs"]]
+    inputs = [] if op == "null" else [_reference(each, symbol) for each in _member(fields, "inputs", list)]
     return Node(entry.name if entry else op, name or op, attributes, inputs)
 
 
-def _reference(numbers: list[int], symbol: Symbol) -> Reference:
-    node, output = numbers[:2]
-    if not (isinstance(node, int) and isinstance(output, int) and 0 <= node < len(symbol.nodes)):
-        raise ValueError(f"{numbers} does not refer to an earlier node")
-    if not 0 <= output < (1 if symbol.nodes[node].is_variable else limits.MOST_PARTS):
-        raise ValueError(f"the node {symbol.nodes[node].name!r} has no output {output}")
-    return node, output
+def _reference(numbers: object, symbol: Symbol) -> Reference:
+    match numbers:
+        case [int() as node, int() as output, *_] if 0 <= node < len(symbol.nodes):
+            if 0 <= output < (1 if symbol.nodes[node].is_variable else limits.MOST_PARTS):
+                return node, output
+            raise _MalformedError(f"the node {symbol.nodes[node].name!r} has no output {output}")
+    raise _MalformedError(f"{numbers!r:.40} does not refer to an earlier node")
 
 
 def _upgrade(node: Node, symbol: Symbol) -> None:

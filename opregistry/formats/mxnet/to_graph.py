@@ -46,9 +46,11 @@ def to_graph(
     for node in nodes:
         if node.name in wanted and node.name not in variables:
             node.outputs[0].name = node.name
-    kept = {*heads, *(value for node in nodes for value in node.outputs if value.name in wanted)}
-    label_nodes = _label_nodes(nodes, kept)
-    labels = {value for value in inputs.values() if _serves_labels(value, label_nodes, kept)}
+    tensors = [*variables.values(), *(value for node in nodes for value in node.outputs)]
+    label_nodes, for_labels = _label_part(
+        nodes, [value for value in tensors if value.name in wanted] or heads
+    )
+    labels = for_labels.intersection(inputs.values())
     for index, value in inputs.items():
         roles.imply_type(index, value, value in labels)
 
@@ -99,19 +101,16 @@ def _subgraph(symbol: Symbol) -> ir.Graph:
     return ir.Graph(inputs, heads, nodes=nodes)
 
 
-def _label_nodes(nodes: list[ir.Node], kept: set[ir.Value]) -> set[ir.Node]:
-    found: set[ir.Node] = set()
+def _label_part(nodes: list[ir.Node], results: list[ir.Value]) -> tuple[set[ir.Node], set[ir.Value]]:
+    """The nodes and the tensors that the results need only as the labels of loss heads."""
+    for_results: set[ir.Value | None] = set(results)
+    for_labels: set[ir.Value | None] = set()
+    label_nodes = set()
     for node in reversed(nodes):
-        read = [value for value in node.outputs if value.uses() or value in kept]
-        if read and all(_serves_labels(value, found, kept) for value in read):
-            found.add(node)
-    return found
-
-
-def _serves_labels(value: ir.Value, label_nodes: set[ir.Node], kept: set[ir.Value]) -> bool:
-    uses = value.uses()
-    return (
-        bool(uses)
-        and value not in kept
-        and all(node in label_nodes or is_label_slot(node.op_type, slot) for node, slot in uses)
-    )
+        if not for_results.isdisjoint(node.outputs):
+            for slot, value in enumerate(node.inputs):
+                (for_labels if is_label_slot(node.op_type, slot) else for_results).add(value)
+        elif not for_labels.isdisjoint(node.outputs):
+            label_nodes.add(node)
+            for_labels.update(node.inputs)
+    return label_nodes, {value for value in for_labels - for_results if value is not None}

@@ -108,4 +108,4 @@ def answer(*arguments, **options):
 
 
 if __name__ == "__main__":
-    protocol.serve(answer, forks=True)
+    protocol.serve(answer)

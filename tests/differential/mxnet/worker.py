@@ -110,4 +110,4 @@ def run(
 
 
 if __name__ == "__main__":
-    protocol.serve(run, forks=True)
+    protocol.serve(run)

@@ -59,8 +59,12 @@ def scale_blobs(g: Builder, *blobs: Value, scale: float = 1.0) -> list[Value]:
 
 @caffe2.op("LeakyRelu", onnx="LeakyRelu", torch="torch.nn.LeakyReLU")
 def leaky_relu(g: Builder, X: Value, *, alpha: float = 0.01) -> Value:
-    """The slope at 0 is 1."""
-    return g.Where(X >= 0, X, X * alpha) if keeps_kinks(g) else g.LeakyRelu(X, alpha=alpha)
+    """The slope is 1 wherever the output is not negative, so everywhere if alpha is 0 or less."""
+    if not g.differentiable or (alpha > 0 and not keeps_kinks(g)):
+        return g.LeakyRelu(X, alpha=alpha)
+    if alpha > 0:
+        return g.Where(X >= 0, X, X * alpha)
+    return with_slope(g, X, lambda x: g.LeakyRelu(x, alpha=alpha), lambda x, y: 1)
 
 
 @caffe2.op("PRelu", onnx="PRelu", torch="torch.nn.PReLU")
@@ -72,7 +76,7 @@ def prelu(g: Builder, X: Value, slope: Value, *, order: Order = "NCHW") -> Value
 @caffe2.op("Elu", onnx="Elu", torch="torch.nn.ELU")
 def elu(g: Builder, X: Value, *, alpha: float = 1.0) -> Value:
     """The slope at 0 is 1."""
-    if alpha == 1 or not keeps_kinks(g):
+    if alpha == 1 or (alpha > 0 and not keeps_kinks(g)):
         return g.Elu(X, alpha=alpha)
     return with_slope(g, X, lambda x: g.Elu(x, alpha=alpha), lambda x, y: g.Where(y < 0, y + alpha, 1))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from opregistry.errors import Error
-from opregistry.graph import Builder, DType, Size, Value, training
+from opregistry.graph import Builder, DType, Size, Value, checks, training
 
 Order = Literal["NCHW", "NHWC", "nchw", "nhwc"]
 
@@ -56,6 +56,11 @@ def int32(g: Builder, x: Any) -> Value:
 
 def int64(g: Builder, x: Any) -> Value:
     return g.cast(x, DType.INT64)
+
+
+def picked(g: Builder, data: Value, ids: Value, axis: int = 0) -> Value:
+    """Gather, where a negative index is an error and does not count from the end."""
+    return g.Gather(data, checks.in_range(g, ids, g.size(data, axis)), axis=axis)
 
 
 def require_rank(x: Value, *ranks: int) -> None:

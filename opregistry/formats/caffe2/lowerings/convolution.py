@@ -14,9 +14,7 @@ from opregistry.formats.caffe2.lowerings import windows
 from opregistry.formats.caffe2.lowerings.common import Order, channels_first, in_order, require_rank
 from opregistry.formats.caffe2.lowerings.windows import DilatedWindow, TransposedWindow
 from opregistry.graph import Builder, Ints, Value
-from opregistry.graph.builder import END
-from opregistry.io import limits
-from opregistry.recipes.convolution import Geometry
+from opregistry.recipes.convolution import Geometry, unfolded
 from opregistry.recipes.pooling import Windows, full_ends
 
 
@@ -151,21 +149,6 @@ def _check_area(kernel: Sequence[int]) -> None:
         raise UnsupportedError(f"a kernel of {list(kernel)} is too large to unfold")
 
 
-def _taps(g: Builder, x: Value, attributes: Mapping[str, Any]) -> Value:
-    """(N, C, window element, *positions)"""
-    kernel, dilations, pads = attributes["kernel_shape"], attributes["dilations"], attributes["pads"]
-    rank = len(kernel)
-    padded = g.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]]) if any(pads) else x
-    taps = []
-    for offset in limits.taps(kernel):
-        starts = [at * step for at, step in zip(offset, dilations, strict=True)]
-        stops = [
-            (at + 1 - width) * step or END for at, width, step in zip(offset, kernel, dilations, strict=True)
-        ]
-        taps.append(g.Slice(padded, starts, stops, list(range(2, x.rank)), list(attributes["strides"])))
-    return g.stack(taps, 2)
-
-
 @caffe2.op(
     "LC", "LC1D", "LC2D", "LC3D", onnx="Slice, MatMul", torch="torch.nn.functional.unfold", ignore=["no_bias"]
 )
@@ -188,7 +171,7 @@ def locally_connected(
     if group < 1 or filters % group:
         raise Error(f"{group} groups do not divide the {filters} filters")
     _check_area(shape[rank + 2 :])
-    taps = _taps(g, *_windows_on(g, channels_first(g, X, order), window))
+    taps = unfolded(g, *_windows_on(g, channels_first(g, X, order), window))
     batch = g.size(X, 0)
     columns = g.transpose(g.reshape(taps, [batch, group, depth, positions]), [3, 1, 2, 0])
     products = g.reshape(weight, [positions, group, filters // group, depth]) @ columns
@@ -226,7 +209,7 @@ def _unfolding(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def im2col(g: Builder, X: Value, *, order: Order = "NCHW", **window: Unpack[Unfolding]) -> Value:
     """The positions stay a grid. A column runs over (C, kH, kW) in NCHW, and over (kH, kW, C) in NHWC."""
     require_rank(X, 4)
-    taps = _taps(g, channels_first(g, X, order), _unfolding(window))
+    taps = unfolded(g, channels_first(g, X, order), _unfolding(window))
     batch, channels, area, height, width = g.sizes(taps)
     taps = taps if order.upper() == "NCHW" else g.move_axis(taps, 1, 2)
     return in_order(g, g.reshape(taps, [batch, channels * area, height, width]), order)

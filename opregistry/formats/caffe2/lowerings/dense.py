@@ -10,10 +10,11 @@ from opregistry.formats.caffe2.lowerings.common import (
     as_rows,
     int64,
     per_row,
+    picked,
     require_same_shape,
     vector,
 )
-from opregistry.graph import Builder, Ints, Value, training
+from opregistry.graph import Builder, Ints, Value, checks, training
 
 
 def _matrix(g: Builder, x: Value, axis: int) -> Value:
@@ -75,7 +76,7 @@ def feature_interaction(g: Builder, indices: Value, *features: Value) -> Value:
     if not features:
         raise Error("it needs at least one feature")
     stacked = g.stack([as_rows(g, each) for each in features], 1)
-    return g.Gather(g.flatten(stacked @ g.move_axis(stacked, 1, 2)), int64(g, indices), axis=1)
+    return picked(g, g.flatten(stacked @ g.move_axis(stacked, 1, 2)), int64(g, indices), axis=1)
 
 
 @caffe2.op("ElementwiseLinear", onnx="Mul, Add", torch="torch.addcmul")
@@ -93,6 +94,7 @@ def row_mul(g: Builder, mat: Value, w: Value) -> Value:
 def square_root_divide(g: Builder, data: Value, scale: Value) -> Value:
     """A row whose scale is 0 is left as it is."""
     scales = g.cast(training.stop_gradient(g, scale), data.dtype)
+    scales = checks.require(g, scales, scales >= 0, "a scale is negative")
     return data / per_row(g, g.Sqrt(g.Where(g.Equal(scales, 0), 1, scales)), data)
 
 

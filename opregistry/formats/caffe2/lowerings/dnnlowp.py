@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opregistry.errors import Error
+from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.caffe2.lowerings.common import int64
 from opregistry.formats.caffe2.lowerings.grids import Grid, input_grid, require_codes
 from opregistry.graph import Builder, DType, Value
@@ -74,19 +74,26 @@ def spanning(g: Builder, low: Value, high: Value, top: int = 255, symmetric: boo
     return [scale, g.Where(straddles, half + 1, zero) if symmetric else zero]
 
 
-def operand(g: Builder, x: Value, q: Mapping[str, Any], index: int = 0, symmetric: bool = False) -> Quantized:
+def batch_grid(g: Builder, x: Value, q: Mapping[str, Any]) -> list[Value]:
+    """The scale and the zero point for an activation."""
+    return spanning(g, g.min(x), g.max(x), symmetric=bool(q.get("preserve_activation_sparsity")))
+
+
+def operand(g: Builder, x: Value, q: Mapping[str, Any], index: int = 0) -> Quantized:
     """An input that is not yet quantised gets the grid that spans it."""
     if x.is_float:
-        scale, zero = spanning(g, g.min(x), g.max(x), symmetric=symmetric)
+        scale, zero = batch_grid(g, x, q)
         return Quantized(quantize(g, x, scale, zero), scale, zero)
     grid = input_grid(q, index)
-    return Quantized(require_codes(x), g.const(grid.step), g.const(grid.zero, _FLOAT))
+    return Quantized(require_codes(x), g.cast(grid.step, _FLOAT), g.cast(grid.zero, _FLOAT))
 
 
 def weights(g: Builder, rows: Value, q: Mapping[str, Any], index: int, parts: int | None) -> Quantized:
     """A matrix of floats gets one grid, or one for each of some equal parts."""
     if not rows.is_float:
         return operand(g, rows, q, index)
+    if q.get("weight_quantization_kind", "min_max").lower() != "min_max":
+        raise UnsupportedError("for a weight of floats, weight_quantization_kind must be min_max")
     count = g.static_size(rows, 0)
     if parts is not None and (parts < 1 or count % parts):
         raise Error(f"{parts} groups do not divide the {count} filters")
@@ -104,16 +111,20 @@ def add(g: Builder, terms: Sequence[tuple[Value, Grid]], result: Grid) -> Value:
     (a, first), (b, second) = terms
     offset = -first.zero * first.step - second.zero * second.step
     total = fused(g, require_codes(b), second.step, fused(g, require_codes(a), first.step, offset))
-    return saturated(g, g.Round(fused(g, total, 1 / float(result.step), result.zero)))
+    return saturated(g, g.Round(fused(g, total, 1 / g.cast(result.step, _DOUBLE), result.zero)))
 
 
-def add_widely(g: Builder, terms: Sequence[tuple[Value, Grid]], result: Grid) -> Value:
-    """Each term first moves to one grid of 16 bits."""
-    low = min(grid.step * -grid.zero for _, grid in terms)
-    high = max(grid.step * (255 - grid.zero) for _, grid in terms)
-    scale, zero = spanning(g, g.const(low), g.const(high), 65535)
+def add_widely(g: Builder, terms: Sequence[Value], q: Mapping[str, Any], result: Grid) -> Value:
+    """Each term, of codes or of floats, first moves to one grid of 16 bits."""
+    owns = [operand(g, x, q, index) for index, x in enumerate(terms)]
+    low = g.Min(*(own.scale * -own.zero for own in owns))
+    high = g.Max(*(own.scale * (255 - own.zero) for own in owns))
+    scale, zero = spanning(g, low, high, 65535, bool(q.get("preserve_activation_sparsity")))
     wide = [
-        g.Clip(g.Round(grid.centred(g, x) * (grid.step / scale)), -zero, 65535 - zero) for x, grid in terms
+        g.Clip(
+            g.Round(x / scale if x.is_float else own.centred(g) * (own.scale / scale)), -zero, 65535 - zero
+        )
+        for x, own in zip(terms, owns, strict=True)
     ]
     return requantize(g, reduce(plus, wide), scale, result)
 

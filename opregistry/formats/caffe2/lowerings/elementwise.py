@@ -22,6 +22,7 @@ from opregistry.formats.caffe2.lowerings.common import (
 )
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.io import limits
+from opregistry.recipes import integers
 
 _LEGACY_BROADCAST = "NumPy's rules, but with broadcast=1, B is laid along A's axes from `axis` on."
 
@@ -81,8 +82,9 @@ def _bitwise(op_type: str, g: Builder, a: Value, b: Value) -> Value:
     return g.Gather(g.CumSum(shares, -1), -1, axis=-1) + g.cast(g.op(op_type, a < 0, b < 0), a.dtype) * lowest
 
 
-for _name in ("Add", "Sub", "Mul", "Div"):
+for _name in ("Add", "Sub", "Mul"):
     _declare_binary(_name, _name, f"torch.{_name.lower()}")
+_declare_binary("Div", "Div", "torch.div", integers.divide)
 for _name, _onnx in {"EQ": "Equal", "LT": "Less", "LE": "LessOrEqual", "GT": "Greater"}.items():
     _declare_binary(_name, _onnx, f"torch.{_name.lower()}")
 _declare_binary("GE", "GreaterOrEqual", "torch.ge")
@@ -120,7 +122,7 @@ def mod(g: Builder, X: Value, *, divisor: int, sign_follow_divisor: bool = False
     """For integers. The result has the sign of X by default."""
     if divisor == 0:
         raise Error("divisor must not be 0")
-    return X % divisor if sign_follow_divisor else X - X / divisor * divisor
+    return integers.remainder(g, X, g.const(divisor, X.dtype), sign_follow_divisor)
 
 
 @caffe2.op("SumReduceLike", onnx="ReduceSum", torch="torch.Tensor.sum_to_size")

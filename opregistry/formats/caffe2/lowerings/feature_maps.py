@@ -26,7 +26,8 @@ _PARTS = {
 
 def _merged(g: Builder, inputs: Sequence[Sequence[Value]]) -> list[Value]:
     """Each input is (features per example, keys, *parts)."""
-    order = sorting_order(g, g.concat([segments.ids(g, each[0]) for each in inputs], 0))
+    examples = [segments.ids(g, segments.covering(g, each[0], g.size(each[1], 0))) for each in inputs]
+    order = sorting_order(g, g.concat(examples, 0))
     keys, first, *rest = (g.concat(parts, 0) for parts in list(zip(*inputs, strict=True))[1:])
     counts = g.sum(g.stack([int64(g, each[0]) for each in inputs], 0), [0])
     reordered = g.Gather(first, order)

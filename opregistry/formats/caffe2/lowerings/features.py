@@ -12,12 +12,13 @@ from opregistry.formats.caffe2.lowerings.common import (
     counting,
     int32,
     int64,
+    picked,
     require_rank,
     scalar,
     vector,
 )
 from opregistry.formats.caffe2.lowerings.indexing import assigned, last_match
-from opregistry.graph import Builder, DType, Floats, Ints, Size, Value, training
+from opregistry.graph import Builder, DType, Floats, Ints, Size, Value, checks, training
 from opregistry.recipes import segments
 from opregistry.recipes.quantization import round_to_integer
 
@@ -37,8 +38,8 @@ def _each(g: Builder, x: Value) -> Value:
 def one_hot(g: Builder, indices: Value, index_size_tensor: Value) -> Value:
     """The result is float32."""
     classes = counting(g, int64(g, scalar(g, index_size_tensor)))
-    # Gathering makes an index that is too large an error.
-    return g.cast(g.Equal(_each(g, g.Gather(classes, vector(g, indices))), classes), DType.FLOAT)
+    ids = checks.in_range(g, int64(g, vector(g, indices)), g.size(classes, 0))
+    return g.cast(g.Equal(_each(g, ids), classes), DType.FLOAT)
 
 
 @caffe2.op("SegmentOneHot", onnx="ScatterElements", torch="torch.scatter")
@@ -50,18 +51,21 @@ def segment_one_hot(g: Builder, lengths: Value, indices: Value, index_size_tenso
 
 def _cells(g: Builder, lengths: Value, columns: Value, width: Size) -> Value:
     """Flat positions in a matrix with a row for each segment."""
-    return segments.ids(g, lengths) * width + g.Gather(counting(g, width), columns)
+    rows = segments.ids(g, segments.covering(g, lengths, g.size(columns, 0)))
+    return rows * width + checks.in_range(g, int64(g, columns), width)
 
 
 @caffe2.op("BatchOneHot", onnx="Gather, Equal", torch="torch.eq")
 def batch_one_hot(g: Builder, data: Value, lengths: Value, values: Value) -> Value:
     """Each column is compared with its own values."""
-    return g.cast(g.Equal(g.Gather(g.flatten(data), segments.ids(g, lengths), axis=1), values), data.dtype)
+    columns = segments.ids(g, segments.covering(g, lengths, g.count(values)))
+    return g.cast(g.Equal(g.Gather(g.flatten(data), columns, axis=1), values), data.dtype)
 
 
 @caffe2.op("BatchBucketOneHot", onnx="Less, Equal", torch="torch.bucketize")
 def batch_bucket_one_hot(g: Builder, data: Value, lengths: Value, boundaries: Value) -> Value:
     """A value on a run of equal boundaries goes to the middle of that run."""
+    lengths = segments.covering(g, lengths, g.size(boundaries, 0))
     edges, present = segments.pack(g, boundaries, lengths, _INFINITY)
     x = _each(g, g.flatten(data))
     buckets = (_how_many(g, edges < x) + _how_many(g, g.LessOrEqual(edges, x) & present)) // 2
@@ -81,8 +85,8 @@ def bucketize(g: Builder, data: Value, *, boundaries: Floats) -> Value:
 @caffe2.op("BatchBucketize", onnx="Less, ReduceSum", torch="torch.searchsorted")
 def batch_bucketize(g: Builder, data: Value, indices: Value, boundaries: Value, lengths: Value) -> Value:
     """Each chosen column has boundaries of its own."""
-    edges, _ = segments.pack(g, boundaries, lengths, _INFINITY)
-    return int32(g, _how_many(g, edges < _each(g, g.Gather(data, indices, axis=1))))
+    edges, _ = segments.pack(g, boundaries, segments.covering(g, lengths, g.size(boundaries, 0)), _INFINITY)
+    return int32(g, _how_many(g, edges < _each(g, picked(g, data, indices, axis=1))))
 
 
 @caffe2.op("BatchBoxCox", onnx="Pow, Log", torch="torch.pow", ignore=["min_block_size"], kernel_wins_in=[])
@@ -106,6 +110,7 @@ def percentile(g: Builder, original_values: Value, value_to_pct: Value, lengths:
     """Interpolates in each column's table. Below it the result is 0, and above it 1."""
     x = original_values
     require_rank(x, 2)
+    lengths = segments.covering(g, lengths, g.size(value_to_pct, 0))
     knots, shares = (
         segments.pack(g, g.Gather(value_to_pct, i, axis=1), lengths, _INFINITY)[0] for i in (0, 1)
     )
@@ -139,7 +144,7 @@ def bisect_percentile(
     share = (x - knot) / (_at(g, knots, below + 1) - knot + 1e-10)
     between = (1 - share) * _at(g, upper, below) + share * _at(g, lower, below + 1)
     inside = g.Where(g.Equal(x, knot), _at(g, exact, below), g.Where(below + 1 < list(lengths), between, 1))
-    return g.Where(below < 0, 0, inside)
+    return g.Where(g.IsNaN(x), x, g.Where(below < 0, 0, inside))
 
 
 @caffe2.op(
@@ -219,12 +224,11 @@ def sparse_to_dense(
     g: Builder, indices: Value, values: Value, data_to_infer_dim: Value | None, *, output_first_dim: int = 0
 ) -> Value:
     """The values of an index that repeats are summed."""
-    if output_first_dim > 0:
-        return segments.sums(g, values, indices, output_first_dim)
-    count = (
-        segments.largest(g, indices, -1) + 1 if data_to_infer_dim is None else g.size(data_to_infer_dim, 0)
-    )
-    return segments.sums(g, values, indices, count)
+    count: Size = output_first_dim
+    if output_first_dim <= 0:
+        like = data_to_infer_dim
+        count = segments.largest(g, indices, -1) + 1 if like is None else g.size(like, 0)
+    return segments.sums(g, values, checks.in_range(g, indices, count), count)
 
 
 @caffe2.op(
@@ -245,6 +249,7 @@ def sparse_to_dense_mask(
     return_presence_mask: bool = False,
 ) -> list[Value]:
     """mask lists the id of each column. Other ids are dropped, and of repeated ones the last stays."""
+    lengths = None if lengths is None else segments.covering(g, lengths, g.size(indices, 0))
     columns = last_match(g, g.const(mask, DType.INT64), int64(g, indices))
     shape = [len(mask)] if lengths is None else [g.size(lengths, 0), len(mask)]
     kept, count, tail = segments.true_positions(g, columns >= 0), math.prod(shape), g.sizes(default_value)

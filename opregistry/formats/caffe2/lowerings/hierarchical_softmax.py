@@ -15,7 +15,7 @@ from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings import strings
 from opregistry.formats.caffe2.lowerings.common import as_rows, int64, vector
 from opregistry.formats.caffe2.lowerings.losses import label_cross_entropy
-from opregistry.graph import Builder, Value, training
+from opregistry.graph import Builder, Value, checks, training
 from opregistry.io import limits
 from opregistry.io.protos import Schema
 from opregistry.recipes import segments
@@ -73,11 +73,11 @@ def hierarchical_softmax(
         not 0 <= target < length or not 0 <= first <= row_count - length for first, length, target in table
     ):
         raise Error(f"a node of the hierarchy does not fit the {row_count} rows of W")
-    # A label that has no path gets one out of range, which stops the run.
     path_of = np.full(max(paths) + 2, len(paths))
     path_of[list(paths)] = range(len(paths))
     words, depths = int64(g, vector(g, labels)), g.const([len(path) for path in paths.values()])
-    chosen = g.Gather(g.const(path_of), g.Max(words, -1))
+    chosen = g.Gather(g.const(path_of), g.Clip(words, -1, len(path_of) - 1))
+    chosen = checks.require(g, chosen, chosen < len(paths), "a label has no path in the hierarchy")
 
     x = g.unsqueeze(X, [0]) if X.rank == 1 else as_rows(g, X)
     examples, levels = segments.places(g, g.Gather(depths, chosen))

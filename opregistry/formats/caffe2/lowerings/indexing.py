@@ -11,25 +11,39 @@ from opregistry.formats.caffe2.lowerings.common import (
     in_groups,
     int32,
     int64,
+    picked,
     require_rank,
     scalar,
     vector,
 )
-from opregistry.graph import Builder, DType, Value
+from opregistry.graph import Builder, DType, Value, checks
 from opregistry.io import limits
 from opregistry.recipes import segments
 
 
-@caffe2.op("Gather", onnx="Gather", torch="torch.index_select", ignore=["wrap_indices", "dense_gradient"])
-def gather(g: Builder, DATA: Value, INDICES: Value, *, axis: int = 0, match_outer: bool = False) -> Value:
-    """With match_outer, the indices repeat the data's axes before `axis`, and pick anew for each."""
+@caffe2.op("Gather", onnx="Gather", torch="torch.index_select", ignore=["dense_gradient"])
+def gather(
+    g: Builder,
+    DATA: Value,
+    INDICES: Value,
+    *,
+    axis: int = 0,
+    match_outer: bool = False,
+    wrap_indices: bool | None = None,
+) -> Value:
+    """A negative index counts from the end only with wrap_indices, which is the default where axis is 0.
+
+    With match_outer, the indices repeat the data's axes before `axis`, and pick anew for each.
+    """
+    wraps = axis == 0 if wrap_indices is None else wrap_indices
+    ids = checks.in_range(g, INDICES, g.size(DATA, axis), from_end=wraps)
     axis = g.axis(DATA, axis)
     if not match_outer:
-        return g.Gather(DATA, INDICES, axis=axis)
+        return g.Gather(DATA, ids, axis=axis)
     sizes, outer = g.sizes(DATA), g.count(DATA, range(axis))
     firsts = g.reshape(counting(g, outer) * sizes[axis], sizes[:axis] + [1] * (INDICES.rank - axis))
     rows = g.reshape(DATA, [outer * sizes[axis], *sizes[axis + 1 :]])
-    return g.Gather(rows, firsts + int64(g, INDICES) % sizes[axis])
+    return g.Gather(rows, firsts + int64(g, ids) % sizes[axis])
 
 
 @caffe2.op("BatchGather", onnx="Gather", torch="torch.index_select")
@@ -41,19 +55,20 @@ def batch_gather(g: Builder, DATA: Value, INDICES: Value, *, match_outer: bool =
 @caffe2.op("BatchPermutation", onnx="Gather", torch="torch.index_select", kernel_wins_in=[])
 def batch_permutation(g: Builder, X: Value, indices: Value) -> Value:
     """Row i of the result is row indices[i] of X."""
-    return g.Gather(X, indices)
+    return picked(g, X, indices)
 
 
 @caffe2.op("QuantDecode", onnx="Gather", torch="torch.take")
 def quant_decode(g: Builder, codebook: Value, *codes: Value) -> list[Value]:
-    return [g.Gather(codebook, int64(g, each)) for each in codes]
+    return [picked(g, codebook, int64(g, each)) for each in codes]
 
 
 @caffe2.op("Scatter", onnx="ScatterElements", torch="torch.scatter")
 def scatter(g: Builder, DATA: Value, INDICES: Value, UPDATES: Value, *, axis: int = 1) -> Value:
     """axis defaults to 1."""
     updates = g.Slice(UPDATES, [0] * DATA.rank, g.Shape(INDICES), list(range(DATA.rank)))
-    return g.ScatterElements(DATA, int64(g, INDICES), updates, axis=g.axis(DATA, axis))
+    ids = checks.in_range(g, int64(g, INDICES), g.size(DATA, axis))
+    return g.ScatterElements(DATA, ids, updates, axis=g.axis(DATA, axis))
 
 
 def assigned(g: Builder, data: Value, rows: Value, updates: Value) -> Value:
@@ -67,9 +82,10 @@ def assigned(g: Builder, data: Value, rows: Value, updates: Value) -> Value:
 
 @caffe2.op("ScatterAssign", onnx="ScatterND", torch="torch.Tensor.index_copy")
 def scatter_assign(g: Builder, DATA: Value, INDICES: Value, SLICES: Value) -> Value:
-    data, rows, slices = DATA.const, INDICES.const, SLICES.const
+    ids = checks.in_range(g, INDICES, g.size(DATA, 0))
+    data, rows, slices = DATA.const, ids.const, SLICES.const
     if data is None or rows is None or slices is None or data.ndim != 1 or DATA.dtype != SLICES.dtype:
-        return assigned(g, DATA, INDICES, SLICES)
+        return assigned(g, DATA, ids, SLICES)
     # Caffe2's ONNX importer builds each Slice's bounds this way, and known bounds keep the sizes known.
     result = data.copy()
     result[rows.reshape(-1)] = slices.reshape(-1)
@@ -79,7 +95,8 @@ def scatter_assign(g: Builder, DATA: Value, INDICES: Value, SLICES: Value) -> Va
 @caffe2.op("ScatterWeightedSum", onnx="ScatterElements", torch="torch.index_add")
 def scatter_weighted_sum(g: Builder, X_0: Value, Weight_0: Value, INDICES: Value, *updates: Value) -> Value:
     """Weight_0 scales a row each time that it is listed. Each update has its weight after it."""
-    rows, (count, *rest) = vector(g, INDICES), g.sizes(X_0)
+    count, *rest = g.sizes(X_0)
+    rows = checks.in_range(g, vector(g, INDICES), count)
     factors = scalar(g, Weight_0) ** g.cast(segments.sizes(g, rows, count), X_0.dtype)
     total = X_0 * g.along(factors, 0, X_0.rank)
     for x, weight in in_groups(updates, 2):
@@ -89,16 +106,20 @@ def scatter_weighted_sum(g: Builder, X_0: Value, Weight_0: Value, INDICES: Value
     return total
 
 
+def _is_listed(g: Builder, data: Value, rows: Value) -> Value:
+    count = g.size(data, 0)
+    return segments.sizes(g, checks.in_range(g, rows, count), count) > 0
+
+
 @caffe2.op("CopyRowsToTensor", onnx="Where", torch="torch.Tensor.index_copy")
 def copy_rows_to_tensor(g: Builder, input_tensor: Value, indices: Value, row: Value) -> Value:
     require_rank(input_tensor, 2)
-    listed = segments.sizes(g, indices, g.size(input_tensor, 0)) > 0
-    return g.Where(g.unsqueeze(listed, [1]), row, input_tensor)
+    return g.Where(g.unsqueeze(_is_listed(g, input_tensor, indices), [1]), row, input_tensor)
 
 
 @caffe2.op("RemoveDataBlocks", onnx="Compress", torch="torch.masked_select")
 def remove_data_blocks(g: Builder, data: Value, indices: Value) -> Value:
-    return g.Gather(data, segments.true_positions(g, g.Equal(segments.sizes(g, indices, g.size(data, 0)), 0)))
+    return g.Gather(data, segments.true_positions(g, ~_is_listed(g, data, indices)))
 
 
 @caffe2.op(
@@ -106,7 +127,8 @@ def remove_data_blocks(g: Builder, data: Value, indices: Value) -> Value:
 )
 def boolean_mask(g: Builder, data: Value, mask: Value) -> list[Value]:
     require_rank(mask, 1)
-    rows = segments.true_positions(g, mask)
+    fits = g.Equal(g.vector([g.size(mask, 0)]), g.size(data, 0))
+    rows = segments.true_positions(g, checks.require(g, mask, fits, "the mask must have a flag for each row"))
     return [g.Gather(data, rows), rows]
 
 
@@ -124,8 +146,11 @@ def boolean_unmask(g: Builder, *masks_and_values: Value) -> Value:
     sources, offset = g.full_like(free, 0, DType.INT64), g.const(0)
     for mask, values in pairs:
         taken = free & mask
+        fits = g.Equal(g.sum(int64(g, taken)), g.size(values, 0))
+        taken = checks.require(g, taken, fits, "each mask must have one value for each place that it takes")
         sources = g.Where(taken, segments.starts(g, taken) + offset, sources)
         free, offset = free & ~mask, offset + g.size(values, 0)
+    sources = checks.require(g, sources, ~free, "all masks are false at some place")
     return g.Gather(g.concat([values for _, values in pairs], 0), sources)
 
 
@@ -230,6 +255,8 @@ def sequence_mask(
 def flexible_top_k(g: Builder, X: Value, K: Value) -> list[Value]:
     """Each row has a k of its own, and the results are laid end to end."""
     counts = vector(g, K)
+    fits = (counts > 0) & (int64(g, counts) <= g.size(X, -1))
+    counts = checks.require(g, counts, fits, "each k must be from 1 to the length of a row")
     best = g.ops("TopK", 2, g.flatten(X, X.rank - 1), g.vector([segments.largest(g, counts, 1)]))
     return [segments.unpack(g, each, counts) for each in best]
 
@@ -245,7 +272,7 @@ def key_split(g: Builder, keys: Value, *, categorical_limit: int) -> list[Value]
     """For each key, where it occurs."""
     if not 0 < categorical_limit <= (g.output_count or 1 << 16):
         raise Error(f"categorical_limit {categorical_limit} does not match the outputs")
-    flat = vector(g, keys)
+    flat = checks.in_range(g, vector(g, keys), categorical_limit, "a key")
     return [
         int32(g, segments.true_positions(g, g.Equal(flat, key))) for key in limits.steps(categorical_limit)
     ]

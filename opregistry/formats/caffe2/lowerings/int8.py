@@ -10,6 +10,7 @@ import numpy as np
 
 from opregistry.errors import Error
 from opregistry.formats.caffe2.lowerings import dnnlowp, elementwise, images, pooling, qnnpack, shapes
+from opregistry.formats.caffe2.lowerings.batch_grids import int8_op
 from opregistry.formats.caffe2.lowerings.common import (
     Order,
     in_order,
@@ -21,7 +22,6 @@ from opregistry.formats.caffe2.lowerings.grids import (
     Grid,
     Quantization,
     input_grid,
-    int8_op,
     kept_grid,
     layout,
     output_grid,
@@ -54,7 +54,7 @@ def server_quantize(g: Builder, X: Value, **q: Unpack[EitherEngine]) -> Value:
 
 @int8_op("Int8Quantize", "QuantizeLinear")
 def quantize(g: Builder, X: Value, **q: Unpack[EitherEngine]) -> Value:
-    return server_quantize(g, X, **q) if q.get("engine") else g.QuantizeLinear(X, *output_grid(q).operands)
+    return server_quantize(g, X, **q) if q.get("engine") else g.QuantizeLinear(X, *output_grid(q).operands(g))
 
 
 @int8_op("Dequantize", "DequantizeLinear")
@@ -62,7 +62,7 @@ def quantize(g: Builder, X: Value, **q: Unpack[EitherEngine]) -> Value:
 @int8_op("Int8DequantizeRowWise", "DequantizeLinear")
 def dequantize(g: Builder, qX: Value, **q: Unpack[EitherEngine]) -> Value:
     """One scale serves the whole tensor."""
-    return g.DequantizeLinear(require_codes(qX), *input_grid(q).operands)
+    return g.DequantizeLinear(require_codes(qX), *input_grid(q).operands(g))
 
 
 def _declare_with_relu(suffix: str, relu: bool) -> None:
@@ -99,18 +99,18 @@ def _declare_with_relu(suffix: str, relu: bool) -> None:
         require_same_shape(*inputs)
         if not q.get("engine"):
             return qnnpack.add(g, _terms(inputs, q), output_grid(q), relu)
-        return (dnnlowp.add if len(inputs) == 2 else dnnlowp.add_widely)(
-            g, _terms(inputs, q), server_grid(q, relu)
-        )
+        if len(inputs) == 2:
+            return dnnlowp.add(g, _terms(inputs, q), server_grid(q, relu))
+        return dnnlowp.add_widely(g, list(map(require_codes, inputs)), q, server_grid(q, relu))
 
     @int8_op(f"Int8Add{suffix}", "Add")
     def add(g: Builder, A: Value, B: Value, **q: Unpack[Placed]) -> Value:
-        """Only DNNLOWP broadcasts."""
-        if q.get("engine") and q.get("broadcast") and math.prod(g.static_shape(B)) != g.count(A):
-            return dnnlowp.add_widely(
-                g, _terms([A, elementwise.laid_along(g, A, B, q)], q), server_grid(q, relu)
-            )
-        return cast(Value, sum_(g, A, B, **q))
+        """Only DNNLOWP broadcasts, or takes floats."""
+        spreads = q.get("broadcast") and math.prod(g.static_shape(B)) != g.count(A)
+        if q.get("engine") and (spreads or A.is_float or B.is_float):
+            terms = A, elementwise.laid_along(g, A, B, q) if spreads else B
+            return dnnlowp.add_widely(g, terms, q, server_grid(q, relu))
+        return sum_(g, A, B, **cast(EitherEngine, q))
 
 
 _declare_with_relu("", relu=False)
@@ -119,7 +119,7 @@ _declare_with_relu("Relu", relu=True)
 
 @int8_op("Int8Relu", "Clip")
 def relu(g: Builder, X: Value, **q: Unpack[EitherEngine]) -> Value:
-    return g.Clip(X, kept_grid(q).zero)
+    return g.Clip(X, g.cast(kept_grid(q).zero, DType.UINT8))
 
 
 @int8_op("Int8LeakyRelu", "Gather")
@@ -214,8 +214,15 @@ def concat(
         kept_grid(q, len(inputs) or 1)
         return shapes.concat(g, *inputs, axis=(order or "C").index("C") if axis is None else axis)
     result = server_grid(q)
-    moved = [dnnlowp.requantize(g, grid.centred(g, x), grid.step, result) for x, grid in _terms(inputs, q)]
-    return shapes.concat(g, *moved, axis=axis, add_axis=add_axis, order=order or "NCHW")
+
+    def moved(index: int, x: Value) -> Value:
+        if x.is_float:
+            return dnnlowp.quantize(g, x, result.step, result.zero)
+        return dnnlowp.requantize(g, input_grid(q, index).centred(g, x), input_grid(q, index).step, result)
+
+    return shapes.concat(
+        g, *map(moved, range(len(inputs)), inputs), axis=axis, add_axis=add_axis, order=order or "NCHW"
+    )
 
 
 @int8_op("Int8ChannelShuffle", "Reshape, Transpose", ["kernel"])

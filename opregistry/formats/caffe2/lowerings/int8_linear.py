@@ -9,13 +9,13 @@ import numpy as np
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.caffe2.lowerings import convolution, dnnlowp, qnnpack, windows
+from opregistry.formats.caffe2.lowerings.batch_grids import int8_op
 from opregistry.formats.caffe2.lowerings.common import Order, channels_first, in_order, require_rank, vector
 from opregistry.formats.caffe2.lowerings.dnnlowp import Quantized
 from opregistry.formats.caffe2.lowerings.grids import (
     EitherEngine,
     Quantization,
     input_grid,
-    int8_op,
     layout,
     output_grid,
     require_codes,
@@ -32,20 +32,14 @@ _PACKED = DType.DOUBLE
 _SUM_HINTS = ["nbits_in_non_outlier", "copy_to_32bit_frequency"]
 
 
-class Weighted(EitherEngine, total=False):
-    preserve_weight_sparsity: bool
-    preserve_activation_sparsity: bool
-
-
-class Windowed(Weighted, DilatedWindow, total=False):
+class Windowed(EitherEngine, DilatedWindow, total=False):
     quantize_groupwise: bool
 
 
-class Dense(Weighted, total=False):
+class Dense(EitherEngine, total=False):
     axis: int
     axis_w: int
     quantize_channelwise: bool
-    dequantize_output: bool
 
 
 class Transposed(Quantization, TransposedWindow, total=False):
@@ -104,14 +98,10 @@ def _with_bias(g: Builder, sums: Value, weight: Value, bias: Value | None, unit:
     return sums if own is None else sums + _per_filter(g, own, sums)
 
 
-def _input(g: Builder, x: Value, q: Mapping[str, Any]) -> Quantized:
-    return dnnlowp.operand(g, x, q, symmetric=bool(q.get("preserve_activation_sparsity")))
-
-
 def _server_conv(
     g: Builder, x: Value, weight: Value, bias: Value | None, group: int, order: Order, q: Any, relu: bool
 ) -> Value:
-    own = _input(g, x, q)
+    own = dnnlowp.operand(g, x, q)
     filters = _filters(g, g.flatten(weight), q, group if q.get("quantize_groupwise") else None)
     shape = g.sizes(weight)
     if weight.dtype == _PACKED:
@@ -208,7 +198,7 @@ def _is_rowwise(q: Mapping[str, Any]) -> bool:
 
 
 def _server_fc(g: Builder, x: Value, weight: Value, bias: Value, q: Mapping[str, Any], relu: bool) -> Value:
-    axis, own = g.axis(x, q.get("axis", 1)), _input(g, x, q)
+    axis, own = g.axis(x, q.get("axis", 1)), dnnlowp.operand(g, x, q)
     rows = weight if weight.dtype == _PACKED else g.flatten(weight, g.axis(weight, q.get("axis_w", 1)))
     filters = _filters(g, rows, q, g.static_size(rows, 0) if _is_rowwise(q) else None)
     sums = g.MatMulInteger(

@@ -9,11 +9,13 @@ import numpy as np
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings import dense, dnnlowp, elementwise
+from opregistry.formats.caffe2.lowerings.batch_grids import int8_op
 from opregistry.formats.caffe2.lowerings.common import (
     Order,
     channels_first,
     in_order,
     per_channel,
+    picked,
     require_rank,
     require_same_shape,
 )
@@ -25,7 +27,6 @@ from opregistry.formats.caffe2.lowerings.grids import (
     EitherEngine,
     Grid,
     input_grid,
-    int8_op,
     kept_grid,
     server_grid,
 )
@@ -59,7 +60,7 @@ def batch_mat_mul(
 @int8_op("Int8Gather", "Gather")
 def gather(g: Builder, DATA: Value, INDICES: Value, **q: Unpack[EitherEngine]) -> Value:
     kept_grid(q)
-    return g.Gather(DATA, INDICES)
+    return picked(g, DATA, INDICES)
 
 
 def _declare_batch_norm(suffix: str) -> None:
@@ -183,7 +184,7 @@ def group_norm(
         step, _ = dnnlowp.spanning(g, g.min(gamma), g.max(gamma))
         gamma = g.Round(gamma / step)
     else:
-        step, gamma = g.const(input_grid(q, 1).scale), input_grid(q, 1).centred(g, gamma)
+        step, gamma = g.cast(input_grid(q, 1).scale, DType.FLOAT), input_grid(q, 1).centred(g, gamma)
     unit = step * own.scale
     beta = g.Round(beta / unit) if beta.is_float else g.cast(beta, DType.FLOAT)
 

@@ -66,4 +66,5 @@ def lambda_rank_ndcg(
         _, _, lengths, _, slopes, upstream, _ = values
         return [slopes * g.Gather(upstream, segments.ids(g, lengths)), None, None]
 
-    return training.custom_gradient(g, [y, vector(g, r), vector(g, session_lengths)], forward, backward)
+    sessions = segments.covering(g, vector(g, session_lengths), g.size(y, 0))
+    return training.custom_gradient(g, [y, vector(g, r), sessions], forward, backward)

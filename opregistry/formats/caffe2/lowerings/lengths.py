@@ -11,25 +11,26 @@ from opregistry.formats.caffe2.lowerings.common import (
     in_groups,
     int32,
     int64,
+    picked,
     require_rank,
     scalar,
     vector,
 )
 from opregistry.formats.caffe2.lowerings.indexing import differs_from_previous, sorting_order
-from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph import Builder, DType, Ints, Size, Value, checks
 from opregistry.io import limits
 from opregistry.recipes import segments
 
 
 @caffe2.op("LengthsToSegmentIds", onnx="ScatterElements, CumSum", torch="torch.repeat_interleave")
 def lengths_to_segment_ids(g: Builder, lengths: Value) -> Value:
-    return int32(g, segments.ids(g, lengths))
+    return int32(g, segments.ids(g, segments.natural(g, lengths)))
 
 
 @caffe2.op("LengthsRangeFill", onnx="Range, Gather", torch="torch.arange")
 def lengths_range_fill(g: Builder, lengths: Value) -> Value:
     """Each row's position in its segment."""
-    return int32(g, segments.places(g, lengths)[1])
+    return int32(g, segments.places(g, segments.natural(g, lengths))[1])
 
 
 @caffe2.op("LengthsToOffsets", onnx="CumSum", torch="torch.cumsum")
@@ -46,20 +47,25 @@ def lengths_to_ranges(g: Builder, lengths: Value) -> Value:
 @caffe2.op("LengthsToShape", onnx="Shape, Gather", torch="torch.Tensor.shape")
 def lengths_to_shape(g: Builder, lengths: Value) -> Value:
     """The number of segments, and the length that they all have."""
-    return g.vector([g.size(lengths, 0), g.Gather(lengths, 0)], DType.INT32)
+    first = g.Gather(lengths, 0)
+    first = checks.require(g, first, g.Equal(lengths, first), "the lengths must all be equal")
+    return g.vector([g.size(lengths, 0), first], DType.INT32)
 
 
 @caffe2.op("LengthsToWeights", onnx="Pow, Gather", torch="torch.repeat_interleave")
 def lengths_to_weights(g: Builder, lengths: Value, *, power: float = 0.5) -> Value:
     """Each row gets length ** -power."""
-    return g.cast(g.Gather(lengths, segments.ids(g, lengths)), DType.FLOAT) ** -power
+    return g.cast(g.Gather(lengths, segments.ids(g, segments.natural(g, lengths))), DType.FLOAT) ** -power
 
 
 @caffe2.op("SegmentIdsToLengths", onnx="ScatterElements", torch="torch.bincount")
 def segment_ids_to_lengths(g: Builder, segment_ids: Value, data: Value | None) -> Value:
     """The second input lends its number of rows as the number of segments."""
     ids = vector(g, segment_ids)
+    rises = int64(g, ids) >= g.slice(g.vector([0, ids]), 0, 0, -1)
+    ids = checks.require(g, ids, rises, "the segment ids must be sorted, and not negative")
     count = segments.largest(g, ids, -1) + 1 if data is None else g.size(data, 0)
+    ids = ids if data is None else checks.in_range(g, ids, count, "a segment id")
     return int32(g, segments.sizes(g, ids, count))
 
 
@@ -77,30 +83,34 @@ def lengths_split(g: Builder, LENGTHS: Value, n_split_tensor: Value | None, *, n
     if n_split_tensor is None and n_split < 1:
         raise Error(f"n_split must be positive, got {n_split}")
     parts = int64(g, n_split if n_split_tensor is None else scalar(g, n_split_tensor))
+    parts = checks.require(g, parts, parts > 0, "n_split must be positive")
     lengths = g.unsqueeze(int64(g, LENGTHS), [1])
     return int32(g, vector(g, lengths // parts + int64(g, counting(g, parts) < lengths % parts)))
 
 
 @caffe2.op("BooleanMaskLengths", onnx="ScatterElements", torch="torch.segment_reduce")
 def boolean_mask_lengths(g: Builder, lengths: Value, mask: Value) -> Value:
-    kept = segments.sums(g, int64(g, mask), segments.ids(g, lengths), g.size(lengths, 0))
+    runs = segments.ids(g, segments.covering(g, lengths, g.size(mask, 0)))
+    kept = segments.sums(g, int64(g, mask), runs, g.size(lengths, 0))
     return g.cast(kept, lengths.dtype)
 
 
 @caffe2.op("LengthsTile", onnx="Gather", torch="torch.repeat_interleave")
 def lengths_tile(g: Builder, DATA: Value, LENGTHS: Value) -> Value:
-    return g.Gather(DATA, segments.ids(g, LENGTHS))
+    return picked(g, DATA, segments.ids(g, segments.natural(g, LENGTHS)))
 
 
 def ranges_of(g: Builder, data: Value, starts: Value, lengths: Value) -> Value:
     """The rows of these ranges, end to end."""
-    runs, positions = segments.places(g, lengths)
-    return g.Gather(data, g.Gather(int64(g, starts), runs) + positions)
+    runs, positions = segments.places(g, segments.natural(g, lengths))
+    return picked(g, data, g.Gather(int64(g, starts), runs) + positions)
 
 
 @caffe2.op("LengthsGather", onnx="Gather", torch="torch.index_select")
 def lengths_gather(g: Builder, ITEMS: Value, LENGTHS: Value, INDICES: Value) -> Value:
-    return ranges_of(g, ITEMS, g.Gather(segments.starts(g, LENGTHS), INDICES), g.Gather(LENGTHS, INDICES))
+    lengths = segments.covering(g, LENGTHS, g.size(ITEMS, 0))
+    ids = checks.in_range(g, INDICES, g.size(LENGTHS, 0))
+    return ranges_of(g, ITEMS, g.Gather(segments.starts(g, lengths), ids), g.Gather(lengths, ids))
 
 
 def _starts_and_lengths(g: Builder, ranges: Value) -> list[Value]:
@@ -130,6 +140,7 @@ def gather_ranges_to_dense(
     for feature, length in enumerate(lengths):
         rows = g.Gather(starts, [feature], axis=1) + counting(g, length)
         fits = g.Equal(g.Gather(counts, [feature], axis=1), length)
+        rows = checks.in_range(g, g.Where(fits, rows, 0), g.Max(int64(g, g.size(DATA, 0)), 1), "a range")
         if KEY is not None:
             rows = g.GatherElements(rows, sorting_order(g, segments.rows_or_fill(g, KEY, rows, fits)), axis=1)
         results.append(segments.rows_or_fill(g, DATA, rows, fits))
@@ -153,24 +164,29 @@ def pack_segments(
 ) -> list[Value]:
     """max_length cuts longer segments."""
     fill = float("-inf") if pad_minf and tensor.is_float else 0
+    lengths = segments.covering(g, lengths, g.size(tensor, 0))
     packed, present = segments.pack(g, tensor, lengths, fill, None if max_length == -1 else max_length)
     return [packed, present] if return_presence_mask else [packed]
 
 
+def _unpacked(g: Builder, packed: Value, lengths: Value) -> Value:
+    return segments.unpack(g, packed, checks.in_range(g, lengths, g.size(packed, 1) + 1, "a length"))
+
+
 @caffe2.op("UnpackSegments", onnx="Gather", torch="torch.nn.utils.rnn.unpad_sequence")
 def unpack_segments(g: Builder, lengths: Value, tensor: Value, *, max_length: int = -1) -> Value:
-    return segments.unpack(g, tensor, lengths if max_length == -1 else g.Min(int64(g, lengths), max_length))
+    return _unpacked(g, tensor, lengths if max_length == -1 else g.Min(int64(g, lengths), max_length))
 
 
 @caffe2.op("PackRNNSequence", onnx="Gather", torch="torch.nn.utils.rnn.pad_sequence")
 def pack_rnn_sequence(g: Builder, values: Value, lengths: Value) -> Value:
     """PackSegments with time first."""
-    return g.move_axis(segments.pack(g, values, lengths)[0], 0, 1)
+    return g.move_axis(segments.pack(g, values, segments.covering(g, lengths, g.size(values, 0)))[0], 0, 1)
 
 
 @caffe2.op("UnpackRNNSequence", onnx="Gather", torch="torch.nn.utils.rnn.unpad_sequence")
 def unpack_rnn_sequence(g: Builder, values: Value, lengths: Value) -> Value:
-    return segments.unpack(g, g.move_axis(values, 0, 1), lengths)
+    return _unpacked(g, g.move_axis(values, 0, 1), lengths)
 
 
 @caffe2.op("LengthsPad", onnx="Gather", torch="torch.nn.utils.rnn.pad_sequence")
@@ -180,8 +196,16 @@ def lengths_pad(
     """The padded segments stay end to end."""
     if target_length < 1:
         raise Error(f"target_length must be positive, got {target_length}")
-    packed, _ = segments.pack(g, DATA, LENGTHS, padding_value, target_length)
+    lengths = segments.covering(g, LENGTHS, g.size(DATA, 0))
+    lengths = checks.in_range(g, lengths, target_length + 1, "a length")
+    packed, _ = segments.pack(g, DATA, lengths, padding_value, target_length)
     return g.reshape(packed, [g.size(LENGTHS, 0) * target_length, *g.sizes(DATA)[1:]])
+
+
+def _within(g: Builder, lengths: Value, rows: Size) -> Value:
+    """For the operators that let the lengths leave the last rows unused."""
+    fits = (lengths >= 0) & (g.CumSum(int64(g, lengths), 0) <= rows)
+    return checks.require(g, lengths, fits, "a length is negative, or they add up to more than the rows")
 
 
 @caffe2.op("LengthsTopK", onnx="TopK", torch="torch.topk", outputs=["TopKValue", "TopKIndices"])
@@ -189,7 +213,8 @@ def lengths_top_k(g: Builder, DATA: Value, LENGTHS: Value, *, k: int) -> list[Va
     """A short segment is filled with 0, at index -1."""
     if k < 1:
         raise Error(f"k must be at least 1, got {k}")
-    packed, _ = segments.pack(g, vector(g, DATA), LENGTHS, float("-inf"), segments.largest(g, LENGTHS, k))
+    lengths = _within(g, LENGTHS, g.count(DATA))
+    packed, _ = segments.pack(g, vector(g, DATA), lengths, float("-inf"), segments.largest(g, lengths, k))
     values, indices = g.ops("TopK", 2, packed, [k])
     present = counting(g, k) < g.unsqueeze(int64(g, LENGTHS), [1])
     return [g.Where(present, values, 0), int32(g, g.Where(present, indices, -1))]
@@ -200,7 +225,7 @@ def _padding(
 ) -> tuple[Value, int, int]:
     if width < 0:
         raise Error(f"padding_width must not be negative, got {width}")
-    runs = g.vector([g.size(data, 0)]) if lengths is None else int64(g, lengths)
+    runs = g.vector([g.size(data, 0)]) if lengths is None else _within(g, int64(g, lengths), g.size(data, 0))
     return runs, width, width if end_width < 0 else end_width
 
 
@@ -248,8 +273,14 @@ def remove_padding(
 def gather_padding(
     g: Builder, data_in: Value, lengths: Value | None, *, padding_width: int = 1, end_padding_width: int = -1
 ) -> list[Value]:
-    """The sums of the rows that AddPadding added. With one output, both ends are summed together."""
+    """The sums of the rows that AddPadding added. With one output, both ends are summed together.
+
+    With no padding at all, each output is a 0-d int64 zero.
+    """
     outer, before, after = _padding(g, data_in, lengths, padding_width, end_padding_width)
+    if not (before or after):
+        return [g.const(0)] * (g.output_count or 2)
+    outer = checks.require(g, outer, outer >= before + after, "a segment is shorter than its padding")
     starts = segments.starts(g, outer)
     first, last = (
         g.sum(g.Gather(data_in, g.unsqueeze(rows, [1]) + counting(g, width)), [0, 1])
@@ -263,6 +294,8 @@ def gather_padding(
 )
 def pad_empty_samples(g: Builder, lengths: Value, *features: Value) -> list[Value]:
     """An empty segment gets one row of zeros."""
+    for each in features:
+        lengths = segments.covering(g, lengths, g.size(each, 0))
     filled = g.Max(int64(g, lengths), 1)
     runs, positions = segments.places(g, filled)
     rows, present = g.Gather(segments.starts(g, lengths), runs) + positions, g.Gather(lengths, runs) > 0
@@ -273,7 +306,9 @@ def pad_empty_samples(g: Builder, lengths: Value, *features: Value) -> list[Valu
 def merge_id_lists(g: Builder, *lengths_and_values: Value) -> list[Value]:
     """Each example's ids come sorted, and once each."""
     pairs = in_groups(lengths_and_values, 2)
-    examples = g.concat([segments.ids(g, lengths) for lengths, _ in pairs], 0)
+    examples = g.concat(
+        [segments.ids(g, segments.covering(g, lengths, g.size(ids, 0))) for lengths, ids in pairs], 0
+    )
     values = g.concat([values for _, values in pairs], 0)
     by_value = sorting_order(g, int64(g, values))
     order = g.Gather(by_value, sorting_order(g, g.Gather(examples, by_value)))
@@ -327,7 +362,8 @@ def lengths_partition(
     num_outputs: int | None = None,
 ) -> list[Value]:
     """Partition, with each shard's lengths before its parts."""
-    count, runs = _shard_count(g, 2 + len(others), num_outputs), segments.ids(g, lengths)
+    count = _shard_count(g, 2 + len(others), num_outputs)
+    runs = segments.ids(g, segments.covering(g, lengths, g.count(input)))
     return [
         result
         for rows, *parts in _partitioned(g, (input, *others), count, pack_first_input)

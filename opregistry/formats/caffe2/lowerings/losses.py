@@ -16,7 +16,7 @@ from opregistry.formats.caffe2.lowerings.common import (
     vector,
     with_slope,
 )
-from opregistry.graph import Builder, DType, Size, Value, training
+from opregistry.graph import Builder, DType, Size, Value, checks, training
 from opregistry.recipes import segments
 from opregistry.recipes.quantization import straight_through
 
@@ -24,9 +24,14 @@ from opregistry.recipes.quantization import straight_through
 _TINY = 1e-20
 
 
+def _classes(g: Builder, x: Value, labels: Value) -> Value:
+    """Labels for the classes along axis 1."""
+    return checks.in_range(g, int64(g, labels), g.size(x, 1), "a label")
+
+
 def _picked(g: Builder, x: Value, labels: Value) -> Value:
     """Along axis 1, which goes."""
-    return g.squeeze(g.GatherElements(x, g.unsqueeze(int64(g, labels), [1]), axis=1), [1])
+    return g.squeeze(g.GatherElements(x, g.unsqueeze(_classes(g, x, labels), [1]), axis=1), [1])
 
 
 def _floored(g: Builder, x: Value, least: float) -> Value:
@@ -73,6 +78,8 @@ def softmax_with_loss(
     logs = g.LogSoftmax(x, axis=1)
     if label_prob:
         targets = g.reshape(training.stop_gradient(g, labels), g.Shape(x))
+        holds = (targets >= 0) & (g.Abs(g.sum(targets, [1], keepdims=True) - 1) < 1e-5)
+        targets = checks.require(g, targets, holds, "each row of labels must be probabilities that sum to 1")
         losses = -g.sum(_floored(g, logs, math.log(_TINY)) * targets, [1])
     else:
         losses = -_picked(g, logs, vector(g, labels))
@@ -103,7 +110,7 @@ def spatial_softmax_with_loss(
     if labels is None:
         return [softmax]
     require_rank(labels, 3)
-    logs = _picked(g, g.LogSoftmax(logits, axis=1), g.Max(int64(g, labels), 0))
+    logs = _picked(g, g.LogSoftmax(logits, axis=1), g.Where(g.Equal(labels, -1), 0, labels))
     weights = g.cast(labels >= 0, logits.dtype)
     if weight_tensor is not None:
         weights = weights * g.reshape(weight_tensor, g.Shape(labels))
@@ -127,6 +134,7 @@ def label_cross_entropy(g: Builder, X: Value, label: Value) -> Value:
 def cross_entropy(g: Builder, X: Value, label: Value) -> Value:
     """X holds probabilities, which are held to at least 1e-20."""
     targets = _examples(g, training.stop_gradient(g, label))
+    targets = checks.require(g, targets, (targets >= 0) & (targets <= 1), "a label is no probability")
     return -g.sum(targets * g.Log(_floored(g, _examples(g, X), _TINY)), [1])
 
 
@@ -201,7 +209,7 @@ def bernoulli_jsd(g: Builder, X: Value, T: Value) -> Value:
 def pair_wise_loss(g: Builder, X: Value, label: Value, lengths: Value | None) -> Value:
     """In each session, the mean logistic loss of the pairs whose labels differ."""
     x, labels = vector(g, X), vector(g, training.stop_gradient(g, label))
-    counts = g.Shape(x) if lengths is None else lengths
+    counts = g.Shape(x) if lengths is None else segments.covering(g, lengths, g.size(x, 0))
     scores, present = segments.pack(g, x, counts)
     ranks, _ = segments.pack(g, labels, counts)
     ordered = g.unsqueeze(ranks, [2]) - g.unsqueeze(ranks, [1]) >= 2.0**-23
@@ -214,7 +222,7 @@ def pair_wise_loss(g: Builder, X: Value, label: Value, lengths: Value | None) ->
 def accuracy(g: Builder, predictions: Value, labels: Value, *, top_k: int = 1) -> Value:
     """Of equal scores the first class ranks higher."""
     require_rank(predictions, 2)
-    classes = g.unsqueeze(int64(g, labels), [1])
+    classes = g.unsqueeze(_classes(g, predictions, labels), [1])
     score = g.GatherElements(predictions, classes, axis=1)
     ahead = (predictions > score) | (
         g.Equal(predictions, score) & (counting(g, g.size(predictions, 1)) < classes)
@@ -227,7 +235,7 @@ def accuracy(g: Builder, predictions: Value, labels: Value, *, top_k: int = 1) -
 )
 def multi_class_accuracy(g: Builder, prediction: Value, labels: Value) -> list[Value]:
     require_rank(prediction, 2)
-    classes, count = int64(g, labels), g.size(prediction, 1)
+    classes, count = _classes(g, prediction, labels), g.size(prediction, 1)
     right = g.cast(g.Equal(g.ArgMax(prediction, axis=1, keepdims=0), classes), DType.FLOAT)
     amounts = segments.sizes(g, classes, count)
     return [

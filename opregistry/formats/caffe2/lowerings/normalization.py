@@ -101,7 +101,9 @@ def spatial_bn(
         batch_mean,
         inverse_std,
     ]
-    return [y, *(training.stop_gradient(g, each) for each in statistics)]
+    # An empty batch leaves the running statistics alone.
+    pairs = zip(statistics, [mean, var, 0, 0], strict=True)
+    return [y, *(training.stop_gradient(g, g.Where(count > 0, *pair)) for pair in pairs)]
 
 
 @caffe2.op("AffineChannel", onnx="Mul, Add", torch="torchvision.ops.FrozenBatchNorm2d")
@@ -240,7 +242,7 @@ def normalize(g: Builder, X: Value, *, axis: int = -1) -> Value:
 def normalize_l1(g: Builder, X: Value, *, axis: int = -1) -> Value:
     """A vector of zeros stays as it is."""
     norm = g.sum(g.Abs(X), [axis], keepdims=True)
-    return X / g.Where(norm > 0, norm, 1)
+    return X / g.Where(g.Equal(norm, 0), 1, norm)
 
 
 @caffe2.op("NormalizePlanarYUV", onnx="Sub, Div", torch="torchvision.transforms.Normalize")

@@ -17,7 +17,7 @@ from opregistry.formats.caffe2.lowerings.common import (
     scalar,
     vector,
 )
-from opregistry.graph import Builder, DType, Value, control_flow
+from opregistry.graph import Builder, DType, Value, checks, control_flow
 from opregistry.recipes import rnn, segments
 
 
@@ -98,10 +98,14 @@ def _steps(g: Builder, x: Value) -> Value:
     return g.unsqueeze(counting(g, g.size(x, 0)), [1])
 
 
+def _lengths(g: Builder, x: Value, lengths: Value) -> Value:
+    return checks.in_range(g, int64(g, lengths), g.size(x, 0) + 1, "a length")
+
+
 @caffe2.op("ReversePackedSegs", onnx="ReverseSequence", torch="torch.flip")
 def reverse_packed_segs(g: Builder, data: Value, lengths: Value) -> Value:
     """The padding stays where it is."""
-    steps, counts = _steps(g, data), int64(g, lengths)
+    steps, counts = _steps(g, data), _lengths(g, data, lengths)
     sources = g.Where(steps < counts, counts - 1 - steps, steps)
     return g.GatherElements(data, g.Expand(g.unsqueeze(sources, [2]), g.Shape(data)), axis=0)
 
@@ -138,7 +142,7 @@ def ctc_greedy_decoder(
     if merge_repeated:
         kept = kept & ~g.Equal(best, g.slice(g.Pad(best, [1, 0, 0, 0]), 0, 0, -1))
     if SEQ_LEN is not None:
-        kept = kept & (steps < int64(g, SEQ_LEN))
+        kept = kept & (steps < _lengths(g, INPUTS, SEQ_LEN))
     labels, chosen = (vector(g, g.move_axis(each, 0, 1)) for each in (best, kept))
     return [
         int32(g, g.sum(int64(g, kept), [0])),
@@ -169,7 +173,8 @@ def viterbi_path(g: Builder, predictions: Value, transitions: Value) -> Value:
 def swap_best_path(g: Builder, predictions: Value, bestPath: Value) -> Value:
     """In each row, the score of the path's label trades places with the highest."""
     require_rank(predictions, 2)
-    best, chosen = g.ArgMax(predictions, axis=1), g.unsqueeze(int64(g, bestPath), [1])
+    path = checks.in_range(g, int64(g, bestPath), g.size(predictions, 1), "a label")
+    best, chosen = g.ArgMax(predictions, axis=1), g.unsqueeze(path, [1])
     labels = counting(g, g.size(predictions, 1))
     sources = g.Where(g.Equal(labels, chosen), best, g.Where(g.Equal(labels, best), chosen, labels))
     return g.GatherElements(predictions, sources, axis=1)

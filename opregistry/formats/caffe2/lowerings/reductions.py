@@ -17,7 +17,7 @@ from opregistry.formats.caffe2.lowerings.common import (
     vector,
 )
 from opregistry.formats.caffe2.lowerings.normalization import moments
-from opregistry.graph import Builder, DType, Floats, Ints, Value, control_flow, training
+from opregistry.graph import Builder, DType, Floats, Ints, Value, checks, control_flow, training
 
 
 def _axes(g: Builder, x: Value, axes: Ints) -> list[int]:
@@ -69,7 +69,8 @@ def _declare_end(end: Literal["Front", "Back"], kind: Literal["Sum", "Mean", "Ma
         if lengths is None:
             return extreme(g, "ReduceMax", X, axes) if kind == "Max" else g.reduce(f"Reduce{kind}", X, axes)
         x = g.move_axis(X, axes[0], -1)
-        counts = g.reshape(int64(g, lengths), g.sizes(x)[:-1])
+        counts = checks.in_range(g, int64(g, lengths), g.size(x, -1) + 1, "a length")
+        counts = g.reshape(counts, g.sizes(x)[:-1])
         taken = counting(g, g.size(x, -1)) < g.unsqueeze(counts, [-1])
         if kind == "Max":
             return extreme(g, "ReduceMax", g.Where(taken, x, float("-inf") if X.is_float else g.min(x)), [-1])
@@ -160,6 +161,7 @@ def histogram(g: Builder, X: Value, *others: Value, bin_edges: Floats) -> Value:
     """Every bin leaves out its upper edge."""
     x = g.concat([vector(g, each) for each in (X, *others)], 0)
     edges = g.cast(g.const(list(bin_edges)), X.dtype)
+    x = checks.require(g, x, (x >= g.Gather(edges, 0)) & (x < g.Gather(edges, -1)), "a value lies in no bin")
     below = g.sum(int64(g, g.unsqueeze(x, [1]) < edges), [0])
     return g.slice(below, 0, 1) - g.slice(below, 0, 0, -1)
 

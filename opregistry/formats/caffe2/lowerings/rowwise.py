@@ -12,7 +12,7 @@ import numpy as np
 
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
-from opregistry.formats.caffe2.lowerings.common import int32, int64, per_row, vector
+from opregistry.formats.caffe2.lowerings.common import int32, int64, per_row, picked, vector
 from opregistry.formats.caffe2.lowerings.segment_reductions import Kind, by_lengths
 from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.recipes import segments
@@ -133,7 +133,7 @@ for _bits in (2, 4):
 
 @caffe2.op("GatherFused8BitRowwise", onnx="Gather", torch="torch.ao.nn.quantized.Embedding")
 def gather_fused(g: Builder, DATA: Value, INDICES: Value) -> Value:
-    return _FORMATS[8].decode(g, g.Gather(DATA, INDICES))
+    return _FORMATS[8].decode(g, picked(g, DATA, INDICES))
 
 
 def _bags(g: Builder, kind: Kind, rows: Value, weights: Value | None, lengths: Value) -> Value:
@@ -143,15 +143,17 @@ def _bags(g: Builder, kind: Kind, rows: Value, weights: Value | None, lengths: V
 def _pruned_rows(g: Builder, form: _Format, data: Value, indices: Value, mapping: Value) -> Value:
     """A row that the mapping sends to -1 is zeros. A mapping of one element means no mapping."""
     if g.static_size(mapping, 0) == 1:
-        return form.decode(g, g.Gather(data, indices))
-    kept = int64(g, g.Gather(mapping, indices))
-    return g.Where(g.unsqueeze(kept >= 0, [1]), form.decode(g, g.Gather(data, g.Max(kept, 0))), 0)
+        return form.decode(g, picked(g, data, indices))
+    kept = int64(g, picked(g, mapping, indices))
+    return g.Where(
+        g.unsqueeze(kept >= 0, [1]), form.decode(g, picked(g, data, g.Where(g.Equal(kept, -1), 0, kept))), 0
+    )
 
 
 def _declare_bags(form: _Format, kind: Kind) -> None:
     @caffe2.op(f"SparseLengths{kind}Fused{form.bits}BitRowwise", onnx="Gather, ScatterElements", torch=_BAG)
     def fused(g: Builder, DATA: Value, INDICES: Value, LENGTHS: Value) -> Value:
-        return _bags(g, kind, form.decode(g, g.Gather(DATA, INDICES)), None, LENGTHS)
+        return _bags(g, kind, form.decode(g, picked(g, DATA, INDICES)), None, LENGTHS)
 
     @caffe2.op(f"SparseLengths{kind}{form.bits}BitRowwiseSparse", onnx="Gather, ScatterElements", torch=_BAG)
     def pruned(
@@ -166,7 +168,7 @@ def _declare_weighted_bags(form: _Format) -> None:
         f"SparseLengthsWeightedSumFused{form.bits}BitRowwise", onnx="Gather, ScatterElements", torch=_BAG
     )
     def fused(g: Builder, DATA: Value, WEIGHTS: Value, INDICES: Value, LENGTHS: Value) -> Value:
-        return _bags(g, "Sum", form.decode(g, g.Gather(DATA, INDICES)), WEIGHTS, LENGTHS)
+        return _bags(g, "Sum", form.decode(g, picked(g, DATA, INDICES)), WEIGHTS, LENGTHS)
 
     @caffe2.op(
         f"SparseLengthsWeightedSum{form.bits}BitRowwiseSparse", onnx="Gather, ScatterElements", torch=_BAG
@@ -194,9 +196,10 @@ def sparse_lookup(
     g: Builder, INDICES: Value, LENGTHS: Value, COMPRESSED_INDICES_MAPPING: Value, WEIGHTS: Value | None
 ) -> list[Value]:
     """Maps the indices, and drops those that map to -1."""
-    mapped = g.Gather(COMPRESSED_INDICES_MAPPING, INDICES)
+    mapped = picked(g, COMPRESSED_INDICES_MAPPING, INDICES)
     kept = segments.true_positions(g, mapped >= 0)
-    lengths = segments.sizes(g, g.Gather(segments.ids(g, LENGTHS), kept), g.size(LENGTHS, 0))
+    runs = segments.ids(g, segments.covering(g, LENGTHS, g.size(INDICES, 0)))
+    lengths = segments.sizes(g, g.Gather(runs, kept), g.size(LENGTHS, 0))
     weights = [] if WEIGHTS is None else [g.Gather(WEIGHTS, kept)]
     return [g.cast(g.Gather(mapped, kept), INDICES.dtype), int32(g, lengths), *weights]
 
@@ -225,7 +228,7 @@ def float_to_rowwise(g: Builder, input: Value) -> list[Value]:
 
 def _declare_unfused_bags(kind: Kind) -> None:
     def rows(g: Builder, data: Value, indices: Value, scale_bias: Value) -> Value:
-        return rowwise_to_float(g, g.Gather(data, indices), g.Gather(scale_bias, indices))
+        return rowwise_to_float(g, picked(g, data, indices), picked(g, scale_bias, indices))
 
     @caffe2.op(f"SparseLengths{kind}8BitsRowwise", onnx="Gather, ScatterElements", torch=_BAG)
     def plain(g: Builder, DATA: Value, INDICES: Value, LENGTHS: Value, scale_bias: Value) -> Value:

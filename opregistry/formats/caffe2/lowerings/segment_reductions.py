@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Literal, get_args
 
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
-from opregistry.formats.caffe2.lowerings.common import extreme, int64, per_row
-from opregistry.graph import Builder, Ints, Size, Value, training
+from opregistry.formats.caffe2.lowerings.common import extreme, int64, per_row, picked
+from opregistry.graph import Builder, Ints, Size, Value, checks, training
 from opregistry.graph.lowering import Function
 from opregistry.recipes import segments
 
@@ -24,7 +25,7 @@ def _op(*names: str, torch: str = "torch.segment_reduce") -> Callable[[Function]
 
 def _looked_up(g: Builder, data: Value, indices: Value) -> Value:
     """Rows of half precision are summed, and given, in float32."""
-    return g.widened(g.Gather(data, indices))
+    return g.widened(picked(g, data, indices))
 
 
 def _weighted(g: Builder, rows: Value, weights: Value, learns: bool) -> Value:
@@ -39,6 +40,7 @@ def _divided(g: Builder, totals: Value, counts: Value) -> Value:
 
 def by_lengths(g: Builder, kind: Kind, rows: Value, lengths: Value) -> Value:
     """An empty run gives 0."""
+    lengths = segments.covering(g, lengths, g.size(rows, 0))
     if kind in ("Sum", "Mean"):
         totals = segments.sums(g, rows, segments.ids(g, lengths), g.size(lengths, 0))
         return totals if kind == "Sum" else _divided(g, totals, lengths)
@@ -55,7 +57,12 @@ def by_lengths(g: Builder, kind: Kind, rows: Value, lengths: Value) -> Value:
 def _by_ids(g: Builder, order: Order, kind: Kind, rows: Value, ids: Value, num_segments: int = -1) -> Value:
     """The sorted operators never read num_segments."""
     is_given = order == "Unsorted" and num_segments != -1
+    if order == "Sorted":
+        steps = int64(g, ids) - g.slice(g.vector([-1, ids]), 0, 0, -1)
+        holds = (ids >= 0) & (steps >= 0) & (steps <= 1)
+        ids = checks.require(g, ids, holds, "the segment ids must rise from 0, with no gaps")
     count: Size = num_segments if is_given else segments.largest(g, ids, -1) + 1
+    ids = ids if order == "Sorted" else checks.in_range(g, ids, count, "a segment id")
     if kind not in ("Sum", "Mean"):
         return by_lengths(g, kind, rows, segments.sizes(g, ids, count))
     totals = segments.sums(g, rows, ids, count)
@@ -83,7 +90,7 @@ def _declare_ids(order: Order, kind: Kind) -> None:
     def sparse(
         g: Builder, DATA: Value, INDICES: Value, SEGMENT_IDS: Value, *, num_segments: int = -1
     ) -> Value:
-        return _by_ids(g, order, kind, g.Gather(DATA, INDICES), SEGMENT_IDS, num_segments)
+        return _by_ids(g, order, kind, picked(g, DATA, INDICES), SEGMENT_IDS, num_segments)
 
 
 def _declare_range(kind: Kind) -> None:
@@ -120,7 +127,7 @@ def sparse_lengths_positional_weighted_sum(
     g: Builder, DATA: Value, WEIGHT: Value, INDICES: Value, LENGTHS: Value
 ) -> Value:
     """A row's weight is that of its position in its bag."""
-    weights = g.Gather(WEIGHT, segments.places(g, LENGTHS)[1])
+    weights = picked(g, WEIGHT, segments.places(g, segments.covering(g, LENGTHS, g.size(INDICES, 0)))[1])
     return sparse_lengths_weighted_sum(g, DATA, weights, INDICES, LENGTHS, grad_on_weights=True)
 
 
@@ -150,7 +157,7 @@ def _declare_weighted_ids(order: Order) -> None:
         num_segments: int = -1,
         grad_on_weights: bool = False,
     ) -> Value:
-        rows = _weighted(g, g.Gather(DATA, INDICES), SCALARS, grad_on_weights)
+        rows = _weighted(g, picked(g, DATA, INDICES), SCALARS, grad_on_weights)
         return _by_ids(g, order, "Sum", rows, SEGMENT_IDS, num_segments)
 
 
@@ -177,7 +184,7 @@ def tensor_train_bags(
     """The table is a product of three cores. An index's lowest digit picks from the first."""
     if (len(factor_i), len(factor_j), len(ranks)) != (3, 3, 4) or min(*factor_i, *factor_j, *ranks) < 1:
         raise Error("it needs three positive factor_i and factor_j, and four ranks")
-    rest, count, height = int64(g, INDICES), g.size(INDICES, 0), 1
+    rest, count, height = checks.in_range(g, int64(g, INDICES), math.prod(factor_i)), g.size(INDICES, 0), 1
     rows = g.full([count, 1, ranks[0]], 1, core0.dtype)
     for i, core in enumerate((core0, core1, core2)):
         slices = g.Gather(g.reshape(core, [factor_i[i], ranks[i], -1]), rest % factor_i[i] if i < 2 else rest)

@@ -10,7 +10,7 @@ from opregistry.formats.caffe2.lowerings.common import (
     int64,
     scalar,
 )
-from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph import Builder, DType, Ints, Size, Value, checks
 from opregistry.graph.builder import END
 
 
@@ -24,9 +24,9 @@ def copy(g: Builder, input: Value) -> Value:
     return input
 
 
-@caffe2.op("CopyOnDeviceLike", "NanCheck", onnx="Identity", torch="torch.clone")
+@caffe2.op("CopyOnDeviceLike", onnx="Identity", torch="torch.clone")
 def copy_first(g: Builder, input: Value, *others: Value) -> Value:
-    """It gives its first input, and checks nothing."""
+    """It gives its first input."""
     return input
 
 
@@ -246,7 +246,8 @@ def tile(
     """Along one axis. With an int64 tiles input and no axis input, the axis is 0."""
     count = tiles if tiles_tensor is None else int64(g, scalar(g, tiles_tensor))
     if axis_tensor is not None:
-        return g.Tile(X, g.Where(g.Equal(int64(g, axis_tensor) % X.rank, list(range(X.rank))), count, 1))
+        along = checks.in_range(g, int64(g, axis_tensor), X.rank, "the axis", from_end=True)
+        return g.Tile(X, g.Where(g.Equal(along % X.rank, list(range(X.rank))), count, 1))
     if tiles_tensor is not None and tiles_tensor.dtype == DType.INT64:
         axis = 0
     return g.Tile(X, [count if each == g.axis(X, axis) else 1 for each in range(X.rank)])

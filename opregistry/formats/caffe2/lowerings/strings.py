@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -45,7 +45,7 @@ def place_among(g: Builder, x: Value, strings: Sequence[str]) -> Value:
 def _matches(g: Builder, x: Value, before: str, text: str, after: str) -> Value:
     literal = re.sub(r"[^\w]", lambda found: f"\\x{{{ord(found[0]):x}}}", text)
     pattern = {"pattern": f"(?s){before}{literal}{after}"}
-    return g.at_opset(_OPSET, "RegexFullMatch", 1, [_require_strings(x)], pattern)[0]
+    return g.at_opset(_OPSET, "RegexFullMatch", 1, [x], pattern)[0]
 
 
 @caffe2.op("GivenTensorStringFill", onnx="Constant")
@@ -53,19 +53,33 @@ def given_fill(g: Builder, like: Value | None, *, values: Any = (), **extent: Un
     return g.const(given_strings(values, given_shape(g, like, extent)))
 
 
+def _tested(g: Builder, x: Value, test: Callable[[str], bool], in_graph: Callable[[], Value]) -> Value:
+    """Strings that are picked from a stored table are tested here, once. Then PyTorch can run the net too."""
+    maker = _require_strings(x).inner.producer()
+    table, places = maker.inputs if maker and maker.op_type == "Gather" else (None, None)
+    if table is None or places is None or places.dtype is None or table.const_value is None:
+        return in_graph()
+    results = g.const(list(map(test, table.const_value.numpy())), DType.BOOL)
+    return g.Gather(results, Value(g, places, places.dtype, x.dims))
+
+
 @caffe2.op("StringEquals", onnx="CategoryMapper")
 def equals(g: Builder, strings: Value, *, text: str = "") -> Value:
-    return place_among(g, strings, [text]) > 0
+    return _tested(g, strings, lambda each: each == text, lambda: place_among(g, strings, [text]) > 0)
 
 
 @caffe2.op("StringStartsWith", onnx="RegexFullMatch")
 def starts_with(g: Builder, strings: Value, *, prefix: str = "") -> Value:
-    return _matches(g, strings, "", prefix, ".*")
+    return _tested(
+        g, strings, lambda each: each.startswith(prefix), lambda: _matches(g, strings, "", prefix, ".*")
+    )
 
 
 @caffe2.op("StringEndsWith", onnx="RegexFullMatch")
 def ends_with(g: Builder, strings: Value, *, suffix: str = "") -> Value:
-    return _matches(g, strings, ".*", suffix, "")
+    return _tested(
+        g, strings, lambda each: each.endswith(suffix), lambda: _matches(g, strings, ".*", suffix, "")
+    )
 
 
 @caffe2.op("StringJoin", onnx="Loop, StringConcat")

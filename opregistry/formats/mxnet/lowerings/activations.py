@@ -45,7 +45,7 @@ def leaky_relu(
     lower_bound: float = 0.125,
     upper_bound: float = 0.334,
 ) -> Value:
-    """The slope defaults to 0.25, and is elu's alpha too. prelu's gamma runs along axis 1.
+    """The slope defaults to 0.25, and is elu's alpha too. prelu's gamma spans axis 1, or axes 0 and 1.
 
     rrelu takes the mean of its bounds, here in training too. selu's gradient below 0 is a little off.
     """
@@ -63,7 +63,17 @@ def leaky_relu(
         case "gelu_tanh":
             return data * (g.Tanh((data + data**3 * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
     gamma = needed(gamma, "gamma", "prelu needs it")
-    return g.PRelu(data, g.along(gamma, 1, data.rank) if gamma.rank == 1 and data.rank > 1 else gamma)
+    return g.PRelu(data, g.unsqueeze(gamma, range(gamma.rank, data.rank - _first_axis(data, gamma))))
+
+
+def _first_axis(data: Value, gamma: Value) -> int:
+    """The axis of the data at which prelu's gamma starts."""
+    if gamma.rank > min(data.rank, 2):
+        raise Error(f"gamma is {gamma}, but can span only the first two axes of {data}")
+    if gamma.rank != 1 or data.rank == 1:
+        return 0
+    count, channels = gamma.shape[0], data.shape[1]
+    return int(count in (1, channels) or count != data.shape[0] or isinstance(channels, str))
 
 
 def _tempered(g: Builder, data: Value, temperature: float | None, dtype: DTypeName | None) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import require_rank
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, DType, Floats, Value
+from opregistry.graph import Builder, DType, Floats, Value, checks
 from opregistry.recipes import boxes, nms, ranking
 from opregistry.recipes.overlap import Measure, measured, overlap
 
@@ -27,6 +27,35 @@ def multibox_prior(
 ) -> Value:
     """Each cell has all sizes at the first ratio, then the first size at the other ratios. Widths are
     multiplied by the map's height over its width. steps and offsets are (y, x)."""
+    return _priors(g, data, sizes, ratios, clip, steps, offsets, stretched=True)
+
+
+@mxnet.op("MultiBoxPrior", onnx="Range, Mul, Add", torch="torchvision's DefaultBoxGenerator")
+def early_multibox_prior(
+    g: Builder,
+    data: Value,
+    *,
+    sizes: Floats = (1.0,),
+    ratios: Floats = (1.0,),
+    clip: bool = False,
+    steps: Floats = (-1.0, -1.0),
+    offsets: Floats = (0.5, 0.5),
+) -> Value:
+    """The operator of MXNet's SSD example, before 0.9.5. Unlike _contrib_MultiBoxPrior it takes the first
+    ratio to be 1, and widths do not depend on the map's shape."""
+    return _priors(g, data, sizes, (1.0, *ratios[1:]), clip, steps, offsets, stretched=False)
+
+
+def _priors(
+    g: Builder,
+    data: Value,
+    sizes: Floats,
+    ratios: Floats,
+    clip: bool,
+    steps: Floats,
+    offsets: Floats,
+    stretched: bool,
+) -> Value:
     if data.rank < 4:
         raise Error(f"data is {data} but must be NCHW")
     if (
@@ -44,7 +73,7 @@ def multibox_prior(
     extent = boxes.map_extent(g, data, dtype)
     step = g.const(steps[::-1] * 2, dtype) if min(steps) > 0 else 1 / extent
     centres = (boxes.cell_grid(g, data, dtype) + offsets[::-1] * 2) * step
-    priors = centres + g.Gather(extent, 1) / extent * shapes_at_origin
+    priors = centres + (g.Gather(extent, 1) / extent * shapes_at_origin if stretched else shapes_at_origin)
     priors = g.reshape(
         g.Clip(priors, 0.0, 1.0) if clip else priors, [1, g.count(data, [2, 3]) * len(shapes), 4]
     )
@@ -144,6 +173,9 @@ def multibox_target(
     if negative_mining_ratio > 0:
         wanted = g.Floor(g.sum(g.cast(positive, DType.FLOAT), [1], keepdims=True) * negative_mining_ratio)
         negative = negative & (best < nms.single(negative_mining_thresh))
+        wanted = g.Min(wanted, g.sum(g.cast(~positive, DType.FLOAT), [1], keepdims=True))
+        enough = g.sum(g.cast(negative, DType.FLOAT), [1], keepdims=True) >= wanted
+        wanted = checks.require(g, wanted, enough, "too few anchors lie below negative_mining_thresh")
         background = g.Gather(g.Softmax(logits, axis=1), 0, axis=1)
         _, order = ranking.top(g, g.Where(negative, -background, -2), ranking.NO_LIMIT)
         _, places = ranking.top(g, -g.cast(order, DType.FLOAT), ranking.NO_LIMIT)

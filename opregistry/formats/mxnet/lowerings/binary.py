@@ -13,7 +13,7 @@ from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import as_numbers, floats_only, require_some, truth
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Value, training
-from opregistry.recipes import special
+from opregistry.recipes import integers, special
 
 Function = Callable[[Builder, Value, Value], Value]
 
@@ -84,7 +84,7 @@ def _true_divide(g: Builder, a: Value, b: Value) -> Value:
 def _remainder(g: Builder, a: Value, b: Value, divisors_sign: bool = True) -> Value:
     is_zero = g.Equal(b, 0)
     divisor = g.Where(is_zero, 1, b)
-    rest = g.Mod(a, divisor, fmod=1 if a.is_float or not divisors_sign else None)
+    rest = g.Mod(a, divisor, fmod=1) if a.is_float else integers.remainder(g, a, divisor, divisors_sign)
     if a.is_float and divisors_sign:
         rest = g.Where(g.Sign(rest) * g.Sign(b) < 0, rest + b, rest)
     elif a.is_float and g.differentiable:
@@ -188,7 +188,7 @@ _declare(
     "_mul_scalar _npi_multiply_scalar",
 )
 _declare(
-    _plain(operator.truediv),
+    integers.divide,
     "Div",
     "div",
     "elemwise_div broadcast_div",

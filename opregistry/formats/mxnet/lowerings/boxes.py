@@ -6,7 +6,7 @@ from typing import Literal
 
 from opregistry.errors import Error
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, DType, Value
+from opregistry.graph import Builder, DType, Value, checks
 from opregistry.graph.training import custom_gradient, stop_gradient
 from opregistry.recipes import boxes, nms, ranking
 from opregistry.recipes.boxes import Centred
@@ -161,8 +161,7 @@ def box_encode(
     )
     positive = samples > 0.5
     index = g.cast(g.Where(positive, matches, 0), DType.INT64)
-    # ONNX would count a negative index from the end. One that is out of range is an error.
-    matched = ranking.take(g, refs, g.Where(index < 0, g.size(refs, 1), index))
+    matched = ranking.take(g, refs, checks.in_range(g, index, g.size(refs, 1), "a match"))
     targets = (boxes.encode(g, boxes.centred(g, anchors), boxes.centred(g, matched)) - means) / stds
     mask = g.Expand(g.unsqueeze(positive, [2]), [1, 1, 4])
     return [g.cast(g.Where(mask, targets, 0), dtype), g.cast(mask, dtype)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opregistry.errors import Error
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, DType, Ints, Value, control_flow
+from opregistry.graph import Builder, DType, Ints, Value, checks, control_flow
 from opregistry.graph.legacy import Body
 
 _COUNTS = ["num_args", "num_outputs"]
@@ -130,8 +130,7 @@ def cached(g: Builder, *data: Value, fn: Body) -> list[Value]:
     return _run(fn, data)
 
 
-@mxnet.op("_npx_constraint_check", onnx="ReduceSum, Gather", torch="torch._assert", ignore=["msg"])
-def constraint_check(g: Builder, input_: Value) -> Value:
-    """True if every element is. Otherwise the run fails with an index out of range, and not with msg."""
-    violations = g.sum(g.cast(~g.cast(input_, DType.BOOL), DType.INT64))
-    return g.cast(g.Gather(g.const([1]), violations), input_.dtype)
+@mxnet.op("_npx_constraint_check", onnx="Reshape", torch="torch._assert")
+def constraint_check(g: Builder, input_: Value, *, msg: str = "Constraint violated.") -> Value:
+    """True if every element is. Otherwise the run fails with msg."""
+    return checks.require(g, g.const(1, input_.dtype), input_, msg)

@@ -18,7 +18,7 @@ from opregistry.formats.mxnet.conventions import (
 )
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.binary import promoted
-from opregistry.graph import Builder, DType, Ints, Value, training
+from opregistry.graph import Builder, DType, Ints, Value, checks, training
 
 
 @mxnet.op("take", onnx="Clip, Gather", torch="torch.index_select")
@@ -61,23 +61,26 @@ def fill_element(g: Builder, lhs: Value, mhs: Value, rhs: Value) -> Value:
     return g.Where(hit, g.unsqueeze(mhs, [1]), lhs)
 
 
-def _coordinates(g: Builder, indices: Value) -> Value:
+def _coordinates(g: Builder, data: Value, indices: Value, from_end: bool = False) -> Value:
     """From the first axis to the last, whose size decides the result's rank."""
     count = g.static_size(indices, 0)
     moved = g.move_axis(g.cast(indices, DType.INT64), 0, -1)
-    return moved if moved.shape[-1] == count else g.reshape(moved, [*g.sizes(moved)[:-1], count])
+    moved = moved if moved.shape[-1] == count else g.reshape(moved, [*g.sizes(moved)[:-1], count])
+    if count > data.rank:
+        raise Error(f"{data} has no {count} axes to index")
+    return checks.in_range(g, moved, g.vector(g.sizes(data)[:count]), from_end=from_end)
 
 
 @mxnet.op("gather_nd", "_npi_advanced_indexing_multiple", onnx="Transpose, GatherND", torch="indexing")
 def gather_nd(g: Builder, data: Value, indices: Value) -> Value:
     """The coordinates run along the first axis of the indices, not the last."""
-    return at_least_1d(g, g.GatherND(data, _coordinates(g, indices)))
+    return at_least_1d(g, g.GatherND(data, _coordinates(g, data, indices, from_end=True)))
 
 
 @mxnet.op("_scatter_set_nd", onnx="Transpose, ScatterND", torch="torch.index_put", ignore=["shape"])
 def scatter_set_nd(g: Builder, lhs: Value, rhs: Value, indices: Value) -> Value:
     """The coordinates run along the first axis of the indices, not the last."""
-    return g.ScatterND(lhs, _coordinates(g, indices), rhs)
+    return g.ScatterND(lhs, _coordinates(g, lhs, indices), rhs)
 
 
 @mxnet.op("scatter_nd", onnx="Transpose, ScatterND", torch="torch.index_put")
@@ -91,7 +94,7 @@ def _declare_index_write(name: str, reduction: str | None) -> None:
     def lowering(g: Builder, a: Value, ind: Value, val: Value) -> Value:
         """The coordinates run along the first axis of the indices. The values are broadcast."""
         require_rank(ind, 0, 1, 2)
-        places = _coordinates(g, g.unsqueeze(ind, range(2 - ind.rank)))
+        places = _coordinates(g, a, g.unsqueeze(ind, range(2 - ind.rank)), from_end=True)
         sizes = [g.size(places, 0), *g.sizes(a)[g.static_size(places, 1) :]]
         values = g.reshape(g.Expand(val, g.vector(sizes)), sizes)
         return g.ScatterND(a, places, values, reduction=reduction)
@@ -103,7 +106,8 @@ _declare_index_write("_npx_index_update", None)
 
 @mxnet.op("_contrib_index_copy", onnx="ScatterND", torch="torch.index_copy")
 def index_copy(g: Builder, old_tensor: Value, index_vector: Value, new_tensor: Value) -> Value:
-    return g.ScatterND(old_tensor, g.unsqueeze(g.cast(index_vector, DType.INT64), [1]), new_tensor)
+    rows = as_indices(g, index_vector, g.size(old_tensor, 0), "raise")
+    return g.ScatterND(old_tensor, g.unsqueeze(rows, [1]), new_tensor)
 
 
 def is_index(g: Builder, indices: Value, depth: int | Value) -> Value:
@@ -186,6 +190,8 @@ def true_positions(g: Builder, mask: Value) -> Value:
 @mxnet.op("_contrib_boolean_mask", onnx="NonZero, Gather", torch="indexing")
 def boolean_mask(g: Builder, data: Value, index: Value, *, axis: Literal[0] = 0) -> Value:
     require_rank(index, 1)
+    fits = g.Equal(g.vector([g.size(index, 0)]), g.size(data, 0))
+    index = checks.require(g, index, fits, "the mask must have a flag for each row")
     return g.Gather(data, true_positions(g, index))
 
 

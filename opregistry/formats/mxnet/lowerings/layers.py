@@ -20,7 +20,7 @@ from opregistry.formats.mxnet.conventions import (
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Ints, Size, Value, training
 from opregistry.io import limits
-from opregistry.recipes.convolution import Geometry
+from opregistry.recipes.convolution import Geometry, unfolded
 
 
 def _bias(bias: Value | None, no_bias: bool) -> Value | None:
@@ -178,16 +178,14 @@ def _one_hot_filters(g: Builder, like: Value, kernel: Ints) -> Value:
     return g.const(np.eye(taps).reshape(taps, 1, *kernel), like.dtype)
 
 
-@mxnet.op("im2col", onnx="Conv", torch="torch.nn.functional.unfold")
+@mxnet.op("im2col", onnx="Slice, Concat", torch="torch.nn.functional.unfold")
 def im2col(
     g: Builder, data: Value, *, kernel: Ints, stride: Ints = (), dilate: Ints = (), pad: Ints = ()
 ) -> Value:
     geometry = _geometry(kernel, stride, dilate, pad)
     require_rank(data, len(kernel) + 2)
-    batch, channels, *sizes = g.sizes(data)
-    planes = g.reshape(data, [batch * channels, 1, *sizes])
-    taps = g.Conv(planes, _one_hot_filters(g, data, kernel), **geometry.attributes())
-    return g.reshape(taps, [batch, channels * math.prod(kernel), g.count(taps, range(2, taps.rank))])
+    taps = unfolded(g, data, geometry.attributes())
+    return g.reshape(taps, [g.size(taps, 0), g.count(taps, [1, 2]), g.count(taps, range(3, taps.rank))])
 
 
 @mxnet.op("col2im", onnx="ConvTranspose", torch="torch.nn.functional.fold")

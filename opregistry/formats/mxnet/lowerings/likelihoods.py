@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Literal
 
+from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import needed, require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.indexing import is_index
-from opregistry.graph import Builder, DType, Value, control_flow
+from opregistry.formats.mxnet.lowerings.losses import trains_by_itself
+from opregistry.formats.mxnet.lowerings.ordering import first_in_order
+from opregistry.graph import Builder, DType, Value, control_flow, training
 
 # The logarithm of an impossible path. With -inf, gradients would be NaN.
 _NEVER = -1e30
@@ -67,6 +70,31 @@ def ctc_loss(
 
 def _log_sum(g: Builder, x: Value) -> Value:
     return g.reduce("ReduceLogSumExp", x, [-1])
+
+
+@mxnet.op("WarpCTC", onnx="Softmax", torch="torch.softmax, torch.nn.functional.ctc_loss")
+def warp_ctc(
+    g: Builder, data: Value, label: Value | None, *, label_length: int = 0, input_length: int = 0
+) -> Value:
+    """The loss head of MXNet's plugin/warpctc. It gives the softmax of (steps * batch, classes) scores.
+
+    Its gradient is that of the summed CTC loss. Label 0 is the blank, and is skipped wherever it stands.
+    """
+    if label is None or not trains_by_itself(g):
+        return g.Softmax(data, axis=-1)
+    require_rank(data, 2)
+    if min(label_length, input_length) < 1:
+        raise Error("label_length and input_length must be positive")
+    labels = g.reshape(g.cast(label, DType.INT64), [-1, label_length])
+    _, blanks_last = first_in_order(g, g.cast(g.Equal(labels, 0), DType.INT64), 1, None, ascending=True)
+    scores = g.reshape(data, [input_length, -1, g.size(data, 1)])
+    losses = ctc_loss(g, scores, g.GatherElements(labels, blanks_last, axis=1), None, None)
+    return training.custom_gradient(
+        g,
+        [data, losses],
+        lambda x, losses: [g.Softmax(x, axis=-1)],
+        lambda x, losses, y, dy: [None, g.full_like(losses, 1)],
+    )[0]
 
 
 @mxnet.op("_contrib_hawkesll", onnx="a Loop", torch="a for loop", outputs=["output", "out_state"])

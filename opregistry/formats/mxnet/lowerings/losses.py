@@ -15,7 +15,7 @@ from opregistry.graph import Builder, DType, Value, training
 Normalization = Literal["null", "batch", "valid"]
 
 
-def _trains_by_itself(g: Builder) -> bool:
+def trains_by_itself(g: Builder) -> bool:
     """In a direct call, and in a module that keeps its losses."""
     return g.differentiable and (g.target.losses or g.output_count is None)
 
@@ -28,7 +28,7 @@ def _head(
     gradient: Callable[[Value, Value], Value],
 ) -> Value:
     """`gradient` takes the prediction and the label."""
-    if label is None or not _trains_by_itself(g):
+    if label is None or not trains_by_itself(g):
         return predict(data)
     return training.custom_gradient(
         g,
@@ -90,7 +90,7 @@ def softmax_output(
     # A label of the data's own shape holds probabilities.
     has_probabilities = (
         label is not None
-        and _trains_by_itself(g)
+        and trains_by_itself(g)
         and label.rank == data.rank
         and all(g.static_size(label, axis) == g.static_size(data, axis) for axis in range(1, data.rank))
     )
@@ -178,7 +178,7 @@ def attach_sparseness_penalty(
     momentum: float = 0.9,
 ) -> Value:
     """The identity, with a penalty in its gradient. A call leaves moving_avg as it is."""
-    if not _trains_by_itself(g):
+    if not trains_by_itself(g):
         return data
     if g.output_count or moving_avg is None:
         raise UnsupportedError("its gradient is supported only in a direct call that gives moving_avg")

@@ -126,25 +126,23 @@ def make_triangle(g: Builder, A: Value, *, offset: int = 0, lower: bool = True) 
 
 @mxnet.op("_linalg_inverse", onnx=_LOOP, torch="torch.linalg.inv")
 def inverse(g: Builder, A: Value) -> Value:
-    """A singular matrix gives NaN, where MXNet raised."""
     return linalg.inverse(g, A)
 
 
 @mxnet.op("_linalg_det", onnx="Det", torch="torch.linalg.det")
-def determinant(g: Builder, A: Value) -> Value:
-    return at_least_1d(g, g.Det(A))
+def determinant(g: Builder, A: Value, *, numpy_mode: bool = False) -> Value:
+    return at_least_1d(g, g.Det(A), numpy_mode)
 
 
 @mxnet.op("_linalg_slogdet", onnx=_LOOP, torch="torch.linalg.slogdet", outputs=["sign", "logabsdet"])
-def signed_log_determinant(g: Builder, A: Value) -> list[Value]:
+def signed_log_determinant(g: Builder, A: Value, *, numpy_mode: bool = False) -> list[Value]:
     pivots = linalg.pivots_of(g, A)
     results = g.reduce("ReduceProd", g.Sign(pivots), [-1]), g.sum(g.Log(g.Abs(pivots)), [-1])
-    return [at_least_1d(g, each) for each in results]
+    return [at_least_1d(g, each, numpy_mode) for each in results]
 
 
 @mxnet.op("_linalg_potrf", "_npi_cholesky", onnx=_LOOP, torch="torch.linalg.cholesky")
 def cholesky(g: Builder, A: Value, *, lower: bool = True) -> Value:
-    """A matrix that is not positive definite gives NaN, where MXNet raised."""
     return linalg.cholesky(g, A) if lower else transposed(g, linalg.cholesky(g, transposed(g, A)))
 
 
@@ -173,7 +171,7 @@ def _declare_triangular(name: str, solves: bool, onnx: str, torch: str) -> None:
         alpha: float = 1.0,
     ) -> Value:
         a, b = _triangular(g, A, lower, transpose != rightside), transposed(g, B) if rightside else B
-        result = scaled(linalg.eliminate(g, a, b).solution if solves else a @ b, alpha)
+        result = scaled(linalg.eliminate(g, a, b, nan_if_singular=True).solution if solves else a @ b, alpha)
         return transposed(g, result) if rightside else result
 
 
@@ -200,7 +198,8 @@ def tensor_inverse(g: Builder, a: Value, *, ind: int = 2) -> Value:
 def tensor_solve(g: Builder, a: Value, b: Value, *, a_axes: Ints = ()) -> Value:
     last = [g.axis(a, axis) for axis in a_axes]
     moved = g.transpose(a, [*(axis for axis in range(a.rank) if axis not in last), *last])
-    return g.reshape(solve(g, g.flatten(moved, b.rank), raveled(g, b)), g.sizes(moved)[b.rank :])
+    solution = solve(g, g.reshape(moved, [g.count(b)] * 2), raveled(g, b))
+    return g.reshape(solution, g.sizes(moved)[b.rank - a.rank :])
 
 
 @mxnet.op("_linalg_gelqf", onnx=_LOOP, torch="torch.linalg.qr", outputs=["Q", "L"])

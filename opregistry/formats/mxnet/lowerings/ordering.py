@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
 from opregistry.errors import Error
@@ -19,9 +20,14 @@ from opregistry.graph import Builder, DType, Size, Value
 def _declare_search(name: str, op_type: str) -> None:
     @mxnet.op(f"_npi_{name}", onnx=op_type, torch=f"torch.{name}")
     def in_numpy_mode(g: Builder, data: Value, *, axis: int | None = None, keepdims: bool = False) -> Value:
-        x, along = along_or_raveled(g, data, axis)
+        x, along = along_or_raveled(g, data, axis if data.rank else None)
+        if x.is_float and g.target.runtime == "onnx":
+            # The first NaN wins, as in PyTorch. ONNX runtimes pass it over.
+            x = g.Where(g.IsNaN(x), math.inf if name == "argmax" else -math.inf, x)
         found = g.op(op_type, as_numbers(g, x), axis=along, keepdims=keepdims)
-        return g.reshape(found, [1] * data.rank) if keepdims and axis is None else found
+        return (
+            g.reshape(found, [1] * data.rank) if keepdims and not (data.rank and axis is not None) else found
+        )
 
     @mxnet.op(name, onnx=f"{op_type}, Cast", torch=f"torch.{name}")
     def lowering(g: Builder, data: Value, *, axis: int | None = None, keepdims: bool = False) -> Value:

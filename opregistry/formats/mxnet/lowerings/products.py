@@ -97,7 +97,21 @@ def einsum(g: Builder, *data: Value, subscripts: str, num_args: int | None = Non
         raise Error(f"{subscripts!r} is not an equation")
     if not arrow:
         output = "..." * ("..." in terms) + "".join(sorted(c for c in letters if letters.count(c) == 1))
+    if "..." in terms:
+        data = _with_equal_ellipses(g, data, terms.split(","))
     return g.Einsum(*data, equation=f"{terms}->{output}")
+
+
+def _with_equal_ellipses(g: Builder, data: Sequence[Value], terms: Sequence[str]) -> tuple[Value, ...]:
+    """NumPy broadcasts them, and ONNX wants each to stand for as many axes."""
+    if len(terms) != len(data):
+        raise Error(f"the equation has {len(terms)} terms, for {len(data)} inputs")
+    spans = [x.rank - len(term) + 3 if "..." in term else None for x, term in zip(data, terms, strict=True)]
+    most = max(span or 0 for span in spans)
+    return tuple(
+        x if span is None else g.unsqueeze(x, range(term.index("."), term.index(".") + most - span))
+        for x, term, span in zip(data, terms, spans, strict=True)
+    )
 
 
 @mxnet.op("_npi_kron", onnx="Unsqueeze, Mul, Reshape", torch="torch.kron")

@@ -16,12 +16,14 @@ from opregistry.formats.mxnet.conventions import (
     truth,
 )
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, DType, Ints, Value, training
+from opregistry.graph import Builder, DType, Ints, Value, checks, training
 
 Reduction = Callable[[Builder, Value, list[int], bool], Value]
 
 
 def reduced_axes(g: Builder, x: Value, axis: Ints | None) -> list[int]:
+    if x.rank == 0 and axis in ((0,), (-1,)):
+        return []
     axes = sorted(g.axis(x, each) for each in (range(x.rank) if axis is None else axis))
     if len(set(axes)) < len(axes):
         raise Error(f"axis {axis} names an axis twice")
@@ -86,7 +88,14 @@ def _declare_numpy(names: str, reduction: Reduction, onnx: str, torch: str, quir
                 return truth(g, reduction(g, as_numbers(g, a), reduced_axes(g, a, axis), keepdims))
         # The conversion follows the sum, unless it widens.
         x = cast_if_named(g, a, dtype) if not a.is_float or dtype == "float64" else a
-        return cast_if_named(g, reduction(g, x, reduced_axes(g, a, axis), keepdims), dtype)
+        axes = reduced_axes(g, a, axis)
+        result, has_elements = reduction(g, x, axes, keepdims), g.count(x, axes) > 0
+        if torch in ("amax", "amin"):
+            result = checks.require(g, result, has_elements, "an empty axis has no extreme")
+        elif torch != "sum" and has_elements is not True:
+            # MXNet gives 0 for the mean of nothing, and for its product too.
+            result = g.Where(has_elements, result, 0)
+        return cast_if_named(g, result, dtype)
 
     lowering.__doc__ = quirk
     mxnet.op(*names.split(), onnx=onnx, torch=f"torch.{torch}")(lowering)
@@ -108,15 +117,19 @@ _declare("nanprod", _without_nan("ReduceProd", 1), "IsNaN, Where, ReduceProd", "
 _declare("_square_sum", lambda g, x, axes, keepdims: g.sum(x * x, axes, keepdims), "ReduceSumSquare", "sum")
 
 
-def _declare_logical(name: str, op_type: str) -> None:
-    @mxnet.op(f"_np_{name}", f"_npi_{name}", onnx=f"Cast, {op_type}", torch=f"torch.{name}")
-    def lowering(g: Builder, data: Value, *, axis: Ints | None = None, keepdims: bool = False) -> Value:
-        flags = g.cast(truth(g, data), DType.INT32)
-        return truth(g, g.reduce(op_type, flags, reduced_axes(g, data, axis), keepdims))
+def _any(g: Builder, flags: Value, axis: Ints | None, keepdims: bool) -> Value:
+    """A sum, because a maximum of nothing is not 0."""
+    return g.sum(g.cast(flags, DType.INT64), reduced_axes(g, flags, axis), keepdims) > 0
 
 
-_declare_logical("all", "ReduceMin")
-_declare_logical("any", "ReduceMax")
+@mxnet.op("_np_any", "_npi_any", onnx="Cast, ReduceSum", torch="torch.any")
+def any_(g: Builder, data: Value, *, axis: Ints | None = None, keepdims: bool = False) -> Value:
+    return _any(g, truth(g, data), axis, keepdims)
+
+
+@mxnet.op("_np_all", "_npi_all", onnx="Cast, ReduceSum", torch="torch.all")
+def all_(g: Builder, data: Value, *, axis: Ints | None = None, keepdims: bool = False) -> Value:
+    return ~_any(g, ~truth(g, data), axis, keepdims)
 
 
 @mxnet.op("norm", onnx="ReduceL1, ReduceL2", torch="torch.linalg.vector_norm")

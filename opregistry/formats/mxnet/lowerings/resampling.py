@@ -10,7 +10,7 @@ import numpy as np
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import needed, positions, require_rank, require_some
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph import Builder, DType, Ints, Size, Value, training
 from opregistry.io import limits
 
 _NEAREST = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
@@ -92,7 +92,9 @@ def bilinear_resize(
 def bilinear_sampler(g: Builder, data: Value, grid: Value) -> Value:
     """The grid is (N, 2, H, W), and corners are aligned."""
     require_rank(data, 4)
-    return g.GridSample(data, g.move_axis(grid, 1, -1), align_corners=1)
+    # Runtimes make a number of a position that is NaN.
+    marks = g.sum(training.stop_gradient(g, grid), [1], keepdims=True)
+    return g.GridSample(data, g.move_axis(grid, 1, -1), align_corners=1) + g.Where(g.IsNaN(marks), marks, 0)
 
 
 @mxnet.op("GridGenerator", onnx="MatMul", torch="torch.nn.functional.affine_grid")
@@ -155,7 +157,8 @@ def crop(
     stops = [
         size if isinstance(at, int) and at == 0 else at + size for at, size in zip(starts, sizes, strict=True)
     ]
-    return g.Slice(data[0], starts, stops, [2, 3])
+    # This fails where the window leaves the image.
+    return g.reshape(g.Slice(data[0], starts, stops, [2, 3]), [*g.sizes(data[0])[:2], *sizes])
 
 
 @mxnet.op("Correlation", onnx="Pad, Slice, Mul, AveragePool", torch="torch.nn.functional.unfold")

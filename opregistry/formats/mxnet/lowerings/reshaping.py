@@ -176,6 +176,8 @@ def expand_dims(g: Builder, data: Value, *, axis: int) -> Value:
 
 @mxnet.op("_np_squeeze", "_npi_squeeze", onnx="Squeeze", torch="torch.squeeze")
 def numpy_squeeze(g: Builder, a: Value, *, axis: Ints | None = None) -> Value:
+    if a.rank == 0 and axis in ((0,), (-1,)):
+        return a
     if axis is None:
         axis = tuple(index for index, size in enumerate(g.static_shape(a)) if size == 1)
     return g.squeeze(a, sorted(g.axis(a, each) for each in axis))

@@ -10,7 +10,7 @@ from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import needed, positions, require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.slicing import reverse
-from opregistry.graph import Builder, DType, Value
+from opregistry.graph import Builder, DType, Value, checks
 from opregistry.recipes import rnn
 
 _MOST_LAYERS = 1024
@@ -144,7 +144,8 @@ def sequence_last(
     if not use_sequence_length:
         return g.Gather(data, -1, axis=axis)
     one_step = [1 if index == axis else size for index, size in enumerate(g.sizes(data))]
-    last = g.Expand(_lengths(g, data, sequence_length, 1 - axis) - 1, g.vector(one_step))
+    steps = _lengths(g, data, sequence_length, 1 - axis) - 1
+    last = g.Expand(checks.in_range(g, steps, g.size(data, axis), "a last step"), g.vector(one_step))
     return g.squeeze(g.GatherElements(data, last, axis=axis), [axis])
 
 
@@ -160,4 +161,5 @@ def sequence_reverse(
     """Steps past a sequence's length stay where they are."""
     if not use_sequence_length:
         return reverse(g, data, axis=(0,))
-    return rnn.reversed_steps(g, data, needed(sequence_length, "sequence_length", "it is to be used"))
+    lengths = needed(sequence_length, "sequence_length", "it is to be used")
+    return rnn.reversed_steps(g, data, checks.in_range(g, lengths, g.size(data, 0) + 1, "a length"))

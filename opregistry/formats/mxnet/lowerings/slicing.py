@@ -40,6 +40,9 @@ def slice_(g: Builder, data: Value, *, begin: Bounds, end: Bounds, step: Bounds 
 
 @mxnet.op("slice_axis", onnx="Slice", torch="torch.narrow")
 def slice_axis(g: Builder, data: Value, *, axis: int, begin: int, end: int | None) -> Value:
+    size = data.shape[g.axis(data, axis)]
+    if isinstance(size, int) and not all(-size <= bound <= size for bound in (begin, end or 0)):
+        raise Error(f"begin={begin} and end={end} do not fit axis {axis} of {data}")
     return g.slice(data, axis, begin, END if end is None else end)
 
 
@@ -94,20 +97,28 @@ def roll(g: Builder, data: Value, *, shift: Ints, axis: Ints | None = None) -> V
     return data
 
 
-def _squeezed(g: Builder, parts: Sequence[Value], axis: int, squeeze: bool) -> list[Value]:
-    return [at_least_1d(g, g.squeeze(part, [axis])) if squeeze else part for part in parts]
+def _squeezed(g: Builder, parts: Sequence[Value], axis: int, squeeze: bool, numpy_mode: bool) -> list[Value]:
+    return [at_least_1d(g, g.squeeze(part, [axis]), numpy_mode) if squeeze else part for part in parts]
 
 
 @mxnet.op("SliceChannel", onnx="Split", torch="torch.chunk")
 def split(
-    g: Builder, data: Value, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False
+    g: Builder,
+    data: Value,
+    *,
+    num_outputs: int,
+    axis: int = 1,
+    squeeze_axis: bool = False,
+    numpy_mode: bool = False,
 ) -> list[Value]:
     """The axis defaults to 1."""
     axis = g.axis(data, axis)
     size = data.shape[axis]
     if not 0 < num_outputs <= limits.MOST_PARTS or (isinstance(size, int) and size % num_outputs):
         raise Error(f"axis {axis} of {data} does not split into {num_outputs} equal parts")
-    return _squeezed(g, [data] if num_outputs == 1 else g.split(data, num_outputs, axis), axis, squeeze_axis)
+    return _squeezed(
+        g, [data] if num_outputs == 1 else g.split(data, num_outputs, axis), axis, squeeze_axis, numpy_mode
+    )
 
 
 @mxnet.op("_split_v2", onnx="Split, Slice", torch="torch.tensor_split")
@@ -119,6 +130,7 @@ def split_at(
     axis: int = 1,
     squeeze_axis: bool = False,
     sections: int = 0,
+    numpy_mode: bool = False,
 ) -> list[Value]:
     """indices are where the parts start, so they begin with 0. Of sections, the first may be longer."""
     axis = g.axis(data, axis)
@@ -134,7 +146,7 @@ def split_at(
     if not starts:
         raise Error("it needs indices, or a number of sections")
     parts = [g.slice(data, axis, start, stop) for start, stop in itertools.pairwise([*starts, END])]
-    return _squeezed(g, parts, axis, squeeze_axis)
+    return _squeezed(g, parts, axis, squeeze_axis, numpy_mode)
 
 
 def _declare_split(name: str, usual_axis: int) -> None:

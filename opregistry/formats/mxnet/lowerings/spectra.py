@@ -9,7 +9,7 @@ import numpy as np
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import require_rank, truth
 from opregistry.formats.mxnet.framework import mxnet
-from opregistry.graph import Builder, DType, Value, control_flow, training
+from opregistry.graph import Builder, DType, Value, checks, control_flow, training
 from opregistry.recipes import linalg
 from opregistry.recipes.linalg import transposed
 
@@ -124,7 +124,7 @@ def least_squares(
 def eigen(g: Builder, A: Value) -> list[Value]:
     """Eigenvalues rise, and each column of v has its largest element positive. MXNet left both to LAPACK.
 
-    Complex eigenvalues give NaN, where MXNet raised. It has no gradient.
+    Complex eigenvalues are an error. It has no gradient.
     """
     a = _operand(g, A)
     if a.rank < 2 or g.static_size(a, -2) != g.static_size(a, -1):
@@ -136,13 +136,15 @@ def eigen(g: Builder, A: Value) -> list[Value]:
     vectors = vectors * _leading_signs(g, vectors, -2) / g.Sqrt(g.sum(vectors * vectors, [-2], keepdims=True))
     values, order = g.ops("TopK", 2, linalg.diagonal(g, triangular), [g.size(a, -1)], largest=0)
     vectors = g.GatherElements(vectors, g.Expand(g.unsqueeze(order, [-2]), g.Shape(a)), axis=-1)
-    results = g.Where(g.squeeze(found, [-1]), values, float("nan")), g.Where(found, vectors, float("nan"))
+    results = (
+        checks.require(g, each, found, "a matrix has complex eigenvalues") for each in (values, vectors)
+    )
     return [g.cast(each, a.dtype) for each in results]
 
 
 @mxnet.op("_npi_eigvals", onnx=_LOOP, torch="torch.linalg.eigvals")
 def eigenvalues(g: Builder, A: Value) -> Value:
-    """They rise, where MXNet left the order to LAPACK. Complex ones give NaN. It has no gradient."""
+    """They rise, where MXNet left the order to LAPACK. Complex ones are an error. It has no gradient."""
     return eigen(g, A)[0]
 
 

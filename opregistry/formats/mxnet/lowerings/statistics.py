@@ -13,7 +13,7 @@ from opregistry.formats.mxnet.conventions import DTypeName, cast_if_named, float
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.ordering import first_in_order, sort
 from opregistry.formats.mxnet.lowerings.reductions import reduced_axes
-from opregistry.graph import Builder, DType, Floats, Ints, Size, Value, training
+from opregistry.graph import Builder, DType, Floats, Ints, Size, Value, checks, training
 from opregistry.recipes.special import lgamma
 
 
@@ -131,9 +131,12 @@ def _tally(g: Builder, bins: Value, amounts: Value, count: Size) -> Value:
 def bincount(
     g: Builder, data: Value, weights: Value | None, *, minlength: int = 0, has_weights: bool = False
 ) -> Value:
+    """Without weights, the counts have the data's dtype."""
     bins = g.cast(data, DType.INT64)
+    bins = checks.require(g, bins, bins >= 0, "an element is negative")
     amounts = needed(weights, "weights", "has_weights is set") if has_weights else g.full_like(bins, 1)
-    return _tally(g, bins, amounts, g.max(g.vector([bins + 1, minlength])))
+    totals = _tally(g, bins, amounts, g.max(g.vector([bins + 1, minlength])))
+    return totals if has_weights else g.cast(totals, data.dtype)
 
 
 @mxnet.op("_histogram", onnx="ScatterElements", torch="torch.histogram", outputs=["counts", "edges"])

@@ -24,9 +24,9 @@ def solve(g: Builder, x: Value, y: Value) -> Value:
     return _solved(g, x, y)
 
 
-def _solved(g: Builder, a: Value, b: Value) -> Value:
+def _solved(g: Builder, a: Value, b: Value, nan_if_singular: bool = False) -> Value:
     a = g.Expand(a, g.vector([*g.sizes(b)[:-2], 1, 1]))
-    return linalg.eliminate(g, a, g.Expand(b, g.vector([*g.sizes(a)[:-2], 1, 1]))).solution
+    return linalg.eliminate(g, a, g.Expand(b, g.vector([*g.sizes(a)[:-2], 1, 1])), nan_if_singular).solution
 
 
 @op("triangular_solve", "triangular_solve", onnx="Trilu, Loop", torch=L + "solve_triangular")
@@ -41,7 +41,7 @@ def triangular_solve(
 ) -> Value:
     a = linalg.triangle(g, x, not upper, (1 if upper else -1) * unitriangular)
     a = a + linalg.identity_like(g, x) if unitriangular else a
-    return _solved(g, linalg.transposed(g, a) if transpose else a, y)
+    return _solved(g, linalg.transposed(g, a) if transpose else a, y, nan_if_singular=True)
 
 
 @op("cholesky", "cholesky", onnx="Loop", torch=L + "cholesky")
