@@ -32,7 +32,7 @@ def retyped(d):
     # An embedding table may be half, and its weights may not.
     count = 1 if d.op.startswith("SparseLengths") else len(drawn.inputs)
     drawn.inputs[:count] = [
-        (abs(x) if dtype.kind == "u" else x).astype(dtype) if x.dtype == np.float32 else x
+        np.asarray(abs(x) if dtype.kind == "u" else x, dtype) if x.dtype == np.float32 else x
         for x in drawn.inputs[:count]
     ]
     return drawn if dtype == np.float64 else drawn.differentiating()

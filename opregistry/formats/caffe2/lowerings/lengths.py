@@ -202,18 +202,15 @@ def lengths_pad(
     return g.reshape(packed, [g.size(LENGTHS, 0) * target_length, *g.sizes(DATA)[1:]])
 
 
-def _within(g: Builder, lengths: Value, rows: Size) -> Value:
-    """For the operators that let the lengths leave the last rows unused."""
-    fits = (lengths >= 0) & (g.CumSum(int64(g, lengths), 0) <= rows)
-    return checks.require(g, lengths, fits, "a length is negative, or they add up to more than the rows")
-
-
 @caffe2.op("LengthsTopK", onnx="TopK", torch="torch.topk", outputs=["TopKValue", "TopKIndices"])
 def lengths_top_k(g: Builder, DATA: Value, LENGTHS: Value, *, k: int) -> list[Value]:
     """A short segment is filled with 0, at index -1."""
     if k < 1:
         raise Error(f"k must be at least 1, got {k}")
-    lengths = _within(g, LENGTHS, g.count(DATA))
+    fits = (LENGTHS >= 0) & (g.CumSum(int64(g, LENGTHS), 0) <= g.count(DATA))
+    lengths = checks.require(
+        g, LENGTHS, fits, "a length is negative, or they add up to more than the elements"
+    )
     packed, _ = segments.pack(g, vector(g, DATA), lengths, float("-inf"), segments.largest(g, lengths, k))
     values, indices = g.ops("TopK", 2, packed, [k])
     present = counting(g, k) < g.unsqueeze(int64(g, LENGTHS), [1])
@@ -225,7 +222,11 @@ def _padding(
 ) -> tuple[Value, int, int]:
     if width < 0:
         raise Error(f"padding_width must not be negative, got {width}")
-    runs = g.vector([g.size(data, 0)]) if lengths is None else _within(g, int64(g, lengths), g.size(data, 0))
+    runs = (
+        g.vector([g.size(data, 0)])
+        if lengths is None
+        else segments.covering(g, int64(g, lengths), g.size(data, 0))
+    )
     return runs, width, width if end_width < 0 else end_width
 
 

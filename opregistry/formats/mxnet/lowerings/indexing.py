@@ -94,7 +94,7 @@ def _declare_index_write(name: str, reduction: str | None) -> None:
     def lowering(g: Builder, a: Value, ind: Value, val: Value) -> Value:
         """The coordinates run along the first axis of the indices. The values are broadcast."""
         require_rank(ind, 0, 1, 2)
-        places = _coordinates(g, a, g.unsqueeze(ind, range(2 - ind.rank)), from_end=True)
+        places = _coordinates(g, a, g.unsqueeze(ind, range(2 - ind.rank)))
         sizes = [g.size(places, 0), *g.sizes(a)[g.static_size(places, 1) :]]
         values = g.reshape(g.Expand(val, g.vector(sizes)), sizes)
         return g.ScatterND(a, places, values, reduction=reduction)
