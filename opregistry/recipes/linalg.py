@@ -234,6 +234,8 @@ def pseudo_inverse(g: Builder, a: Value, cutoff: Value) -> Value:
 
 def _jacobi(g: Builder, a: Value) -> list[Value]:
     size = _order(g, a)
+    if 0 in a.shape:
+        return [diagonal(g, a), a]
 
     def step(k: Value, m: Value, u: Value) -> list[Value]:
         partner = _partners(g, k, size)

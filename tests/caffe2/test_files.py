@@ -35,6 +35,7 @@ def assert_computes(model):
         ("predict_net.pbtxt", "init_net.pbtxt"),
         ("model.pb", "model_init.pb"),
         ("face_predict.pb", "face_init.pb"),
+        ("face_predict.model", "face_init.model"),
         ("run_net.pb", "init_net.pb"),
         ("exec_net.pb", "init_net.pb"),
         ("graph.pb", "weights.pb"),

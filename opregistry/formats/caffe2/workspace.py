@@ -79,7 +79,7 @@ class Workspace:
         results = list(results)
         for op, subject in self.checks:
             attributes, names = attributes_of(op, [])[0], [each.name or "" for each in results]
-            name = subject.name or op.type
+            name = f"{op.type}({subject.name})"
             self.nodes.append(legacy_node("caffe2", op.type, name, [subject, *results], attributes, names))
             results = list(self.nodes[-1].outputs)
         return results
