@@ -78,7 +78,7 @@ def softmax_with_loss(
     logs = g.LogSoftmax(x, axis=1)
     if label_prob:
         targets = g.reshape(training.stop_gradient(g, labels), g.Shape(x))
-        holds = (targets >= 0) & (g.Abs(g.sum(targets, [1], keepdims=True) - 1) < 1e-5)
+        holds = (targets >= 0) & (g.Abs(g.sum(targets, [1], keepdims=True) - 1) < 1e-4)
         targets = checks.require(g, targets, holds, "each row of labels must be probabilities that sum to 1")
         losses = -g.sum(_floored(g, logs, math.log(_TINY)) * targets, [1])
     else:

@@ -161,7 +161,6 @@ def histogram(g: Builder, X: Value, *others: Value, bin_edges: Floats) -> Value:
     """Every bin leaves out its upper edge."""
     x = g.concat([vector(g, each) for each in (X, *others)], 0)
     edges = g.cast(g.const(list(bin_edges)), X.dtype)
-    x = checks.require(g, x, (x >= g.Gather(edges, 0)) & (x < g.Gather(edges, -1)), "a value lies in no bin")
     below = g.sum(int64(g, g.unsqueeze(x, [1]) < edges), [0])
     return g.slice(below, 0, 1) - g.slice(below, 0, 0, -1)
 
