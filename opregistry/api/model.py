@@ -291,6 +291,7 @@ def load(
     *,
     outputs: Sequence[str] | None = None,
     mappings: Mappings | None = None,
+    era: str | None = None,
     weights_optional: bool = False,
 ) -> Model:
     """Reads a graph file, the folder or archive that holds one, or the bytes of an ONNX file.
@@ -298,12 +299,13 @@ def load(
     weights: a file or named arrays, where they do not lie beside the graph.
     outputs: the tensors to give in place of the graph's own outputs.
     mappings: for an ONNX file, the operator that each home-made node type stands for.
+    era: for a Paddle file that does not tell, the release that wrote it, such as "2.3" or "3.0b".
     weights_optional: reads a graph whose weights are missing, which then serves only for `inspect`.
     """
     stored = weights if weights is None or isinstance(weights, Mapping) else Path(weights)
     wanted = [outputs] if isinstance(outputs, str) else outputs
     source = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else Path(path)
-    return Model(reading.read(source, Request(stored, wanted, weights_optional, mappings)))
+    return Model(reading.read(source, Request(stored, wanted, weights_optional, mappings, era=era)))
 
 
 def load_weights(path: StrPath) -> dict[str, np.ndarray]:

@@ -68,13 +68,14 @@ def inspect(
     shapes: options.Shapes = None,
     weights: options.Weights = None,
     mappings: options.Mappings = None,
+    era: options.Era = None,
     outputs: options.Outputs = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs and operators, and every blocker at once. It needs no weights."""
     from opregistry.cli.inspection import inspect_model
 
-    source = options.Source(model, weights, outputs, mappings)
+    source = options.Source(model, weights, outputs, mappings, era)
     raise typer.Exit(inspect_model(source, inputs or [], shapes or [], as_json))
 
 
@@ -92,6 +93,7 @@ def run(
     threshold: Annotated[float, Option(metavar="X", help="The lowest score of a box that is drawn.")] = 0.5,
     weights: options.Weights = None,
     mappings: options.Mappings = None,
+    era: options.Era = None,
     outputs: options.Outputs = None,
     native: options.Native = None,
     device: options.Device = "cpu",
@@ -108,7 +110,7 @@ def run(
     from opregistry.cli.run import Job, run_model
 
     job = Job(inputs or [], image, out, draw, threshold, labels, native, device)
-    raise typer.Exit(run_model(options.Source(model, weights, outputs, mappings), job))
+    raise typer.Exit(run_model(options.Source(model, weights, outputs, mappings, era), job))
 
 
 @app.command()
@@ -118,6 +120,7 @@ def bench(
     shapes: options.Shapes = None,
     weights: options.Weights = None,
     mappings: options.Mappings = None,
+    era: options.Era = None,
     outputs: options.Outputs = None,
     device: options.Device = "cpu",
     threads: Annotated[int | None, Option(metavar="N", help="For the CPU. The default is all cores.")] = None,
@@ -131,7 +134,7 @@ def bench(
     image = options.image_options(size, channels, mean, scale)
     from opregistry.cli.bench import bench_model
 
-    source = options.Source(model, weights, outputs, mappings)
+    source = options.Source(model, weights, outputs, mappings, era)
     bench_model(source, inputs or [], shapes or [], image, device, threads, seconds)
 
 
@@ -150,6 +153,7 @@ def port(
     opset: Annotated[int | None, Option(metavar="N", help="11 or later. The default is 17.")] = None,
     weights: options.Weights = None,
     mappings: options.Mappings = None,
+    era: options.Era = None,
     outputs: options.Outputs = None,
     native: Annotated[
         bool, Option("--native", help="Keep core operators, which need opregistry where the result runs.")
@@ -174,7 +178,7 @@ def port(
 
     job = Job(to, inputs or [], image, shapes or [], opset, native, losses, check, overwrite, nested)
     raise typer.Exit(
-        port_models([options.Source(model, weights, outputs, mappings) for model in models], out, job)
+        port_models([options.Source(model, weights, outputs, mappings, era) for model in models], out, job)
     )
 
 
@@ -189,13 +193,14 @@ def verify(
     ] = None,
     weights: options.Weights = None,
     mappings: options.Mappings = None,
+    era: options.Era = None,
     native: options.Native = None,
     device: options.Device = "cpu",
 ) -> None:
     """Compare a model's outputs with those that the old framework gave."""
     from opregistry.cli.verify import verify_model
 
-    source = options.Source(model, weights, None, mappings)
+    source = options.Source(model, weights, None, mappings, era)
     raise typer.Exit(verify_model(source, recording, rtol, atol, native, device))
 
 

@@ -19,6 +19,7 @@ def load_quietly(source: Source, weights_optional: bool = False) -> Model:
             source.weights,
             outputs=source.outputs,
             mappings=mappings,
+            era=source.era,
             weights_optional=weights_optional,
         )
 

@@ -29,6 +29,10 @@ Mappings = Annotated[
     list[str] | None,
     Option("--map", metavar="NODE=OPERATOR", help="The operator that a home-made ONNX node stands for."),
 ]
+Era = Annotated[
+    str | None,
+    Option(metavar="RELEASE", help="The Paddle that wrote the file, such as 2.3, where it does not tell."),
+]
 Inputs = Annotated[
     list[str] | None,
     Option("-i", "--input", metavar="[NAME=]FILE ...", help="A .npy, a .npz of named inputs, or an image."),
@@ -65,6 +69,7 @@ class Source:
     weights: Path | None = None
     outputs: list[str] | None = None
     mappings: list[str] | None = None
+    era: str | None = None
 
 
 class ChannelOrder(StrEnum):

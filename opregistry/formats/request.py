@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,8 @@ class Request:
     weights_optional: bool = False
     # For an ONNX file, the operators that its home-made nodes stand for.
     mappings: Mappings | None = None
+    # For a Paddle file, the release that wrote it.
+    era: str | None = field(default=None, kw_only=True)
     # Reads a weights file of whichever format. `reading.read` sets it, since no reader knows another.
     read_any_weights: Callable[[Path], Mapping[str, np.ndarray]] | None = None
     # The files were unpacked for this call, so the graph may not go back to them later.

@@ -13,7 +13,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -71,6 +71,13 @@ def _encode(text: str, encoding: str) -> bytes | bytearray:
     return text.encode("latin1") if len(text) < _SHORTEST_ADOPTED else bytearray(text, "latin1")
 
 
+def _named_array(expression: Any, scope: Any = None) -> _Array:
+    """Paddle pickles a static graph's tensor as `eval("data", {"data": array})`. Nothing is evaluated."""
+    if expression != "data" or not isinstance(scope, dict) or not isinstance(scope.get("data"), _Array):
+        raise _Refused("builtins.eval")
+    return cast(_Array, scope["data"])
+
+
 _NUMPY: dict[str, Callable[..., Any]] = {
     "_reconstruct": lambda *placeholders: _Array(),
     "_frombuffer": lambda *arguments: _from_buffer(*arguments),
@@ -81,6 +88,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
 _PLAIN: dict[tuple[str, str], Callable[..., Any]] = {
     ("collections", "OrderedDict"): lambda items=(): OrderedDict(items),
     ("_codecs", "encode"): lambda *arguments: _encode(*arguments),
+    ("builtins", "eval"): lambda *arguments: _named_array(*arguments),
     ("builtins", "bytes"): lambda: b"",
     ("builtins", "set"): lambda items=(): set(items),
     ("builtins", "frozenset"): lambda items=(): frozenset(items),
