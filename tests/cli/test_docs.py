@@ -1,6 +1,7 @@
 """The commands in the manual run, or parse where they name a user's own files."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -62,3 +63,8 @@ def test_the_python_of_the_porting_page():
     [code] = blocks(ROOT / "docs" / "porting-to-onnx.md", "python")
     exec(code, {})
     assert "1 of 1" in command("verify", "fixed.onnx", "examples/shapes/recording.npz").out
+
+
+def test_the_api_page_is_up_to_date():
+    tool = runpy.run_path(str(ROOT / "tools" / "write_api_page.py"))
+    assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"](), "Run python tools/write_api_page.py"
