@@ -13,15 +13,17 @@ MODULES = ["opregistry", "opregistry.plugins"]
 DESCRIBED_ELSEWHERE = {"Builder", "DType", "Value"}
 HEAD = """# Python API
 
-`python tools/write_api_page.py` writes this page from the docstrings. A path is a `str` or a `Path`, and inputs are
-a dict of arrays by name."""
+`python tools/write_api_page.py` writes this page from the docstrings. A path is a `str` or a `Path`,
+and inputs are a dict of arrays by name."""
 
 
 def signature(name, function):
     """With no annotations, which the arguments' descriptions make needless, but for the result's."""
     found = inspect.signature(function)
     kept = [each.replace(annotation=each.empty) for each in found.parameters.values() if each.name != "self"]
-    result = "" if found.return_annotation in (found.empty, "None", None) else f" -> {found.return_annotation}"
+    result = (
+        "" if found.return_annotation in (found.empty, "None", None) else f" -> {found.return_annotation}"
+    )
     return f"{name}{inspect.Signature(kept)}{result}"
 
 

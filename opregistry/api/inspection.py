@@ -12,6 +12,7 @@ import onnx_ir as ir
 from opregistry import catalog
 from opregistry.api.operators import Operator
 from opregistry.api.porting import Shapes, lower_for_shapes
+from opregistry.backends.onnxruntime import package
 from opregistry.backends.onnxruntime.session import Session
 from opregistry.errors import Error, UnsupportedError
 from opregistry.graph.legacy import LegacyGraph, needed_nodes
@@ -39,8 +40,8 @@ class Inspection:
     notes, repairs: how the files were read, and what was mended.
     blockers: what stops the model, a line each.
     needs_native: what stops only a port to standard ONNX.
-    shapes_checked: whether the whole graph was lowered and given to onnxruntime. That takes the weights,
-        and the rank of each input.
+    shapes_checked: whether the whole graph was lowered, and given to onnxruntime where that is installed.
+        It takes the weights, and the rank of each input.
     """
 
     format: str
@@ -74,7 +75,7 @@ def inspect(source: LegacyGraph, examples: Examples, shapes: Shapes) -> Inspecti
     inputs = {value.name: info_of(value) for value in graph.inputs}
     outputs = list(map(info_of, graph.outputs, source.output_names))
     try:
-        if lowered:
+        if lowered and package.is_installed():
             Session(lowered)
     except Error as error:
         blocking = [str(error)]

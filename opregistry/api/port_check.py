@@ -93,9 +93,10 @@ class Checker:
             if not found.matches:
                 return PortCheck(False, f"in {name}, {found.text}", reference.described)
             largest = max(largest, found.largest)
-        empty = all(array.size == 0 for array in reference.outputs)
-        text = "every output is empty on both" if empty else f"largest difference {largest:.2g}"
-        return PortCheck(True, text, reference.described)
+        numbers = [array for array in reference.outputs if array.dtype.kind == "f"] or reference.outputs
+        if not any(array.size for array in numbers):
+            return PortCheck(True, f"the model finds nothing in {reference.described}, so give it another")
+        return PortCheck(True, f"largest difference {largest:.2g}", reference.described)
 
 
 def _for_dtype(tolerance: Tolerance, expected: np.ndarray) -> Tolerance:

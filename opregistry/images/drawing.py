@@ -117,7 +117,10 @@ def _draw_detections(
     for index in kept:
         category = int(found.classes[index])
         if masks is not None:
-            canvas.tint(canvas.spread(masks[index] > 0.5, spans.get(masks.shape[1:], boxes[index])), category)
+            mask = masks[index].astype(np.float32)
+            if mask.shape not in spans:
+                mask = np.asarray(Image.fromarray(mask).resize((512, 512), Image.Resampling.BILINEAR))
+            canvas.tint(canvas.spread(mask > 0.5, spans.get(masks.shape[1:], boxes[index])), category)
         left, top, right, bottom = np.sort(boxes[index].clip(0, limits).reshape(2, 2), 0).round().ravel()
         ImageDraw.Draw(canvas.image).rectangle(
             (left, top, right, bottom), None, _colour(category), canvas.line

@@ -68,3 +68,9 @@ def test_the_python_of_the_porting_page():
 def test_the_api_page_is_up_to_date():
     tool = runpy.run_path(str(ROOT / "tools" / "write_api_page.py"))
     assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"](), "Run python tools/write_api_page.py"
+
+
+def test_the_python_of_the_image_page():
+    [code] = blocks(ROOT / "docs" / "image-inputs.md", "python")
+    exec(code, {})
+    assert Path("drawn.png").read_bytes().startswith(b"\x89PNG")

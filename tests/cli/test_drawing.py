@@ -60,7 +60,7 @@ def test_a_mask_for_each_class_fills_its_part_of_the_box():
     masks[0, 2, 4:, :4] = masks[0, 1] = 1
     said, changed = drawn([[0.9], [FED_BOX], [2], masks])
     assert said == "1 box with masks"
-    assert changed[120:160, 21:50].all()
+    assert changed[122:160, 21:48].all()
     assert not changed[100:159, 50:79].any()
 
 

@@ -92,6 +92,15 @@ def test_no_input_is_replaced_however_it_was_found(folder):
     assert {file: file.read_bytes() for file in before} == before
 
 
+def test_empty_outputs_are_no_check(folder):
+    write_mxnet(folder / "masked", [("_contrib_boolean_mask", "chosen", ["data", "mask"], {})], {})
+    np.savez("none.npz", data=random(4, 2), mask=np.zeros(4, np.float32))
+    assert (
+        "Not checked: the model finds nothing"
+        in command("port", "masked", "-i", "none.npz", "-o", "a.onnx").out
+    )
+
+
 def test_a_check_that_finds_no_input_says_so(folder):
     layers = [("FullyConnected", "fc", ["data", "w"], {"num_hidden": 2, "no_bias": True})]
     write_mxnet(folder / "odd", layers, {"w": random(2, 1009)})
