@@ -94,7 +94,7 @@ def _read_archive(archive: Path, member: Path, request: Request) -> LegacyGraph:
         except Error as error:
             error.args = (str(error).replace(str(root), str(archive)),)
             raise
-        legacy.side_files = {file.name: file.read_bytes() for file in side_files_of(legacy.files[0])}
+        legacy.side_files = {file.name.lower(): file.read_bytes() for file in side_files_of(legacy.files[0])}
     if legacy.graph.name == root.name:
         legacy.graph.name = archive.name.partition(".")[0]
     legacy.notes = [note.replace(str(root), str(archive)) for note in legacy.notes]

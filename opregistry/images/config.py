@@ -35,7 +35,7 @@ class Config:
 
     @cached_property
     def _contents(self) -> Settings:
-        return Settings("the file", _parsed(self._text))
+        return Settings("its top level", _parsed(self._text))
 
     @property
     def labels(self) -> list[str]:
@@ -65,7 +65,7 @@ class Config:
 def config_of(source: LegacyGraph) -> Config | None:
     for name, keys in _FILES.items():
         text = side_text(source, name)
-        if text is not None and (not keys or re.search(rf'(?m)(^|")({keys})"? *:', text)):
+        if text is not None and (not keys or re.search(rf"(?m)(^|[\r\"'])({keys})[\"']?\s*:", text)):
             return Config(name, text)
     return None
 

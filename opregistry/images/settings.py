@@ -54,7 +54,7 @@ class Settings:
     def choice(self, key: str, default: str | None, known: Collection[str]) -> str:
         """In lower case."""
         if (given := self.text(key, default).lower()) not in known:
-            raise UnsupportedError(f"{self.name} with {key} {given!r}")
+            raise UnsupportedError(f"the {key} {given!r} in {self.name}")
         return given
 
     def interpolation(self, key: str = "interp") -> str:

@@ -209,6 +209,11 @@ def test_the_first_paddleseg_fed_bgr():
     np.testing.assert_allclose(fed()["image"][0], expected, atol=1e-6)
 
 
+def test_a_config_in_another_case_and_with_other_line_ends():
+    Path("echo/deploy.YAML").write_bytes(b"# Exported\rDeploy:\r  transforms: [{type: Normalize}]")
+    np.testing.assert_allclose(fed()["image"], PLANES / 127.5 - 1, atol=1e-6)
+
+
 def test_another_tools_deploy_yaml_is_passed_over():
     Path("echo/deploy.yaml").write_text("kind: Deployment\n---\nkind: Service\n")
     np.testing.assert_array_equal(fed()["image"], PLANES)
