@@ -17,6 +17,7 @@ from opregistry.errors import Error, FileError, UnknownOperatorError, Unsupporte
 
 if TYPE_CHECKING:
     from opregistry.api.arrays import save_arrays
+    from opregistry.api.in_memory import load_params, loads, save_params
     from opregistry.api.model import Model, load, load_weights
     from opregistry.api.session import InferenceSession
     from opregistry.execution.engine import Engine
@@ -37,11 +38,14 @@ __all__ = [
     "UnsupportedError",
     "list_operators",
     "load",
+    "load_params",
     "load_plugin",
     "load_weights",
+    "loads",
     "lookup",
     "ort_library_path",
     "save_arrays",
+    "save_params",
 ]
 
 # These need onnx, which is slow to import.
@@ -51,13 +55,18 @@ _DEFERRED = {
     "Model": "opregistry.api.model",
     "NodeMapping": "opregistry.formats.mappings",
     "load": "opregistry.api.model",
+    "load_params": "opregistry.api.in_memory",
     "load_plugin": "opregistry.plugins",
     "load_weights": "opregistry.api.model",
+    "loads": "opregistry.api.in_memory",
     "save_arrays": "opregistry.api.arrays",
+    "save_params": "opregistry.api.in_memory",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "compat":
+        return importlib.import_module("opregistry.compat")
     if name not in _DEFERRED:
         raise AttributeError(f"module 'opregistry' has no attribute {name!r}")
     return getattr(importlib.import_module(_DEFERRED[name]), name)

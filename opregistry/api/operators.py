@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from opregistry import catalog
-from opregistry.catalog import lists
+from opregistry.catalog import lists, sources
 from opregistry.core import FLOAT_DTYPES, LIST_LENGTHS
 from opregistry.errors import UnsupportedError
 
@@ -23,7 +23,9 @@ class Operator:
     """
 
     def __init__(self, entry: catalog.Entry) -> None:
-        self._entry = entry
+        self._entry = entry if entry.source is None else catalog.resolve(entry.qualified_name)
+        # The function that it was looked up by, if any. Its defaults are those shown and used.
+        self.source: catalog.SourceName | None = entry.source
         self.framework: str = entry.framework
         self.name: str = entry.name
         self.aliases: tuple[str, ...] = entry.aliases
@@ -40,6 +42,17 @@ class Operator:
     @property
     def qualified_name(self) -> str:
         return self._entry.qualified_name
+
+    @property
+    def declared_inputs(self) -> tuple[str, ...]:
+        """As the framework registered them, and as its Python functions named them."""
+        record = sources.legacy_record(self.framework, self.name)
+        return tuple(record.get("inputs", ())) if record else self.inputs
+
+    @property
+    def declared_attributes(self) -> tuple[str, ...]:
+        """In the framework's order, with those that change no result."""
+        return tuple(sources.legacy_record(self.framework, self.name).get("attributes", self.attributes))
 
     @property
     def support(self) -> str:
@@ -72,6 +85,8 @@ class Operator:
     def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
         if not self.supported:
             raise UnsupportedError(f"{self.qualified_name} is {self.support}.")
+        if self.source is not None:
+            attributes = {**self.source.defaults, **attributes}
         torch = sys.modules.get("torch")
         on_tensors = torch is not None and len(inputs) > 0 and type(inputs[0]) is torch.Tensor
         if self._spreads_lists:
@@ -85,21 +100,43 @@ class Operator:
             outputs = _without_absent_tail(outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def output_types(self, /, *inputs: Any, **attributes: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+        """The dtype and shape of each output of a call on arrays, without computing it.
+
+        A size that only a run tells is None.
+        """
+        from opregistry.execution.output_types import output_types
+
+        return output_types(
+            self._entry, inputs, {**(self.source.defaults if self.source else {}), **attributes}
+        )
+
     def __repr__(self) -> str:
         return f"<operator {self.qualified_name}({', '.join(self.inputs)})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return lookup, (self.qualified_name,)
+        return (
+            (lookup, (self.qualified_name,))
+            if self.source is None
+            else (_called_by, (self.source.name, self.qualified_name))
+        )
 
 
 def lookup(name: str) -> Operator:
-    """The operator of this name or alias, which may be qualified, as in "paddle::p_norm"."""
+    """The operator of this name or alias, which may be qualified, as in "paddle::p_norm".
+
+    A name from source code, such as "gluon.nn.BatchNorm" or "RoIAlignOp", gives the main operator behind it.
+    """
     return Operator(catalog.resolve(name))
 
 
 def list_operators(framework: str | None = None) -> list[Operator]:
     """Every legacy operator that is known, supported or not."""
     return [Operator(entry) for entry in catalog.entries(framework)]
+
+
+def _called_by(function: str, qualified_name: str) -> Operator:
+    return next(Operator(each) for each in catalog.matches(function) if each.qualified_name == qualified_name)
 
 
 def _tensors_only(

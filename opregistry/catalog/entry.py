@@ -22,6 +22,19 @@ class Attribute:
 
 
 @dataclass(frozen=True)
+class SourceName:
+    """A Python function or class of a legacy framework that stands for operators."""
+
+    name: str
+    # Its parameters, as its source has them. Empty where the framework does not tell.
+    signature: str
+    # All that it may call, by their qualified names.
+    operators: tuple[str, ...]
+    # The attributes to which it gives another default than this operator has.
+    defaults: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Entry:
     framework: str
     name: str
@@ -38,6 +51,8 @@ class Entry:
     why_left_out: str = ""
     # Its kernel is a plugin's, with no schema.
     is_open: bool = False
+    # The function that it was looked up by, whose defaults `attributes` then has.
+    source: SourceName | None = None
 
     @property
     def qualified_name(self) -> str:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 
-from opregistry.catalog import sources
+from opregistry.catalog import source_names, sources
 from opregistry.catalog.entry import Entry
+from opregistry.catalog.source_names import loose_key
 from opregistry.errors import UnknownOperatorError
 
 # These name what exporters wrote. A bare name means one of theirs only if no legacy framework has it.
@@ -33,12 +34,15 @@ def entries(framework: str | None = None) -> list[Entry]:
 
 
 def matches(query: str) -> list[Entry]:
-    """Every operator that `name` or `framework::name` may mean. None at all is an error."""
+    """Every operator that `name`, `framework::name` or a name in source code may mean. None is an error."""
     framework, _, name = query.strip().rpartition("::")
-    found = [entry for each in _searched(framework) if (entry := find(each, name))]
-    if found:
+    searched = _searched(framework) if framework in ("", *sources.frameworks()) else []
+    if found := [entry for each in searched if (entry := find(each, name))]:
         return found
-    near = suggestions(name, framework) or suggestions(name)
+    if found := source_names.matches(query.strip(), find):
+        return found
+    last = name.rpartition(".")[2]
+    near = suggestions(last, framework) or suggestions(last)
     hint = f" Did you mean {', '.join(near)}?" if near else ""
     raise UnknownOperatorError(f"There is no operator {query!r}.{hint}")
 
@@ -48,7 +52,9 @@ def resolve(query: str) -> Entry:
     found = matches(query)
     found = [entry for entry in found if entry.framework not in _ONLY_IN_ONNX_FILES] or found
     if len({entry.framework.partition(".")[0] for entry in found}) > 1:
-        names = ", ".join(entry.qualified_name for entry in found)
+        names = ", ".join(
+            dict.fromkeys(each.source.name if each.source else each.qualified_name for each in found)
+        )
         raise UnknownOperatorError(f"Several frameworks have {query!r}. Choose one of {names}.")
     return found[0]
 
@@ -58,13 +64,9 @@ def suggestions(name: str, framework: str | None = None) -> list[str]:
     for each in _searched(framework):
         for spelling in sources.spellings(each):
             family = each.partition(".")[0]
-            by_key.setdefault(_key(spelling), {}).setdefault(family, f"{each}::{spelling}")
-    keys = difflib.get_close_matches(_key(name), by_key, n=4, cutoff=0.7)
+            by_key.setdefault(loose_key(spelling), {}).setdefault(family, f"{each}::{spelling}")
+    keys = difflib.get_close_matches(loose_key(name), by_key, n=4, cutoff=0.7)
     return [qualified for key in keys for qualified in by_key[key].values()][:5]
-
-
-def _key(name: str) -> str:
-    return name.lower().replace("_contrib_", "").replace("_", "")
 
 
 def _searched(framework: str | None) -> list[str]:

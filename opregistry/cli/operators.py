@@ -38,8 +38,11 @@ def show_all(framework: str | None, only_supported: bool, as_json: bool) -> None
 
 def _show(op: Operator) -> None:
     say(op.qualified_name, bold=True)
-    attributes = [_attribute_text(each) for each in op.attributes.values()] or ["none"]
+    attributes = [
+        _attribute_text(each) + _own_default_text(op, each.name) for each in op.attributes.values()
+    ] or ["none"]
     rows = [
+        ("called by", f"{op.source.name}({op.source.signature or '...'})" if op.source else ""),
         ("aliases", ", ".join(op.aliases)),
         ("support", _support_text(op)),
         ("inputs", ", ".join(map(_port_text, op.inputs)) or "none recorded"),
@@ -74,8 +77,16 @@ def _attribute_text(attribute: catalog.Attribute) -> str:
     return text + (f", one of {', '.join(map(str, attribute.choices))}" if attribute.choices else "")
 
 
+def _own_default_text(op: Operator, attribute: str) -> str:
+    if op.source is None or attribute not in op.source.defaults:
+        return ""
+    own = catalog.resolve(op.qualified_name).attributes[attribute]
+    return "" if own.required else f" (the operator's own default is {own.default!r})"
+
+
 def _record(op: Operator) -> dict[str, Any]:
     fields = ["framework", "name", "aliases", "supported", "support", "inputs", "outputs"]
     fields += ["quirk", "devices", "computes_on_host", "dtypes", "onnx", "torch"]
     attributes = {name: dataclasses.asdict(each) for name, each in op.attributes.items()}
-    return {field: getattr(op, field) for field in fields} | {"attributes": attributes}
+    source = op.source and dataclasses.asdict(op.source)
+    return {field: getattr(op, field) for field in fields} | {"attributes": attributes, "source": source}

@@ -63,10 +63,15 @@ class _Cursor:
 
 def read_params(path: Path) -> dict[str, np.ndarray]:
     """Names lose their `arg:` or `aux:`. A bare list is named by position."""
+    stored = read_stored(path)
+    return bare_names(stored if isinstance(stored, dict) else {str(i): each for i, each in enumerate(stored)})
+
+
+def read_stored(path: Path) -> dict[str, np.ndarray] | list[np.ndarray]:
     # The header that MXNet 2 gives a sparse array's format is no valid one.
     archived = read_arrays(path, skips=lambda name: name.endswith("/format"))
     if archived is not None:
-        return bare_names(_from_archive(path, archived if isinstance(archived, dict) else {"0": archived}))
+        return _from_archive(path, archived if isinstance(archived, dict) else {"0": archived})
     cursor = _Cursor(path)
     if cursor.take(8) != MAGIC:
         raise FileError(f"{path} is not an MXNet .params file.")
@@ -77,7 +82,7 @@ def read_params(path: Path) -> dict[str, np.ndarray]:
     ]
     if names and len(names) != len(arrays):
         raise cursor.damaged(f"it has {len(names)} names for {len(arrays)} arrays")
-    return bare_names(dict(zip(names or map(str, range(len(arrays))), arrays, strict=True)))
+    return dict(zip(names, arrays, strict=True)) if names else arrays
 
 
 def bare_names(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
