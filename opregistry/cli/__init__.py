@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from opregistry.cli import terminal
 from opregistry.cli.commands import app
+from opregistry.cli.execute import execute, program_place
 from opregistry.cli.plugins import load_named_plugins
 
 # These take several values in a row, which the parser knows only as a repeated option.
@@ -16,11 +17,15 @@ _LIST_OPTIONS = ("-i", "--input", "--outputs", "--shape")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if place := program_place(arguments):
+        execute(arguments, place)
+        return
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with terminal.unwinding_on_sigterm():
-            rest = load_named_plugins(sys.argv[1:] if arguments is None else arguments)
+            rest = load_named_plugins(arguments)
             app(_with_repeated_options(rest), "opregistry")
     except Exception as error:
         if os.environ.get("OPREGISTRY_TRACEBACK"):

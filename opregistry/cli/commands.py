@@ -40,13 +40,25 @@ def _opregistry(
 
 @app.command()
 def lookup(
-    name: Annotated[str, Argument(metavar="NAME", help="A name or alias, such as paddle::p_norm.")],
+    name: Annotated[str, Argument(metavar="NAME", help="Such as paddle::p_norm or gluon.nn.BatchNorm.")],
     as_json: options.Json = False,
 ) -> None:
     """Describe a legacy operator: inputs, attributes, quirk, support and equivalents."""
     from opregistry.cli.operators import show_matches
 
     show_matches(name, as_json)
+
+
+@app.command("exec", context_settings={"allow_interspersed_args": False})
+def exec_(
+    script: Annotated[str, Argument(metavar="SCRIPT", help="A Python file, or with -m a module.")],
+    arguments: Annotated[list[str] | None, Argument(metavar="[ARG ...]", help="The script's own.")] = None,
+    is_module: Annotated[bool, Option("-m", help="SCRIPT is the name of a module.")] = False,
+) -> None:
+    """Run an old program unedited, with mxnet, paddle and caffe2 served by opregistry."""
+    from opregistry.compat import run_program
+
+    run_program(script, arguments or (), is_module=is_module)
 
 
 @app.command("list")

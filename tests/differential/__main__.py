@@ -22,6 +22,7 @@ import opregistry
 from differential import protocol, recordings
 from differential.draw import TABLE, Call, Draw, flat
 from differential.edges import EDGES
+from differential.old_apis import comparison
 from differential.oracle import Oracle
 from differential.routes import ROUTES
 from differential.tables import load_tables
@@ -159,6 +160,8 @@ def richest(pairs):
 
 def main():
     arguments = parse_arguments()
+    if arguments.framework == "old_apis":
+        return comparison.main(arguments.patterns)
     if arguments.edges:
         os.environ[protocol.ISOLATE] = "1"
     oracles = start_oracles(arguments.framework)

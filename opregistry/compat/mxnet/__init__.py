@@ -1,0 +1,1 @@
+"""The `mxnet` package of MXNet 1.9. `exports` lists what is covered."""

@@ -1,0 +1,84 @@
+"""The tensor functions that only pass their arguments on to the operator of the same name."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any
+
+import opregistry
+from opregistry import Operator
+from opregistry.compat.paddle.tensor import dtype_name, run
+from opregistry.compat.refusals import refuse
+
+MODULES = ("paddle", "paddle.nn.functional", "paddle.linalg")
+
+# Attributes that the functions leave at the operator's default.
+_UNSET = {"reduce_all", "dtype", "is_last", "overwrite", "axis"}
+# These prepare their arguments in Python.
+_NOT_PLAIN = {
+    "crop",
+    "fold",
+    "unfold",
+    "logspace",
+    "put_along_axis",
+    "index_put",
+    "take_along_axis",
+    "multiplex",
+    "increment",
+}
+
+
+def function(module: str, name: str) -> Callable[..., Any] | None:
+    try:
+        op = opregistry.lookup(f"{module}.{name}")
+    except opregistry.UnknownOperatorError:
+        return None
+    if op.source is None or op.source.name != f"{module}.{name}" or name in _NOT_PLAIN:
+        return None
+    signature = _signature(op.source.signature)
+    slots = [slot.rstrip("*?") for slot in op.inputs]
+    needed = [slot for slot, port in zip(slots, op.inputs, strict=True) if port[-1] != "?"]
+    is_plain = (
+        op.source.operators == (f"paddle::{name}",)
+        and op.supported
+        and len(op.outputs) == 1
+        and needed
+        and {*needed, *op.attributes.keys() - _UNSET} <= signature.parameters.keys()
+    )
+    return (lambda *args, **kwargs: _call(op, signature, slots, args, kwargs)) if is_plain else None
+
+
+def _call(op: Operator, signature: Signature, slots: list[str], args: Any, kwargs: Any) -> Any:
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    inputs, attributes = dict.fromkeys(slots), {}
+    for key, value in bound.arguments.items():
+        if key in op.attributes and value is not None:
+            attributes[key] = dtype_name(value) if key == "dtype" else value
+        elif key in slots and key not in op.attributes:
+            inputs[key] = value
+        elif key in op.attributes and op.attributes[key].default in (None, ()):
+            continue
+        elif key != "name" and (key in op.attributes or value != signature.parameters[key].default):
+            refuse(f"paddle.{op.name}({key}={value!r})", "Use .numpy(), and go on in NumPy.")
+    results = run(op.name, *inputs.values(), **attributes)
+    return list(results) if isinstance(results, tuple) else results
+
+
+def _signature(text: str) -> Signature:
+    [definition] = ast.parse(f"def function({text}): pass").body
+    assert isinstance(definition, ast.FunctionDef)
+    listed = definition.args
+    defaults = [*[None] * (len(listed.args) - len(listed.defaults)), *listed.defaults]
+    return Signature(
+        [
+            Parameter(
+                each.arg,
+                Parameter.POSITIONAL_OR_KEYWORD,
+                default=Parameter.empty if default is None else ast.literal_eval(default),
+            )
+            for each, default in zip(listed.args, defaults, strict=True)
+        ]
+    )
