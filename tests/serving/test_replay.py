@@ -30,6 +30,17 @@ PROGRAMS = {
             b = c
         return a, b
     """,
+    "many variables": """
+        a = x
+        b = x + 1
+        c = (x * 2).long()
+        for step in range(6):
+            d = (a + b + c).sin() + x
+            a = b
+            b = d
+            c = c + 1
+        return a, c
+    """,
     "the last round but one": """
         now = x
         last = x
@@ -80,12 +91,6 @@ def both_forms(body, device):
     exec(source, namespace)
     module = namespace["Model"]()
     return module, SplitForward(source, Context(module, namespace, torch.empty(0, device=device).device))
-
-
-@pytest.fixture(autouse=True)
-def on_a_side_stream(device):
-    with torch.cuda.stream(torch.cuda.Stream()) if device == "cuda" else torch.no_grad():
-        yield
 
 
 @pytest.mark.parametrize("body", PROGRAMS.values(), ids=PROGRAMS)

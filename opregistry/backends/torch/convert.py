@@ -17,6 +17,8 @@ def to_tensor(array: np.ndarray) -> torch.Tensor:
 def viewed_as_tensor(array: np.ndarray) -> torch.Tensor:
     """Contiguous, and with no copy where it is so already. It must not be written to."""
     array = np.require(array, requirements=["C", "A"])
+    if array.flags.writeable:
+        return _from_numpy(array)
     with warnings.catch_warnings(action="ignore"):  # that the array is read-only
         return _from_numpy(array)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import logging
+import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opregistry.backends.torch.serving import capture
 from opregistry.backends.torch.serving.capture import CaptureFailed, Function, Replay, copies_of
 from opregistry.backends.torch.serving.waits import Watcher
 
@@ -51,7 +51,9 @@ class Segment:
         self._copies_results = copies_results
         lines = [*map(ast.unparse, body), f"return [{', '.join(outputs)}]"]
         defined: dict[str, Any] = {}
-        exec("\n    ".join([f"def segment(self, {', '.join(inputs)}):", *lines]), context.namespace, defined)
+        source = "\n    ".join([f"def segment(self, {', '.join(inputs)}):", *lines])
+        # torch.compile would take code with no file name for its own, and count all of it against one limit.
+        exec(compile(source, "<opregistry segment>", "exec"), context.namespace, defined)
         self._function = defined["segment"]
         # None for shapes that could not be captured.
         self._replays: dict[Hashable, Replay | None] = {}
@@ -93,7 +95,7 @@ class Segment:
         )
         if replay and self._context.tunes and (fused := self._fused(inputs, outputs)):
             other = self._captured(fused, inputs, replay)
-            replay = other if other and other.milliseconds() < replay.milliseconds() else replay
+            replay = other if other and other.graph.milliseconds() < replay.graph.milliseconds() else replay
         if len(self._replays) >= MOST_GRAPHS:
             del self._replays[min(self._replays, key=self._counts.__getitem__)]
         self._replays[key] = replay
@@ -101,16 +103,16 @@ class Segment:
 
     def _captured(self, function: Function, inputs: list[Any], sibling: Replay | None) -> Replay | None:
         try:
-            replay = capture.Replay(function, inputs, sibling)
+            return Replay(function, inputs, sibling)
         except CaptureFailed as failure:
             _LOG.debug("A part of the model runs with no CUDA graph: %s", failure)
             return None
-        return replay
 
     def _fused(self, inputs: list[Any], expected: Sequence[Any]) -> Function | None:
         compiled = partial(torch.compile(self._function, dynamic=False), self._context.module)
         try:
-            outputs = compiled(*copies_of(inputs))
+            with warnings.catch_warnings(action="ignore"):  # its advice, as to turn TF32 on
+                outputs = compiled(*copies_of(inputs))
         except torch._dynamo.exc.TorchDynamoException as failure:
             _LOG.debug("A part of the model runs without torch.compile: %s", failure)
             return None

@@ -70,7 +70,7 @@ class Server:
 
     def milliseconds_by_node(self, feeds: Mapping[str, Any]) -> dict[str, float]:
         """A CUDA graph knows no nodes, so on a GPU these are kernels."""
-        with torch.profiler.profile() as profile:
+        with torch.profiler.profile(acc_events=True) as profile:
             self(feeds)
         if self._device.type != "cuda":
             return {each.key: each.self_cpu_time_total / 1e3 for each in profile.key_averages()}
@@ -120,11 +120,13 @@ def _switches(precision: Precision, tunes: bool) -> Iterator[None]:
     """TF32 keeps 10 bits of each factor, which is not the legacy result, so it is off unless asked for."""
     backends: Any = torch.backends
     kind = "ieee" if precision == "float32" else "tf32"
-    wanted = [
-        (owner, "fp32_precision", kind)
-        for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    cudnn = backends.cudnn
+    settings: list[tuple[Any, str, Any]] = [
+        *((owner, "fp32_precision", kind) for owner in (backends.cuda.matmul, cudnn.conv, cudnn.rnn)),
+        # cuDNN's first guess for a float32 layer can be an FFT that takes ten times as long as the model.
+        (cudnn, "benchmark", True),
+        (cudnn, "benchmark_limit", 10 if tunes else 3),
     ]
-    settings: list[tuple[Any, str, Any]] = [*wanted, *[(backends.cudnn, "benchmark", True)] * tunes]
     before = [getattr(owner, name) for owner, name, _ in settings]
     for owner, name, value in settings:
         setattr(owner, name, value)
