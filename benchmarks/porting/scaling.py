@@ -36,7 +36,7 @@ STEPS = {
     "load": lambda folder, x: opregistry.load(folder),
     "run": lambda folder, x: opregistry.load(folder).run({"x0": x}),
     "port": lambda folder, x: port(folder, x, "-o", folder / "out" / "ported.onnx"),
-    "port --to torch": lambda folder, x: port(folder, x, "--to", "torch", "-o", folder / "out"),
+    "port --to torch": lambda folder, x: port(folder, x, "--to", "torch", "--no-check", "-o", folder / "out"),
 }
 
 

@@ -17,6 +17,8 @@ from opregistry.io.files import files_in, read_bytes
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+# What Pillow's decoders raise for damaged files.
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, NotImplementedError)
 # TIFF's tags.
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANAR = 258, 262, 284
 
@@ -29,7 +31,7 @@ def read_pixels(file: Path) -> np.ndarray:
     contents = read_bytes(file)
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(contents)) as stored:
-            tags = dict(getattr(stored, "tag_v2", {}))
+            tags = getattr(stored, "tag_v2", {})
             bits = int(np.max(tags.get(_BITS_PER_SAMPLE, 16)))
             if len(stored.getbands()) > 1:
                 # Pillow decodes the first as if it had 8 bits, and turns the second's white to black.
@@ -41,8 +43,7 @@ def read_pixels(file: Path) -> np.ndarray:
     except UnidentifiedImageError:
         hint = " Save a TIFF of several float channels as .npy." * contents.startswith((b"II*", b"MM\0*"))
         raise FileError(f"{file} is neither a .npy, a .npz nor an image that Pillow reads.{hint}") from None
-    # What Pillow's decoders raise for damaged files.
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, Image.DecompressionBombError) as error:
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
         raise FileError(f"Cannot decode the image {file}: {error}") from None
 
 
