@@ -227,7 +227,8 @@ def accuracy(g: Builder, predictions: Value, labels: Value, *, top_k: int = 1) -
     ahead = (predictions > score) | (
         g.Equal(predictions, score) & (counting(g, g.size(predictions, 1)) < classes)
     )
-    return g.mean(g.cast(g.sum(int64(g, ahead), [1]) < top_k, DType.FLOAT))
+    hits = g.cast(g.sum(int64(g, ahead), [1]) < top_k, DType.FLOAT)
+    return g.sum(hits) / g.cast(g.size(hits, 0), DType.FLOAT)
 
 
 @caffe2.op(

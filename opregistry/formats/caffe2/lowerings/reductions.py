@@ -144,7 +144,9 @@ def lp_norm(g: Builder, X: Value, *, p: Literal[1, 2] = 2, average: bool = False
 @caffe2.op("Moments", onnx="ReduceMean", torch="torch.var_mean", outputs=["mean", "variance"])
 def moments_(g: Builder, X: Value, *, axes: Ints = (), keepdims: bool = True) -> list[Value]:
     """The variance is the biased one."""
-    return list(moments(g, X, _axes(g, X, axes), keepdims))
+    listed = _axes(g, X, axes)
+    centred = X - _mean(g, X, listed, keepdims=True)
+    return [_mean(g, each, listed, keepdims) for each in (X, centred * centred)]
 
 
 @caffe2.op("Summarize", onnx="ReduceMin, ReduceMax, ReduceMean", torch="torch.std_mean", ignore=["to_file"])
