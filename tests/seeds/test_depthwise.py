@@ -117,6 +117,22 @@ def test_infinity_at_an_edge_reaches_only_its_own_windows(stride, layout, device
     assert_matches(dx, torch.nn.grad.conv2d_input(x.shape, exact(w), exact(dy), stride, 1, groups=8), x.dtype)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("channels", [2, 16])
+@pytest.mark.parametrize(
+    ("side", "stride", "pad"), [(3, 1, 0), (3, 2, 0), (3, 2, 1), (5, 1, 2), (5, 2, 0), (7, 2, 3), (2, 3, 0)]
+)
+def test_infinity_reaches_only_the_taps_that_read_it(side, stride, pad, channels, layout, device):
+    window = {"stride": (stride, stride), "pad": (pad, pad), "no_bias": True}
+    (x, w), attributes = problem((3, channels, 20, 18), (side, side), device=device, layout=layout, **window)
+    x[0, 0, -1, -1] = x[1, 0, 9, -1] = x[1, 1, -1, 4] = x[2, 1, 0, 0] = torch.inf
+    dy = torch.rand_like(conv2d(x, w, **attributes)) + 1
+    _, dw = opregistry.lookup("mxnet::_backward_Convolution")(dy, x, w, req="null,write", **attributes)
+    windows = F.unfold(exact(x), side, padding=pad, stride=stride).unflatten(1, (channels, -1))
+    wanted = (windows * exact(dy).flatten(2)[:, :, None]).sum((0, 3))
+    assert_matches(dw, wanted.view(w.shape), x.dtype)
+
+
 def test_empty_batch(device):
     y, dx, dw, db = check(*problem((0, 4, 9, 9), (3, 3), device=device))
     assert (y.shape, dx.shape) == ((0, 4, 7, 7), (0, 4, 9, 9)) and not dw.any() and not db.any()

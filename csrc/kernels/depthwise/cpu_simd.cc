@@ -1,9 +1,18 @@
+#include "kernels/depthwise/definition.h"
 #include "kernels/depthwise/groups.h"
 #include "kernels/depthwise/pixels.h"
 #include "kernels/depthwise/planes.h"
 
 namespace opregistry::kernels {
 namespace {
+
+template <class T>
+double tap_gradient_of_batch(const Depthwise& p, int filter, int tap) {
+  double total = 0;
+  for (int64_t n = 0; n < p.batch && total == total; ++n)
+    total += tap_gradient<T>(p, n, filter, tap, {0, p.rows.in}, {0, p.columns.in});
+  return total;
+}
 
 template <class T>
 void add_up_filter_gradients(const Cpu& cpu, const Depthwise& p, PartialSums<Wide<T>> partials) {
@@ -14,8 +23,12 @@ void add_up_filter_gradients(const Cpu& cpu, const Depthwise& p, PartialSums<Wid
       const Wide<T>* row = partials.data + part * sums + begin;
       for (int64_t i = 0; i < end - begin; ++i) totals[i] += row[i];
     }
-    for (int64_t i = begin; i < end; ++i)
-      store_filter_gradient<T>(p, i, static_cast<Wide<T>>(totals[i - begin]));
+    for (int64_t i = begin; i < end; ++i) {
+      double total = totals[i - begin];
+      if (const int tap = i % (p.taps() + 1); total != total && p.dw.data && tap < p.taps())
+        total = tap_gradient_of_batch<T>(p, i / (p.taps() + 1), tap);
+      store_filter_gradient<T>(p, i, static_cast<Wide<T>>(total));
+    }
   });
 }
 

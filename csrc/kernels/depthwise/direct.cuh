@@ -2,30 +2,9 @@
 #pragma once
 
 #include "kernels/common/cuda.cuh"
-#include "kernels/depthwise/depthwise.h"
+#include "kernels/depthwise/definition.h"
 
 namespace opregistry::kernels {
-
-struct Strides {
-  OPREGISTRY_INLINE Strides(const Depthwise& p, int channels, int rows, int columns)
-      : image(int64_t{channels} * rows * columns),
-        channel(p.channels_last() ? 1 : int64_t{rows} * columns),
-        row(p.channels_last() ? int64_t{columns} * channels : columns),
-        column(p.channels_last() ? channels : 1) {}
-
-  OPREGISTRY_INLINE static Strides of_x(const Depthwise& p) {
-    return {p, p.channels, p.rows.in, p.columns.in};
-  }
-  OPREGISTRY_INLINE static Strides of_y(const Depthwise& p) {
-    return {p, p.filters(), p.rows.out, p.columns.out};
-  }
-
-  OPREGISTRY_INLINE int64_t at(int64_t n, int c, int r, int w) const {
-    return n * image + c * channel + r * row + w * column;
-  }
-
-  int64_t image, channel, row, column;
-};
 
 __device__ inline bool below(int value, int limit) {
   return static_cast<unsigned>(value) < static_cast<unsigned>(limit);
@@ -53,14 +32,6 @@ __device__ Wide<T> output_at(const Depthwise& p, int64_t n, int filter, int row,
     }
   }
   return total;
-}
-
-// The output whose tap `tap` reads input `at`, or a negative number.
-__device__ inline int reader_of(const Depthwise::Axis& axis, int at, int tap) {
-  int out = at + axis.pad - tap * axis.dilation;
-  if (axis.stride == 2) out = out & 1 ? -1 : out >> 1;
-  else if (axis.stride > 2) out = out % axis.stride ? -1 : out / axis.stride;
-  return out < axis.out ? out : -1;
 }
 
 template <class T, int kSide = 0>

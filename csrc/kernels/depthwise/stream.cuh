@@ -48,11 +48,6 @@ enum class Pass { Forward, Backward };
 
 Tiling tiling_for(const Depthwise& p, Pass pass, const void* kernel);
 
-struct Range {
-  int begin, end;
-  __device__ int size() const { return end - begin; }
-};
-
 // The block's share of the tensor that is written, and the thread's place in it.
 struct Share {
   __device__ Share(const Depthwise& p, const Tiling& t, int height, int width) {

@@ -20,6 +20,26 @@ __device__ __noinline__ void sum_over_slots(const float* shared, int count, int 
   __syncthreads();
 }
 
+// Replaces each NaN among the thread's sums for row `i` of the filter. See `tap_gradient`.
+template <class F>
+__device__ __noinline__ void redo_taps(const Depthwise& p, const Walk& w, int i, float* sums) {
+  const Place<F> place(p, w);
+  const int left = place.column_group * F::kColumns - p.columns.pad % F::S;
+  const Range rows = {place.first_row, min(place.first_row + w.band_rows, p.rows.in)},
+              columns = {max(left, 0), min(left + F::kColumns, p.columns.in)};
+  const int last_image = min(place.first_image + w.images, static_cast<int>(p.batch));
+#pragma unroll 1
+  for (int at = 0; at < F::K * F::V; ++at) {
+    float& sum = sums[at * F::kThreads];
+    if (sum == sum) continue;
+    sum = 0;
+    for (int n = place.first_image; n < last_image; ++n) {
+      sum += tap_gradient<typename F::T>(p, n, place.channel + at % F::V, i * F::K + at / F::V,
+                                         rows, columns);
+    }
+  }
+}
+
 template <class F>
 __global__ void __launch_bounds__(F::kThreads, F::K < 7 ? 2 : 1)
     backward_kernel(const __grid_constant__ Depthwise p, const __grid_constant__ Walk w,
@@ -118,8 +138,10 @@ __global__ void __launch_bounds__(F::kThreads, F::K < 7 ? 2 : 1)
   partials += (int64_t{place.part} * p.channels + first_channel) * (K * K + 1);
 #pragma unroll
   for (int i = 0; i < K; ++i) {
+    float checksum = 0;
 #pragma unroll
-    for (int at = 0; at < K * V; ++at) shared[at][thread] = dw[i][at / V][at % V];
+    for (int at = 0; at < K * V; ++at) checksum += shared[at][thread] = dw[i][at / V][at % V];
+    if (checksum != checksum && p.dw.data) redo_taps<F>(p, w, i, &shared[0][thread]);
 #pragma unroll
     for (int v = 0; v < V && i == K - 1; ++v) shared[K * V + v][thread] = db[v];
     sum_over_slots<V, F::kThreads>(shared[0], K + (i == K - 1), p.channels - first_channel,
