@@ -21,6 +21,7 @@ include(cmake/lowering_index.cmake)
 # Operators register themselves, so a new file needs no entry here.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/core/*.cc csrc/kernels/*.cc csrc/ops/*.cc)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS csrc/kernels/*_simd.cc)
+file(GLOB_RECURSE both_sources CONFIGURE_DEPENDS csrc/kernels/*_both.cc)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/kernels/*.cu)
 
 # Adapters only check and pass on, and there are many: this halves their share of the build.
@@ -28,6 +29,12 @@ file(GLOB_RECURSE adapter_sources CONFIGURE_DEPENDS csrc/ops/*.cc)
 list(FILTER adapter_sources EXCLUDE REGEX "/exported_")  # these hold their own loops
 set_source_files_properties(${adapter_sources} ${attributes_source}
                             PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>")
+
+# Which boxes survive can hang on the last bit, so no device may fuse a product into a sum here.
+file(GLOB box_sources csrc/kernels/nms/*.c[cu] csrc/kernels/keypoints/*.c[cu])
+set(both_on_cuda "${PROJECT_BINARY_DIR}/both_on_cuda.cu")
+set_source_files_properties(${box_sources} ${both_sources} ${both_on_cuda} PROPERTIES COMPILE_OPTIONS
+  "$<IF:$<COMPILE_LANGUAGE:CUDA>,-fmad=false;--extended-lambda,-ffp-contract=off>")
 
 add_library(opregistry SHARED ${core_sources} ${attributes_source})
 add_dependencies(opregistry lowering_index)
@@ -60,7 +67,11 @@ target_link_libraries(opregistry_ort PRIVATE opregistry)
 target_link_options(opregistry_ort PRIVATE "LINKER:-z,nodelete" "LINKER:--no-undefined")
 
 if(WITH_CUDA)
-  target_sources(opregistry PRIVATE ${cuda_sources})
+  # One file includes all that are compiled for both devices, as nvcc is slow to start.
+  list(TRANSFORM both_sources REPLACE ".*/csrc/(.*)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
+  list(JOIN includes "" includes)
+  file(CONFIGURE OUTPUT "${both_on_cuda}" CONTENT "@includes@" @ONLY)
+  target_sources(opregistry PRIVATE ${cuda_sources} ${both_on_cuda})
   # Static, so that the libraries load where there is no toolkit or driver.
   target_link_libraries(opregistry PRIVATE CUDA::cudart_static)
   target_link_libraries(opregistry_ort PRIVATE CUDA::cudart_static)

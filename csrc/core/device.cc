@@ -3,7 +3,7 @@
 #include <cstring>
 
 #if OPREGISTRY_WITH_CUDA
-#include <cuda_runtime_api.h>
+#include "core/cuda_status.h"
 #endif
 
 namespace opregistry {
@@ -11,10 +11,6 @@ namespace opregistry {
 #if OPREGISTRY_WITH_CUDA
 
 namespace {
-
-void check(cudaError_t status) {
-  OPREGISTRY_CHECK(status == cudaSuccess, "CUDA failed: ", cudaGetErrorString(status));
-}
 
 // Makes `waiting` wait for what `working` has been given so far.
 cudaError_t follow(cudaStream_t waiting, cudaStream_t working) {
@@ -38,8 +34,8 @@ bool has_gpu() {
 DefaultStreamGuard::DefaultStreamGuard(const Call& call) {
   if (call.device != Device::CUDA || !(hosts_ = call.host.stream())) return;
   cudaStreamCaptureStatus capture;
-  check(cudaStreamIsCapturing(hosts_, &capture));
-  if (capture == cudaStreamCaptureStatusNone) check(follow(nullptr, hosts_));
+  check_status(cudaStreamIsCapturing(hosts_, &capture));
+  if (capture == cudaStreamCaptureStatusNone) check_status(follow(nullptr, hosts_));
   else stream_ = hosts_;
 }
 
@@ -50,9 +46,9 @@ DefaultStreamGuard::~DefaultStreamGuard() {
 DeviceGuard::DeviceGuard(const Call& call) {
   if (call.device != Device::CUDA || call.device_index < 0) return;
   int current = 0;
-  check(cudaGetDevice(&current));
+  check_status(cudaGetDevice(&current));
   if (current == call.device_index) return;
-  check(cudaSetDevice(call.device_index));
+  check_status(cudaSetDevice(call.device_index));
   previous_ = current;
 }
 
@@ -62,16 +58,16 @@ DeviceGuard::~DeviceGuard() {
 
 void copy_bytes(const Call& call, void* to, const void* from, size_t bytes) {
   if (call.device == Device::CUDA) {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, call.host.stream()));
+    check_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, call.host.stream()));
   } else {
     std::memcpy(to, from, bytes);
   }
 }
 
-void wait_for_stream(const Call& call) { check(cudaStreamSynchronize(call.host.stream())); }
+void wait_for_stream(const Call& call) { check_status(cudaStreamSynchronize(call.host.stream())); }
 
 void check_launches(const Call& call) {
-  if (call.device == Device::CUDA) check(cudaGetLastError());
+  if (call.device == Device::CUDA) check_status(cudaGetLastError());
 }
 
 #else
@@ -94,7 +90,7 @@ std::shared_ptr<void> allocate_on([[maybe_unused]] Device device, size_t bytes) 
 #if OPREGISTRY_WITH_CUDA
   if (device == Device::CUDA) {
     void* data = nullptr;
-    check(cudaMalloc(&data, bytes));
+    check_status(cudaMalloc(&data, bytes));
     return {data, cudaFree};
   }
 #endif
@@ -104,7 +100,7 @@ std::shared_ptr<void> allocate_on([[maybe_unused]] Device device, size_t bytes) 
 void fill_bytes([[maybe_unused]] Device device, [[maybe_unused]] CUstream_st* stream, void* data,
                 int byte, size_t bytes) {
 #if OPREGISTRY_WITH_CUDA
-  if (device == Device::CUDA) return check(cudaMemsetAsync(data, byte, bytes, stream));
+  if (device == Device::CUDA) return check_status(cudaMemsetAsync(data, byte, bytes, stream));
 #endif
   std::memset(data, byte, bytes);
 }

@@ -1,11 +1,9 @@
-import sys
-
 import numpy as np
 import pytest
 import torch
 
 import opregistry
-from support.boxes import called, greedy, lowered, scattered
+from support.boxes import called, called_on, greedy, lowered, scattered
 
 NAME = "mmcv::NonMaxSuppression"
 
@@ -77,7 +75,6 @@ def test_paddle_finds_no_overlap_across_a_gap_of_under_a_pixel(run):
     assert index.ravel().tolist() == [0, 1]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the order is that of libstdc++")
 @pytest.mark.parametrize(
     ("pre_nms_topN", "corners"),
     [
@@ -85,12 +82,12 @@ def test_paddle_finds_no_overlap_across_a_gap_of_under_a_pixel(run):
         (40, [[72, 8], [64, 48], [16, 0], [16, 16], [80, 0], [88, 24], [24, 56], [48, 48]]),
     ],
 )
-def test_ties_fall_as_in_caffe2s_unstable_sorts(pre_nms_topN, corners):
+def test_ties_fall_as_in_caffe2s_unstable_sorts(pre_nms_topN, corners, device):
     """The corners are those that Caffe2 gave."""
     scores = np.float32(np.random.RandomState(0).randint(0, 4, (1, 2, 5, 6)) / 4)
     inputs = scores, np.zeros((1, 8, 5, 6), np.float32), np.float32([[80, 96, 1]])
     anchors = np.float32([[0, 0, 7, 7], [8, 8, 15, 15]])
-    rois, _ = called(
-        "GenerateProposals", *inputs, anchors, pre_nms_topN=pre_nms_topN, post_nms_topN=8, min_size=0
+    rois, _ = called_on(
+        device, "GenerateProposals", *inputs, anchors, pre_nms_topN=pre_nms_topN, post_nms_topN=8, min_size=0
     )
     assert rois[:, 1:3].tolist() == corners

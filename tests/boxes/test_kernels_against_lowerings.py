@@ -1,6 +1,7 @@
 """Random calls from the differential tables: the kernel answers, and its lowering and CUDA must agree."""
 
 import importlib
+import re
 import zlib
 
 import numpy as np
@@ -9,12 +10,13 @@ import torch
 
 import opregistry
 from differential.draw import TABLE, Draw
-from support.boxes import assert_same, called, lowered, scattered
+from support.boxes import assert_same, called, called_on, lowered, scattered
 
 for _table in ("caffe2.boxes", "caffe2.detection", "mxnet.boxes", "paddle.boxes"):
     importlib.import_module(f"differential.{_table}")
 
-ON_HOST = [name for name in TABLE if opregistry.lookup(name).computes_on_host]
+_BOXES = re.compile("nms|propos|box|keypoint", re.IGNORECASE)
+KERNELS = [name for name in TABLE if _BOXES.search(name) and opregistry.core.find_operator(*name.split("::"))]
 
 
 def drawn(name, trial):
@@ -24,7 +26,7 @@ def drawn(name, trial):
     )
 
 
-@pytest.mark.parametrize("name", ON_HOST)
+@pytest.mark.parametrize("name", KERNELS)
 def test_tensors_come_back_on_their_device(name, device):
     assert ("cuda" in opregistry.lookup(name).devices) == opregistry.core._core.WITH_CUDA
     for trial in range(6):
@@ -33,7 +35,7 @@ def test_tensors_come_back_on_their_device(name, device):
         results = called(name, *tensors, **call.attributes)
         for got, wanted in zip(results, called(name, *call.inputs, **call.attributes), strict=True):
             assert got.device.type == device
-            np.testing.assert_array_equal(got.cpu().numpy(), wanted, strict=True)
+            np.testing.assert_allclose(got.cpu().numpy(), wanted, rtol=1e-6, strict=True)
 
 
 def zeros(*shape):
@@ -62,10 +64,11 @@ SELECTION = {"score_threshold": 0.1, "nms_top_k": 5, "keep_top_k": 5}
         ("caffe2::GenerateProposals", [zeros(0, 1, 2, 2), zeros(0, 4, 2, 2), zeros(0, 3), zeros(1, 4)], {}),
     ],
 )
-def test_no_boxes(name, inputs, attributes):
+def test_no_boxes(name, inputs, attributes, device):
     results = called(name, *inputs, **attributes)
     assert results[0].size == 0 or results[0].tolist() == [[-1]]
     assert_same(lowered(name, *inputs, **attributes), results)
+    assert_same(called_on(device, name, *inputs, **attributes), results)
 
 
 def test_box_nms_takes_half_types(device):

@@ -187,6 +187,13 @@ def test_the_custom_ops_give_what_direct_calls_give(device, tmp_path):
     assert message == "paddle::kldiv_loss: x is [1] but label is [2]"
 
 
+def test_batch_permutation_moves_rows_of_any_width(device, tmp_path):
+    order, tensors = np.int32([2, 0, 0, 1]), [MAPS.reshape(4, -1), normal(4, 3), np.uint8(BOXES[:, :3])]
+    nodes = [("org.pytorch._caffe2", "BatchPermutation", [x, order], {}, 1) for x in tensors]
+    for x, [y] in zip(tensors, drive(nodes, device, tmp_path), strict=True):
+        np.testing.assert_array_equal(y, x[order], strict=True)
+
+
 def test_every_operator_with_a_cuda_kernel_is_driven():
     driven = {(op.framework, op.name) for _, op, *_ in cases()}
     built_in = {(op.framework, op.name) for op in BUILT_IN if op.dtypes("cuda")}

@@ -1,6 +1,7 @@
 """Plain statements of NMS, and a way to run an operator's lowering."""
 
 import numpy as np
+import torch
 
 import opregistry
 from opregistry import catalog
@@ -43,6 +44,11 @@ def lowered(name, *inputs, **attributes):
 def called(name, *inputs, **attributes):
     results = opregistry.lookup(name)(*inputs, **attributes)
     return list(results) if isinstance(results, tuple) else [results]
+
+
+def called_on(device, name, *inputs, **attributes):
+    tensors = [None if each is None else torch.tensor(each, device=device) for each in inputs]
+    return [each.cpu().numpy() for each in called(name, *tensors, **attributes)]
 
 
 def assert_same(got, wanted):

@@ -38,3 +38,8 @@ void with_widest_isa(const Cpu& cpu, Function function) {
     with_widest_isa(cpu, [&](const auto& chosen) { name(chosen, args); }); \
   }                                                                        \
   static_assert(true)
+
+// For a function that a file named *_both.cc defines for ThisDevice.
+#define OPREGISTRY_DECLARE_FOR_BOTH(name, ...) \
+  void name(const Cpu&, __VA_ARGS__);          \
+  void name(const Cuda&, __VA_ARGS__)

@@ -1,8 +1,13 @@
-#include "kernels/nms/rotated.h"
+#include <map>
+#include <tuple>
+
 #include "kernels/nms/scan.h"
 
 namespace opregistry::kernels {
 namespace {
+
+template <class T>
+using Candidates = std::vector<Candidate<T>>;
 
 // In each of these, boxes[i] belongs to candidates[i].
 
@@ -27,8 +32,8 @@ void apply(const Cpu&, Candidates<T>& candidates, std::vector<RotatedBox>& boxes
   int64_t kept = 0;
   for (size_t i = 0; i < boxes.size() && kept != method.limit; ++i) {
     const auto suppresses = [&](const RotatedBox& better) {
-      const T ratio = overlap(better, boxes[i], measure);
-      return ratio > threshold || (method.nan_suppresses && std::isnan(ratio));
+      return is_too_much<T>(overlap_with_kept(boxes[i], better, measure), threshold,
+                            method.nan_suppresses);
     };
     if (std::any_of(boxes.begin(), boxes.begin() + kept, suppresses)) continue;
     boxes[kept] = boxes[i];
@@ -36,15 +41,6 @@ void apply(const Cpu&, Candidates<T>& candidates, std::vector<RotatedBox>& boxes
     threshold = adapted(threshold, method.eta);
   }
   candidates.resize(kept);
-}
-
-template <class T>
-T weight(T ratio, const SoftNms& method) {
-  if (method.decay == SoftNms::Decay::Gaussian) {
-    return ratio == 0 ? 1 : std::exp(-ratio * ratio / method.sigma);
-  }
-  if (!(ratio > static_cast<T>(method.threshold))) return 1;
-  return method.decay == SoftNms::Decay::Linear ? 1 - ratio : 0;
 }
 
 template <class T, class Shape>
@@ -64,14 +60,14 @@ void apply(const Cpu&, Candidates<T>& candidates, std::vector<Shape>& boxes, Mea
     std::swap(boxes[picked], boxes[best]);
     size_t next = picked + 1;
     for (size_t i = next; i < end; ++i) {
-      candidates[i].score *= weight<T>(overlap(boxes[picked], boxes[i], measure), method);
+      candidates[i].score *= soft_weight<T>(overlap(boxes[picked], boxes[i], measure), method);
     }
     if (method.drops_by_swapping) {
       while (next < end)
-        candidates[next].score < method.min_score ? move(next, --end) : void(++next);
+        survives(candidates[next].score, method) ? void(++next) : move(next, --end);
     } else {
       for (size_t i = next; i < end; ++i) {
-        if (candidates[i].score >= method.min_score) move(next++, i);
+        if (survives(candidates[i].score, method)) move(next++, i);
       }
       end = next;
     }
@@ -86,83 +82,71 @@ void apply(const Cpu&, Candidates<T>& candidates, std::vector<Shape>& boxes, Mea
   std::vector<T> worst(boxes.size());
   size_t kept = 0;
   for (size_t i = 0; i < boxes.size(); ++i) {
-    // The gaussian's smallest exponent, or the smallest linear factor.
-    T least = method.gaussian ? 0 : 1;
+    MatrixDecay<T> decay(method);
     for (size_t j = 0; j < i; ++j) {
       const T ratio = overlap(boxes[i], boxes[j], measure);
       worst[i] = std::max(worst[i], ratio);
-      least = std::min(least, method.gaussian ? (worst[j] * worst[j] - ratio * ratio) * method.sigma
-                                              : (1 - ratio) / (1 - worst[j]));
+      decay.meet(ratio, worst[j]);
     }
-    candidates[i].score *= method.gaussian ? std::exp(least) : least;
+    candidates[i].score *= decay.factor();
     if (candidates[i].score > method.post_threshold) candidates[kept++] = candidates[i];
   }
   candidates.resize(kept);
 }
 
 template <class T>
-void run_plain_nms(const Cpu& cpu, const PlainNms& nms) {
-  Candidates<T> candidates(nms.boxes.size(0));
-  for (int64_t i = 0; i < nms.boxes.size(0); ++i) {
-    const T score = nms.scores ? static_cast<const T*>(nms.scores)[i] : 0;
-    candidates[i] = {std::isnan(score) ? T(INFINITY) : score, 0, i};
+void suppress_list(const Cpu& cpu, Candidates<T>& candidates, const BoxTable& table,
+                   const NmsMethod& method) {
+  visit_shape<T>(table, [&](auto example) {
+    using Shape = decltype(example);
+    std::vector<Shape> boxes;
+    boxes.reserve(candidates.size());
+    for (const auto& each : candidates) boxes.push_back(shape_at<Shape>(table, each.index));
+    std::visit([&](const auto& chosen) { apply(cpu, candidates, boxes, table.measure, chosen); },
+               method);
+  });
+}
+
+// Each label is a list of its own, so that few pairs are measured.
+template <class T>
+void suppress_by_label(const Cpu& cpu, Candidates<T>& candidates, const BoxTable& table,
+                       const HardNms& method) {
+  std::map<int32_t, Candidates<T>> groups;
+  for (const Candidate<T>& each : candidates) groups[table.labels[each.index]].push_back(each);
+  std::vector<int32_t> kept;
+  for (auto& [label, group] : groups) {
+    suppress_list(cpu, group, table, method);
+    for (const Candidate<T>& each : group) kept.push_back(each.index);
   }
-  if (nms.scores) rank(candidates, kNoLimit);
-  suppress<T>(cpu, candidates, {nms.boxes.data<T>(), 4, {nms.plus_one}}, HardNms{nms.threshold});
-  nms.kept.resize({static_cast<int64_t>(candidates.size())});
-  int64_t* kept = nms.kept.allocate<int64_t>();
-  for (const Candidate<T>& candidate : candidates) *kept++ = candidate.index;
+  std::sort(kept.begin(), kept.end());
+  const auto is_dropped = [&](const Candidate<T>& each) {
+    return !std::binary_search(kept.begin(), kept.end(), each.index);
+  };
+  std::ignore = std::remove_if(candidates.begin(), candidates.end(), is_dropped);
+  candidates.resize(at_most(method.limit, kept.size()));
 }
 
 }  // namespace
 
 template <class T>
-void suppress(const Cpu& cpu, Candidates<T>& candidates, const BoxTable<T>& table,
-              const NmsMethod& method) {
-  const auto run = [&](auto read) {
-    std::vector<decltype(read(table.data))> boxes;
-    boxes.reserve(candidates.size());
-    for (const auto& each : candidates)
-      boxes.push_back(read(table.data + each.index * table.stride));
-    std::visit([&](const auto& chosen) { apply(cpu, candidates, boxes, table.measure, chosen); },
-               method);
-  };
-  if (table.radians_per_unit == 0) {
-    run([&](const T* box) { return measured(box, table.measure); });
-  } else if constexpr (std::is_same_v<T, float>) {
-    run([&](const T* box) { return RotatedBox(box, table.radians_per_unit); });
-  } else {
-    throw Error("rotated boxes must be float32");
-  }
+void suppress(Arena<Cpu>& arena, Lists<T>& lists, const BoxTable& table, const NmsMethod& method) {
+  arena.parallel_for(lists.count, 16 * int64_t{lists.longest},
+                     [&](int64_t begin, int64_t end, int) {
+                       for (int64_t list = begin; list < end; ++list) {
+                         if (lists.size(list) == 0) continue;
+                         Candidates<T> candidates(lists[list], lists[list] + lists.size(list));
+                         if (table.labels)
+                           suppress_by_label(arena, candidates, table, std::get<HardNms>(method));
+                         else suppress_list(arena, candidates, table, method);
+                         std::copy(candidates.begin(), candidates.end(), lists[list]);
+                         lists.size(list) = candidates.size();
+                       }
+                     });
+  if (auto* hard = std::get_if<HardNms>(&method))
+    lists.longest = at_most(hard->limit, lists.longest);
 }
 
-template <class T>
-void suppress_within_labels(const Cpu& cpu, Candidates<T>& candidates, const BoxTable<T>& boxes,
-                            const HardNms& method) {
-  group_by_label(candidates);
-  Candidates<T> kept, group;
-  for (size_t i = 0; i < candidates.size(); ++i) {
-    group.push_back(candidates[i]);
-    if (i + 1 < candidates.size() && candidates[i + 1].label == candidates[i].label) continue;
-    suppress(cpu, group, boxes, method);
-    for (const Candidate<T>& each : group) kept.push_back({each.score, 0, each.index});
-    group.clear();
-  }
-  rank(kept, method.limit);
-  candidates = std::move(kept);
-}
-
-void plain_nms(const Cpu& cpu, const PlainNms& nms) {
-  nms.boxes.dtype() == DType::Float32 ? run_plain_nms<float>(cpu, nms)
-                                      : run_plain_nms<double>(cpu, nms);
-}
-
-#define INSTANTIATE(T)                                                                      \
-  template void suppress(const Cpu&, Candidates<T>&, const BoxTable<T>&, const NmsMethod&); \
-  template void suppress_within_labels(const Cpu&, Candidates<T>&, const BoxTable<T>&,      \
-                                       const HardNms&)
-
-INSTANTIATE(float);
-INSTANTIATE(double);
+template void suppress(Arena<Cpu>&, Lists<float>&, const BoxTable&, const NmsMethod&);
+template void suppress(Arena<Cpu>&, Lists<double>&, const BoxTable&, const NmsMethod&);
 
 }  // namespace opregistry::kernels

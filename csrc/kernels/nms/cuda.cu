@@ -1,184 +1,181 @@
-// Hard NMS in strips of 1024 ranked boxes. A strip meets only itself and the boxes kept before it,
-// so memory grows with the number of boxes and not with its square.
-#include "kernels/common/cuda.cuh"
-#include "kernels/nms/nms.h"
+// The kinds of NMS that a block does for one list, and the choice between those and strips.cuh.
+#include "kernels/common/compact.cuh"
+#include "kernels/nms/strips.cuh"
 
 namespace opregistry::kernels {
 namespace {
 
-constexpr int kStrip = 1024;
-constexpr int kWords = kStrip / kWarp;
-constexpr int kMostSlices = 128;
+constexpr int kThreads = 512;
 
-template <class T>
-struct Workspace {
-  Box<T>* ranked;
-  Box<T>* kept_boxes;
-  int64_t* kept;     // the result
-  uint32_t* rivals;  // [word][box of the strip]: the better boxes of the strip that overlap it
-  int* source;       // of each ranked box, or -1 once a box of an earlier strip suppresses it
-  int* kept_count;
-  int count;
-  float threshold;
-  bool plus_one;
+struct Least {
+  __device__ int operator()(int a, int b) const { return min(a, b); }
+};
 
-  // Most pairs do not meet, and those need no division.
-  __device__ bool suppresses(const Box<T>& a, const Box<T>& b) const {
-    const T one = plus_one;
-    const bool apart = min(a.x2, b.x2) - max(a.x1, b.x1) + one <= 0 ||
-                       min(a.y2, b.y2) - max(a.y1, b.y1) + one <= 0;
-    return !(apart && threshold >= 0) && overlap(a, b, {plus_one}) > threshold;
+struct Greatest {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a > b ? a : b;
   }
 };
 
-template <class T>
-__device__ T sort_key(T score) {
-  return score == score ? score : T(INFINITY);
-}
-
-// A box's rank is the number of boxes that precede it. Counting them is quadratic, but lighter
-// than the overlaps that follow, and takes one launch where a radix sort takes several. Each lane
-// has a box, and the block's warps share the counting.
-template <class T>
-__global__ void __launch_bounds__(kStrip)
-    rank_kernel(const T* boxes, const T* scores, Workspace<T> w) {
-  __shared__ int ranks[kWarp];
-  __shared__ T keys[kStrip];
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, own = blockIdx.x * kWarp + lane;
-  if (warp == 0) ranks[lane] = scores ? 0 : own;
-  if (scores) {
-    const T key = sort_key(scores[min(own, w.count - 1)]);
-    int better = 0;
-    for (int first = warp * kWarp; first < w.count; first += kStrip) {
-      keys[threadIdx.x] = first + lane < w.count ? sort_key(scores[first + lane]) : T(NAN);
-      __syncwarp();
-#pragma unroll
-      for (int i = 0; i < kWarp; ++i) {
-        const T other = keys[warp * kWarp + i];
-        better += first + i < own ? other >= key : other > key;
-      }
-      __syncwarp();
-    }
-    __syncthreads();
-    atomicAdd(&ranks[lane], better);
-    __syncthreads();
-  }
-  if (warp > 0 || own >= w.count) return;
-  w.ranked[ranks[lane]] = measured(boxes + 4 * int64_t{own}, {w.plus_one});
-  w.source[ranks[lane]] = own;
-  if (own == 0) *w.kept_count = 0;
-}
-
-// The first kWords rows of blocks each fill a word of `rivals`. The others share the kept boxes.
-template <class T>
-__global__ void compare_kernel(Workspace<T> w, int start) {
-  __shared__ Box<T> others[kBlock];
-  const int own = blockIdx.x * kBlock + threadIdx.x;
-  const bool exists = start + own < w.count;
-  const Box<T> box = w.ranked[exists ? start + own : start];
-  if (blockIdx.y < kWords) {
-    const int first = blockIdx.y * kWarp;
-    if (threadIdx.x < kWarp)
-      others[threadIdx.x] = w.ranked[min(start + first + int(threadIdx.x), w.count - 1)];
-    __syncthreads();
-    uint32_t bits = 0;
-    const int better = exists ? min(kWarp, own - first) : 0;
-    for (int i = 0; i < better; ++i) bits |= uint32_t{w.suppresses(others[i], box)} << i;
-    w.rivals[blockIdx.y * kStrip + own] = bits;
-    return;
-  }
-  const int kept = *w.kept_count, share = ceil_div(kept, int(gridDim.y) - kWords);
-  const int begin = (int(blockIdx.y) - kWords) * share, end = min(kept, begin + share);
-  bool suppressed = false;
-  for (int first = begin; first < end; first += kBlock) {
-    const int size = min(kBlock, end - first);
-    __syncthreads();
-    if (int(threadIdx.x) < size) others[threadIdx.x] = w.kept_boxes[first + threadIdx.x];
-    __syncthreads();
-    for (int i = 0; i < size; ++i) suppressed |= w.suppresses(others[i], box);
-  }
-  if (exists && suppressed) w.source[start + own] = -1;
-}
-
-// A box stays if no rival that stays precedes it. Applying that rule to all boxes at once settles
-// on the greedy result after as many rounds as the longest chain of overlaps has links.
-template <class T>
-__global__ void __launch_bounds__(kStrip) resolve_kernel(Workspace<T> w, int start) {
-  __shared__ uint32_t staying[kWords];
-  const int own = threadIdx.x, lane = own % kWarp, warp = own / kWarp;
-  const int source = start + own < w.count ? w.source[start + own] : -1;
-  const int kept_before = *w.kept_count;
-  uint32_t rivals[kWords];
-#pragma unroll
-  for (int i = 0; i < kWords; ++i) rivals[i] = i <= warp ? w.rivals[i * kStrip + own] : 0;
-
-  bool stays = source >= 0, changed;
-  do {
-    const uint32_t word = __ballot_sync(~0u, stays);
-    if (lane == 0) staying[warp] = word;
-    __syncthreads();
-    uint32_t beaten = 0;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) beaten |= rivals[i] & staying[i];
-    changed = stays != (source >= 0 && !beaten);
-    stays ^= changed;
-  } while (__syncthreads_or(changed));
-
-  int position = kept_before + __popc(staying[warp] & ((1u << lane) - 1));
-  for (int i = 0; i < warp; ++i) position += __popc(staying[i]);
-  if (stays) {
-    w.kept[position] = source;
-    w.kept_boxes[position] = w.ranked[start + own];
-  }
-  if (own == kStrip - 1) *w.kept_count = position + stays;
-}
-
-void check(cudaError_t status) {
-  OPREGISTRY_CHECK(status == cudaSuccess, "CUDA failed: ", cudaGetErrorString(status));
-}
-
-template <class T>
-void run_plain_nms(const Cuda& cuda, const PlainNms& nms) {
-  const int64_t count = nms.boxes.size(0);
-  OPREGISTRY_CHECK(count <= INT32_MAX / 2, count, " boxes are too many");
-  Workspace<T> w = {};
+// Picks one box at a time. `worst` holds each candidate's largest overlap with those picked, since
+// the threshold may yet fall below it.
+template <class T, class Shape>
+__global__ void __launch_bounds__(kThreads)
+    pick_kernel(Lists<T> lists, BoxTable table, HardNms method, T* worst) {
+  const Span span = lists.spans[blockIdx.x];
+  Candidate<T>* items = lists.items + span.first;
+  worst += span.first;
+  const auto label_of = [&](int index) { return table.labels ? table.labels[index] : 0; };
+  T threshold = static_cast<T>(method.threshold);
   int kept = 0;
-  if (count > 0) {
-    // One request, as each is a call into the frontend. The widest types come first.
-    w.kept = reinterpret_cast<int64_t*>(
-        cuda.scratch<char>(count * (sizeof(int64_t) + 2 * sizeof(Box<T>) + sizeof(int)) +
-                           (kWords * kStrip + 1) * sizeof(int)));
-    w.ranked = reinterpret_cast<Box<T>*>(w.kept + count);
-    w.kept_boxes = w.ranked + count;
-    w.rivals = reinterpret_cast<uint32_t*>(w.kept_boxes + count);
-    w.source = reinterpret_cast<int*>(w.rivals + kWords * kStrip);
-    w.kept_count = w.source + count;
-    w.count = static_cast<int>(count);
-    w.threshold = nms.threshold;
-    w.plus_one = nms.plus_one;
-
-    rank_kernel<<<blocks_for(count, kWarp), kStrip, 0, cuda.stream()>>>(
-        nms.boxes.data<T>(), static_cast<const T*>(nms.scores), w);
-    for (int start = 0; start < count; start += kStrip) {
-      const dim3 grid(kStrip / kBlock, kWords + std::min(start / kWarp, kMostSlices));
-      compare_kernel<<<grid, kBlock, 0, cuda.stream()>>>(w, start);
-      resolve_kernel<<<1, kStrip, 0, cuda.stream()>>>(w, start);
+  for (int next = 0; next < span.size && kept != method.limit; ++kept) {
+    const Candidate<T> picked = items[next];
+    const Shape box = shape_at<Shape>(table, picked.index);
+    threshold = adapted(threshold, method.eta);
+    int first = span.size;
+    for (int i = next + 1 + threadIdx.x; i < span.size; i += blockDim.x) {
+      T most = kept ? worst[i] : T(-INFINITY);
+      const int index = items[i].index;
+      if (!is_too_much(most, threshold, true) && label_of(index) == label_of(picked.index)) {
+        const T ratio = overlap_with_kept(shape_at<Shape>(table, index), box, table.measure);
+        if (is_too_much(ratio, most, method.nan_suppresses)) most = ratio;
+      }
+      worst[i] = most;
+      if (!is_too_much(most, threshold, true)) first = min(first, i);
     }
-    check(cudaMemcpyAsync(&kept, w.kept_count, sizeof kept, cudaMemcpyDeviceToHost, cuda.stream()));
-    check(cudaStreamSynchronize(cuda.stream()));
+    next = reduce_group(first, blockDim.x, Least{});
+    if (threadIdx.x == 0) items[kept] = picked;
   }
-  nms.kept.resize({kept});
-  int64_t* output = nms.kept.allocate<int64_t>();
-  if (kept == 0) return;
-  check(cudaMemcpyAsync(output, w.kept, kept * sizeof(int64_t), cudaMemcpyDeviceToDevice,
-                        cuda.stream()));
+  __syncthreads();
+  if (threadIdx.x == 0) lists.size(blockIdx.x) = kept;
+}
+
+// The first of the highest scores. A NaN is never higher, but stays if it is the first.
+template <class T>
+__device__ int best_position(const Candidate<T>* items, int size) {
+  T top = items[0].score;
+  int best = 0;
+  for (int i = threadIdx.x; i < size; i += blockDim.x) {
+    if (items[i].score > top) top = items[i].score, best = i;
+  }
+  const bool has_best = !(top < reduce_group(top, blockDim.x, Greatest{}));
+  return reduce_group(has_best ? best : size, blockDim.x, Least{});
+}
+
+// Returns the number that are left.
+template <class T>
+__device__ int drop_weak(Candidate<T>* items, int size, const SoftNms& method, int* from_end) {
+  if (!method.drops_by_swapping) {
+    return compact<1, Candidate<T>>(
+        size, [&](int i, Candidate<T>& item) { return survives((item = items[i]).score, method); },
+        [&](int slot, const Candidate<T>& item) { items[slot] = item; });
+  }
+  // The nth gap from the front gets the nth survivor from the end.
+  const int left = compact<1, int>(
+      size, [&](int i, int& at) { return survives(items[at = size - 1 - i].score, method); },
+      [&](int slot, int at) { from_end[slot] = at; });
+  compact<1, int>(
+      left < size ? left : 0,
+      [&](int i, int& at) { return !survives(items[at = i].score, method); },
+      [&](int slot, int at) { items[at] = items[from_end[slot]]; });
+  return left;
+}
+
+template <class T, class Shape>
+__global__ void __launch_bounds__(kThreads)
+    soft_kernel(Lists<T> lists, BoxTable table, SoftNms method, int* positions) {
+  const Span span = lists.spans[blockIdx.x];
+  Candidate<T>* items = lists.items + span.first;
+  int kept = 0;
+  for (int size = span.size; size > 0; ++kept, ++items) {
+    const int best = best_position(items, size);
+    const Candidate<T> first = items[0], picked = items[best];
+    const Shape box = shape_at<Shape>(table, picked.index);
+    __syncthreads();
+    if (threadIdx.x == 0) items[0] = picked;
+    bool drops = false;
+    for (int i = threadIdx.x + 1; i < size; i += blockDim.x) {
+      Candidate<T> item = i == best ? first : items[i];
+      item.score *=
+          soft_weight<T>(overlap(box, shape_at<Shape>(table, item.index), table.measure), method);
+      drops |= !survives(item.score, method);
+      items[i] = item;
+    }
+    --size;
+    if (__syncthreads_or(drops)) size = drop_weak(items + 1, size, method, positions + span.first);
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) lists.size(blockIdx.x) = kept;
+}
+
+// The matrix is worked out twice, and never stored.
+template <class T, class Shape>
+__global__ void __launch_bounds__(kThreads)
+    matrix_kernel(Lists<T> lists, BoxTable table, MatrixNms method, T* worst, Shape* boxes) {
+  const Span span = lists.spans[blockIdx.x];
+  Candidate<T>* items = lists.items + span.first;
+  worst += span.first, boxes += span.first;
+  for (int i = threadIdx.x; i < span.size; i += blockDim.x)
+    boxes[i] = shape_at<Shape>(table, items[i].index);
+  __syncthreads();
+  for (int i = threadIdx.x; i < span.size; i += blockDim.x) {
+    const Shape box = boxes[i];
+    T most = 0;
+    for (int j = 0; j < i; ++j) most = Greatest{}(T(overlap(box, boxes[j], table.measure)), most);
+    worst[i] = most;
+  }
+  __syncthreads();
+  const int kept = compact<1, Candidate<T>>(
+      span.size,
+      [&](int i, Candidate<T>& item) {
+        const Shape box = boxes[i];
+        MatrixDecay<T> decay(method);
+        for (int j = 0; j < i; ++j) decay.meet(overlap(box, boxes[j], table.measure), worst[j]);
+        item = {items[i].score * decay.factor(), items[i].index};
+        return item.score > method.post_threshold;
+      },
+      [&](int slot, const Candidate<T>& item) { items[slot] = item; });
+  if (threadIdx.x == 0) lists.size(blockIdx.x) = kept;
+}
+
+template <class Shape, class T>
+void launch(Arena<Cuda>& arena, Lists<T>& lists, const BoxTable& table, const HardNms& method) {
+  // Strips spread a list over the device, which many lists fill by themselves.
+  const bool has_many = lists.count >= (lists.longest > kStrip ? 32 : 256);
+  if (method.eta < 1 || has_many) {
+    pick_kernel<T, Shape><<<lists.count, has_many ? kBlock : kThreads, 0, arena.stream()>>>(
+        lists, table, method, arena.take<T>(lists.room));
+  } else {
+    suppress_in_strips<Shape>(arena, lists, table, method);
+  }
+  lists.longest = at_most(method.limit, lists.longest);
+}
+
+template <class Shape, class T>
+void launch(Arena<Cuda>& arena, Lists<T>& lists, const BoxTable& table, const SoftNms& method) {
+  soft_kernel<T, Shape><<<lists.count, kThreads, 0, arena.stream()>>>(lists, table, method,
+                                                                      arena.take<int>(lists.room));
+}
+
+template <class Shape, class T>
+void launch(Arena<Cuda>& arena, Lists<T>& lists, const BoxTable& table, const MatrixNms& method) {
+  matrix_kernel<<<lists.count, kThreads, 0, arena.stream()>>>(
+      lists, table, method, arena.take<T>(lists.room), arena.take<Shape>(lists.room));
 }
 
 }  // namespace
 
-void plain_nms(const Cuda& cuda, const PlainNms& nms) {
-  nms.boxes.dtype() == DType::Float32 ? run_plain_nms<float>(cuda, nms)
-                                      : run_plain_nms<double>(cuda, nms);
+template <class T>
+void suppress(Arena<Cuda>& arena, Lists<T>& lists, const BoxTable& table, const NmsMethod& method) {
+  if (lists.count == 0 || lists.longest == 0) return;
+  visit_shape<T>(table, [&](auto example) {
+    using Shape = decltype(example);
+    std::visit([&](const auto& chosen) { launch<Shape>(arena, lists, table, chosen); }, method);
+  });
 }
+
+template void suppress(Arena<Cuda>&, Lists<float>&, const BoxTable&, const NmsMethod&);
+template void suppress(Arena<Cuda>&, Lists<double>&, const BoxTable&, const NmsMethod&);
 
 }  // namespace opregistry::kernels

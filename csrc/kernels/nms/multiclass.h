@@ -1,38 +1,48 @@
-// NMS of each class of one image, then a limit on the image's detections.
+// NMS of each class of each image, then a limit on the image's detections.
 #pragma once
 
 #include "kernels/nms/nms.h"
 
 namespace opregistry::kernels {
 
-template <class T>
-struct ClassTable {
-  int64_t rows, classes;
-  const T* scores;
-  int64_t row_stride, class_stride;
-  BoxTable<T> boxes;         // of class 0
-  int64_t box_class_stride;  // 0 if the classes share their boxes
-
-  const T* box(const Candidate<T>& found) const {
-    return boxes.data + found.index * boxes.stride + found.label * box_class_stride;
-  }
-};
-
 struct MulticlassNms {
+  // [images, classes, boxes], or [rois, columns, ...] with the classes from `first_column` on.
+  const Tensor& scores;
+  BoxTable boxes;  // its rows count through all the images
   NmsMethod method;
   float score_threshold;  // a candidate scores more
   int64_t skipped_class = -1;
   int64_t candidates_per_class = kNoLimit;
   int64_t detections = kNoLimit;
   Sorting sorting = Sorting::Stable;
+  int first_column = 0;
+  // The number of rois of each image, and its name for an error. Absent: there is one image.
+  Tensor counts = {};
+  const char* counts_name = "";
 };
 
-// The detections by class, then in the order that they were picked. Matrix NMS gives them by score.
-// Each one's index is its row.
-template <class T>
-Candidates<T> multiclass_nms(const Cpu& cpu, const ClassTable<T>& table, const MulticlassNms& nms);
+// Each framework's outputs. An image's detections come by class, and then in the order that they
+// were picked, except that matrix NMS gives them by score.
 
-// The first row of each image, and then `rows`. Checks that the counts are whole and add up.
-std::vector<int64_t> image_starts(const Tensor& counts, const char* name, int64_t rows);
+struct Caffe2Detections {
+  Tensor &scores, &boxes, &classes, &batch_splits, &keeps, &keeps_size;
+  int first_class;
+};
+
+// With scores of [rois, classes], each class's detections come by roi.
+struct PaddleDetections {
+  Tensor& rows;
+  // Both null for the first version, which gives [[-1]] if there is no detection.
+  Tensor *index, *counts;
+};
+
+// Rows of image, class and box.
+struct SelectedIndices {
+  Tensor& rows;
+};
+
+OPREGISTRY_DECLARE_FOR_BOTH(multiclass_nms, const MulticlassNms&, const Caffe2Detections&);
+OPREGISTRY_DECLARE_FOR_BOTH(multiclass_nms, const MulticlassNms&, const PaddleDetections&);
+OPREGISTRY_DECLARE_FOR_BOTH(multiclass_nms, const MulticlassNms&, const SelectedIndices&);
 
 }  // namespace opregistry::kernels

@@ -44,38 +44,42 @@ double inclusive(float value) {
   return std::nextafter(T(value), T(-INFINITY));
 }
 
-// Where the box of each candidate's index is.
-template <class T>
+// Where the box of each candidate's index is. It has the type of the scores.
 struct BoxTable {
-  const T* data;
+  const void* data;
   int64_t stride = 4;
   Measure measure = {};
   // Not 0 for rotated boxes: centre x, centre y, width, height and angle.
   double radians_per_unit = 0;
+  // An index is row * classes + class. The stride of a class is 0 if they share their boxes.
+  int classes = 1;
+  int64_t class_stride = 0;
+  // By index, for hard NMS with no eta. A candidate then suppresses only those of its own label.
+  const int32_t* labels = nullptr;
+
+  template <class T>
+  OPREGISTRY_INLINE const T* box(int index) const {
+    return static_cast<const T*>(data) + index / classes * stride + index % classes * class_stride;
+  }
 };
 
-// Leaves the survivors, in the order that they were picked. T is float or double.
+// Leaves each list's survivors, in the order that they were picked. T is float or double.
 template <class T>
-void suppress(const Cpu& cpu, Candidates<T>& candidates, const BoxTable<T>& boxes,
-              const NmsMethod& method);
-
-// Hard NMS of ranked candidates, which suppress only those of their own label. The survivors are
-// ranked as one list, without their labels.
+void suppress(Arena<Cpu>& arena, Lists<T>& lists, const BoxTable& boxes, const NmsMethod& method);
 template <class T>
-void suppress_within_labels(const Cpu& cpu, Candidates<T>& candidates, const BoxTable<T>& boxes,
-                            const HardNms& method);
+void suppress(Arena<Cuda>& arena, Lists<T>& lists, const BoxTable& boxes, const NmsMethod& method);
 
-// Hard NMS of one list of upright boxes, on either device.
+// NMS of one list of upright boxes.
 struct PlainNms {
   const Tensor& boxes;
-  const void* scores;  // null if the boxes are ranked already; a NaN counts as infinite
-  float threshold;
+  // Null if the boxes are ranked already. For hard NMS, a NaN counts as infinite.
+  const void* scores;
+  NmsMethod method;
   bool plus_one;
-  Tensor& kept;  // becomes the int64 indices, best first
+  Tensor& kept;                  // becomes the int64 indices, best first
+  Tensor* detections = nullptr;  // becomes rows of a box and its score
 };
 
-void plain_nms(const Cpu& cpu, const PlainNms& nms);
-// Waits for the stream once, to learn the output's size.
-void plain_nms(const Cuda& cuda, const PlainNms& nms);
+OPREGISTRY_DECLARE_FOR_BOTH(plain_nms, const PlainNms&);
 
 }  // namespace opregistry::kernels

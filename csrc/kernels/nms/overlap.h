@@ -7,6 +7,17 @@
 
 namespace opregistry::kernels {
 
+// Worked out in double and then rounded, so that a float has the same bits on every device.
+template <class T>
+OPREGISTRY_INLINE T portable_exp(T x) {
+  return static_cast<T>(std::exp(double{x}));
+}
+
+template <class T>
+OPREGISTRY_INLINE T portable_log(T x) {
+  return static_cast<T>(std::log(double{x}));
+}
+
 // x1, y1, x2, y2.
 template <class T>
 using Corners = std::array<T, 4>;
@@ -25,23 +36,12 @@ struct Box {
   V x1, y1, x2, y2, area;
 };
 
-// The legacy kernels round each product. nvcc would fuse it into the next sum.
-template <class V>
-OPREGISTRY_INLINE V rounded_product(V a, V b) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(V) == 4) return __fmul_rn(a, b);
-  else return __dmul_rn(a, b);
-#else
-  return a * b;
-#endif
-}
-
 template <class T>
 OPREGISTRY_INLINE Box<T> measured(const T* corners, Measure measure) {
   const T x1 = corners[0], y1 = corners[1], x2 = corners[2], y2 = corners[3];
   const T one = measure.plus_one;
   const bool empty = measure.by_contact && (x2 < x1 || y2 < y1);
-  return {x1, y1, x2, y2, empty ? T(0) : rounded_product(x2 - x1 + one, y2 - y1 + one)};
+  return {x1, y1, x2, y2, empty ? T(0) : (x2 - x1 + one) * (y2 - y1 + one)};
 }
 
 // NaN for two boxes with no area, as in every legacy kernel.
@@ -54,8 +54,11 @@ OPREGISTRY_INLINE V overlap(const Box<V>& a, const Box<V>& b, Measure measure) {
     width = width > zero ? width : zero;
     height = height > zero ? height : zero;
   }
-  const V shared = rounded_product(width, height);
-  const V ratio = shared / (a.area + b.area - shared);
+  const V shared = width * height, total = a.area + b.area - shared;
+#ifdef __CUDA_ARCH__
+  if (shared == 0 && total > 0) return 0;  // most pairs, and they need no division
+#endif
+  const V ratio = shared / total;
   if (!measure.by_contact) return ratio;
   return ((b.x1 > a.x2) | (b.x2 < a.x1) | (b.y1 > a.y2) | (b.y2 < a.y1)) ? zero : ratio;
 }

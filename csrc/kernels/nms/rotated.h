@@ -12,9 +12,11 @@ namespace opregistry::kernels {
 constexpr double kRadiansPerCaffe2Degree = -M_PI / 180;
 
 struct RotatedBox {
+  RotatedBox() = default;
+
   // From centre x, centre y, width, height and angle.
   template <class T>
-  RotatedBox(const T* box, double radians_per_unit)
+  OPREGISTRY_INLINE RotatedBox(const T* box, double radians_per_unit)
       : x(box[0]),
         y(box[1]),
         half_width(std::abs(box[2]) / 2),
@@ -27,10 +29,14 @@ struct RotatedBox {
   double x, y, half_width, half_height, cos, sin, radius, area;
 };
 
+OPREGISTRY_INLINE double clamped(double value, double low, double high) {
+  return value < low ? low : high < value ? high : value;
+}
+
 // The mean of clamp(x, -limit, limit) as x runs evenly between two values.
-inline double mean_clamped(double from, double to, double limit) {
+OPREGISTRY_INLINE double mean_clamped(double from, double to, double limit) {
   const double low = std::min(from, to), high = std::max(from, to);
-  const double first = std::clamp(low, -limit, limit), last = std::clamp(high, -limit, limit);
+  const double first = clamped(low, -limit, limit), last = clamped(high, -limit, limit);
   const double below = std::max(std::min(high, -limit) - low, 0.0);
   const double above = std::max(high - std::max(low, limit), 0.0);
   const double length = below + above + (last - first);
@@ -40,7 +46,7 @@ inline double mean_clamped(double from, double to, double limit) {
 
 // In a's frame, the shared area is the integral of clamp(x) d clamp(y) around b. Unlike clipping
 // polygons, that has no special case for edges that coincide.
-inline double shared_area(const RotatedBox& a, const RotatedBox& b) {
+OPREGISTRY_INLINE double shared_area(const RotatedBox& a, const RotatedBox& b) {
   const double dx = b.x - a.x, dy = b.y - a.y, reach = a.radius + b.radius;
   if (dx * dx + dy * dy >= reach * reach) return 0;
   const double cos = a.cos * b.cos + a.sin * b.sin, sin = a.cos * b.sin - a.sin * b.cos;
@@ -53,8 +59,8 @@ inline double shared_area(const RotatedBox& a, const RotatedBox& b) {
   }
   double area = 0;
   for (int i = 0; i < 4; ++i) {
-    const double from = std::clamp(y[i], -a.half_height, a.half_height);
-    const double to = std::clamp(y[i + 1], -a.half_height, a.half_height);
+    const double from = clamped(y[i], -a.half_height, a.half_height);
+    const double to = clamped(y[i + 1], -a.half_height, a.half_height);
     if (from == to) continue;
     const double slope = (x[i + 1] - x[i]) / (y[i + 1] - y[i]);
     area += (to - from) *
@@ -64,7 +70,7 @@ inline double shared_area(const RotatedBox& a, const RotatedBox& b) {
   return area < 1e-12 * std::abs(a.area) ? 0 : area;
 }
 
-inline float overlap(const RotatedBox& a, const RotatedBox& b, Measure) {
+OPREGISTRY_INLINE float overlap(const RotatedBox& a, const RotatedBox& b, Measure) {
   const double shared = shared_area(a, b);
   return static_cast<float>(shared / (a.area + b.area - shared));
 }

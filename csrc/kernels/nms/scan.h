@@ -1,7 +1,7 @@
 // The inner loop of hard NMS on the CPU, which is compiled for each instruction set.
 #pragma once
 
-#include "kernels/nms/nms.h"
+#include "kernels/nms/formulas.h"
 
 namespace opregistry::kernels {
 
@@ -20,10 +20,5 @@ struct NmsScan {
 };
 
 OPREGISTRY_DECLARE_LAUNCHER(scan_ranked_boxes, NmsScan);
-
-template <class T>
-OPREGISTRY_INLINE T adapted(T threshold, float eta) {
-  return eta < 1 && threshold > T(0.5) ? threshold * eta : threshold;
-}
 
 }  // namespace opregistry::kernels

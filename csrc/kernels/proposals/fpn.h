@@ -1,38 +1,39 @@
-// Routes regions to the levels of a feature pyramid, by their size.
+// Collects the proposals of a feature pyramid's levels, and routes regions to the levels by size.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <vector>
-
-#include "opregistry/error.h"
+#include "kernels/common/launcher.h"
+#include "opregistry/tensor.h"
 
 namespace opregistry::kernels {
+
+// Each level halves the image, so no real pyramid comes near this.
+constexpr int kMostLevels = 64;
+
+struct Collection {
+  std::vector<Tensor> rois, scores;  // of each level
+  int64_t limit;                     // negative: none
+};
 
 struct Pyramid {
   int min_level, max_level, canonical_level;
   float canonical_scale;
   bool plus_one;
-
-  // Counted from min_level.
-  int level_of(const float* box) const {
-    const float area = (box[2] - box[0] + plus_one) * (box[3] - box[1] + plus_one);
-    OPREGISTRY_CHECK(area >= 0, "the roi ", std::vector<float>(box, box + 4), " has the area ",
-                     area);
-    const float octaves = std::log(std::sqrt(area) / canonical_scale + 1e-6f) / float(M_LN2);
-    const double level = std::floor(canonical_level + octaves);
-    return level > min_level ? static_cast<int>(std::min<double>(level, max_level) - min_level) : 0;
-  }
-
-  // The rows of each level, in their order. A row ends with its box.
-  std::vector<std::vector<int64_t>> route(const float* rois, int64_t rows, int64_t columns) const {
-    std::vector<std::vector<int64_t>> levels(max_level - min_level + 1);
-    for (int64_t row = 0; row < rows; ++row) {
-      levels[level_of(rois + (row + 1) * columns - 4)].push_back(row);
-    }
-    return levels;
-  }
 };
+
+// Row i of the result is row indices[i]. On CUDA every bit is set in a row whose index is out of
+// range, which makes a float NaN.
+struct RowPermutation {
+  const void* from;
+  const int32_t* indices;
+  void* to;
+  int64_t rows, row_bytes;
+};
+
+// The best rois of all the levels. It does not wait for the device.
+OPREGISTRY_DECLARE_FOR_BOTH(collect_rois, const Collection&, Tensor& rois);
+// Each level gets its rois in their order. `restore` gets each one's place among them all.
+OPREGISTRY_DECLARE_FOR_BOTH(distribute_rois, const Pyramid&, const Tensor& rois,
+                            const std::vector<Tensor*>& levels, Tensor& restore);
+OPREGISTRY_DECLARE_FOR_BOTH(permute_rows, const RowPermutation&);
 
 }  // namespace opregistry::kernels

@@ -1,74 +1,61 @@
-// What every region proposal operator does with an image: rank the anchors, decode the best, and
-// suppress those that overlap.
+// Region proposals. Each framework ranks an image's anchors, decodes the best, and suppresses those
+// that overlap.
 #pragma once
 
+#include "kernels/box_coding/box_transform.h"
 #include "kernels/nms/nms.h"
 
 namespace opregistry::kernels {
 
-// Best first. Each candidate's index is its row in `boxes`.
-template <class T>
-struct Proposals {
-  Candidates<T> kept;
-  std::vector<T> boxes;
-  int64_t columns = 4;
+// Scores are [images, per_cell, height, width], and deltas have a box's numbers for each channel.
+struct AnchorMaps {
+  DType dtype;
+  const void *scores, *deltas;
+  const void* image_info;  // rows of height, width and perhaps scale
+  int64_t images, per_cell, height, width, info_columns;
 
-  int64_t size() const { return kept.size(); }
-  const T* box(int64_t position) const { return &boxes[kept[position].index * columns]; }
-
-  // decode(anchor's index, T* box) says whether the box is usable.
-  template <class Decode>
-  void decode_each(Decode decode) {
-    boxes.resize(kept.size() * columns);
-    int64_t usable = 0;
-    for (const Candidate<T> each : kept) {
-      if (!decode(each.index, &boxes[usable * columns])) continue;
-      kept[usable] = {each.score, 0, usable};
-      ++usable;
-    }
-    kept.resize(usable);
+  static AnchorMaps of(const Tensor& scores, const Tensor& deltas, const Tensor& image_info) {
+    return {scores.dtype(), scores.raw(),   deltas.raw(),   image_info.raw(),  scores.size(0),
+            scores.size(1), scores.size(2), scores.size(3), image_info.size(1)};
   }
 
-  void thin_out(const Cpu& cpu, const HardNms& nms, Measure measure, double radians_per_unit = 0) {
-    suppress<T>(cpu, kept, {boxes.data(), columns, measure, radians_per_unit}, nms);
-  }
+  OPREGISTRY_INLINE int64_t cells() const { return height * width; }
+  OPREGISTRY_INLINE int64_t anchors() const { return per_cell * cells(); }
 };
 
-// The scores of one image are [anchors, cells]. These number them as they lie, or cell by cell.
-template <class T>
-Candidates<T> anchor_by_anchor(const T* scores, int64_t count) {
-  Candidates<T> all(count);
-  for (int64_t i = 0; i < count; ++i) all[i] = {scores[i], 0, i};
-  return all;
-}
+struct Caffe2Proposals {
+  AnchorMaps maps;
+  const float* anchors;  // of the first cell
+  BoxTransform transform;
+  float stride, min_size;
+  int64_t before_nms;
+  HardNms nms;
+};
 
-template <class T>
-Candidates<T> cell_by_cell(const T* scores, int64_t anchors, int64_t cells) {
-  Candidates<T> all(anchors * cells);
-  for (int64_t cell = 0, i = 0; cell < cells; ++cell) {
-    for (int64_t anchor = 0; anchor < anchors; ++anchor, ++i) {
-      all[i] = {scores[anchor * cells + cell], 0, i};
-    }
-  }
-  return all;
-}
+// In float or double.
+struct PaddleProposals {
+  AnchorMaps maps;
+  const void *anchors, *variances;  // of every cell
+  int64_t before_nms;
+  HardNms nms;  // a threshold of 0 or less turns it off, with its limit
+  float min_size;
+  bool plus_one, unscales;
+};
 
-// Calls propose(image) for each image, in parallel. `scores` is NCHW.
-template <class T, class Propose>
-std::vector<Proposals<T>> for_each_image(const Cpu& cpu, const Shape& scores, Propose propose) {
-  std::vector<Proposals<T>> images(scores[0]);
-  const int64_t cost = scores[1] * scores[2] * scores[3];
-  cpu.parallel_for(scores[0], 16 * cost, [&](int64_t begin, int64_t end, int) {
-    for (int64_t image = begin; image < end; ++image) images[image] = propose(image);
-  });
-  return images;
-}
+// Each image gets as many rois as the limit of `nms`, so this does not wait for the device.
+struct MxnetProposals {
+  AnchorMaps maps;  // the scores have `per_cell` channels of background first
+  float stride, min_size;
+  bool moves_corners;
+  int64_t before_nms;
+  HardNms nms;
+  float *rois, *scores;  // the second may be null
+};
 
-template <class List>
-int64_t total_size(const std::vector<List>& lists) {
-  int64_t total = 0;
-  for (const List& list : lists) total += list.size();
-  return total;
-}
+OPREGISTRY_DECLARE_FOR_BOTH(propose, const Caffe2Proposals&, Tensor& rois, Tensor& scores);
+OPREGISTRY_DECLARE_FOR_BOTH(propose, const PaddleProposals&, Tensor& rois, Tensor& scores,
+                            Tensor& counts);
+OPREGISTRY_DECLARE_FOR_BOTH(propose, const MxnetProposals&,
+                            const std::vector<Corners<float>>& anchors_of_first_cell);
 
 }  // namespace opregistry::kernels

@@ -1,10 +1,10 @@
 // BoxWithNMSLimit and HeatmapMaxKeypoint.
+#include "caffe2/core/context_gpu.h"
 #include "caffe2/core/operator.h"
 #include "kernels/common/ports.h"
 #include "kernels/keypoints/keypoints.h"
 #include "kernels/nms/multiclass.h"
 #include "kernels/nms/rotated.h"
-#include "kernels/proposals/proposals.h"
 #include "ops/lowerings.h"
 
 namespace caffe2 {
@@ -41,76 +41,49 @@ Shapes limit_shapes(const Shapes& inputs, const Attributes& attributes) {
           Dims{images}, Dims{count},          Dims{images, scores[1]}};
 }
 
-class BoxWithNMSLimitOp final : public Operator<CPUContext> {
+NmsMethod method_of(const Attributes& attributes) {
+  const float threshold = attributes.get<float>("nms");
+  if (!attributes.get<bool>("soft_nms_enabled")) return HardNms{threshold, true};
+  const bool linear = attributes.get<string>("soft_nms_method") == "linear";
+  return SoftNms{linear ? SoftNms::Decay::Linear : SoftNms::Decay::Gaussian, threshold,
+                 attributes.get<float>("soft_nms_sigma"),
+                 attributes.get<float>("soft_nms_min_score_thres")};
+}
+
+// The background is the first column where the boxes have one, and otherwise the last.
+MulticlassNms describe(const Attributes& attributes, const Tensor& scores, const Tensor& boxes) {
+  const bool rotated = attributes.get<bool>("rotated");
+  const int first = attributes.get<bool>("input_boxes_include_bg_cls");
+  const int class_stride = attributes.get<bool>("cls_agnostic_bbox_reg") ? 0 : rotated ? 5 : 4;
+  const BoxTable table = {boxes.data<float>() + first * class_stride,
+                          boxes.size(1),
+                          {attributes.get<bool>("legacy_plus_one")},
+                          rotated ? kRadiansPerCaffe2Degree : 0,
+                          scores.dim32(1) - 1,
+                          class_stride};
+  MulticlassNms nms = {scores, table, method_of(attributes), attributes.get<float>("score_thresh")};
+  nms.detections = limit_if_positive(attributes.get<int64_t>("detections_per_im"));
+  nms.sorting = Sorting::Sort;
+  nms.first_column = first;
+  return nms;
+}
+
+template <class Context>
+class BoxWithNMSLimitOp final : public Operator<Context> {
  public:
-  using Operator::Operator;
+  USE_OPERATOR_CONTEXT_FUNCTIONS;
+  USE_SIMPLE_CTOR_DTOR(BoxWithNMSLimitOp);
 
   bool RunOnDevice() override {
-    const auto starts =
-        image_starts(InputSize() > 2 ? Input(2) : Tensor(), "batch_splits", Input(0).size(0));
-    const MulticlassNms nms = {
-        method(),
-        GetSingleArgument("score_thresh", 0.0f),
-        -1,
-        kNoLimit,
-        limit_if_positive(GetSingleArgument<int64_t>("detections_per_im", 0)),
-        Sorting::Sort};
-    vector<ClassTable<float>> tables;
-    vector<Candidates<float>> images;
-    for (size_t i = 0; i + 1 < starts.size(); ++i) {
-      tables.push_back(foreground(starts[i], starts[i + 1]));
-      images.push_back(multiclass_nms(context_, tables.back(), nms));
-    }
-
-    const int64_t count = total_size(images), classes = Input(0).size(1);
-    const int first_class = flag("output_classes_include_bg_cls");
-    float* scores = sized<float>(*Output(0), {count});
-    float* boxes = sized<float>(*Output(1), {count, columns_});
-    float* labels = sized<float>(*Output(2), {count});
-    float* splits = Output(3)->mutable_data<float>();
-    int32_t* rows = sized<int32_t>(*Output(4), {count});
-    int32_t* class_counts = Output(5)->mutable_data<int32_t>();
-    std::fill_n(class_counts, Output(5)->numel(), 0);
-    for (size_t image = 0; image < images.size(); ++image) {
-      splits[image] = images[image].size();
-      for (const Candidate<float>& found : images[image]) {
-        *scores++ = found.score;
-        boxes = std::copy_n(tables[image].box(found), columns_, boxes);
-        *labels++ = found.label + first_class;
-        *rows++ = static_cast<int32_t>(found.index);
-        ++class_counts[image * classes + found.label + 1];
-      }
-    }
+    const Attributes& attributes = this->debug_def().arguments();
+    MulticlassNms nms = describe(attributes, Input(0), Input(1));
+    if (InputSize() > 2) nms.counts = Input(2), nms.counts_name = "batch_splits";
+    multiclass_nms(
+        context_, nms,
+        Caffe2Detections{*Output(0), *Output(1), *Output(2), *Output(3), *Output(4), *Output(5),
+                         attributes.get<bool>("output_classes_include_bg_cls")});
     return true;
   }
-
- private:
-  bool flag(const char* name) const { return GetSingleArgument(name, false); }
-
-  NmsMethod method() const {
-    const float threshold = GetSingleArgument("nms", 0.0f);
-    if (!flag("soft_nms_enabled")) return HardNms{threshold, true};
-    const bool linear = GetSingleArgument<string>("soft_nms_method", "") == "linear";
-    return SoftNms{linear ? SoftNms::Decay::Linear : SoftNms::Decay::Gaussian, threshold,
-                   GetSingleArgument("soft_nms_sigma", 0.0f),
-                   GetSingleArgument("soft_nms_min_score_thres", 0.0f)};
-  }
-
-  // The background is the first column where the boxes have one, and otherwise the last.
-  ClassTable<float> foreground(int64_t begin, int64_t end) const {
-    const int64_t classes = Input(0).size(1), box_stride = Input(1).size(1);
-    const int64_t first = flag("input_boxes_include_bg_cls");
-    const int64_t class_stride = flag("cls_agnostic_bbox_reg") ? 0 : columns_;
-    const BoxTable<float> boxes = {
-        Input(1).data<float>() + begin * box_stride + first * class_stride,
-        box_stride,
-        {flag("legacy_plus_one")},
-        columns_ == 5 ? kRadiansPerCaffe2Degree : 0};
-    return {end - begin, classes - 1, Input(0).data<float>() + begin * classes + first, classes, 1,
-            boxes,       class_stride};
-  }
-
-  const int64_t columns_ = flag("rotated") ? 5 : 4;
 };
 
 Shapes keypoint_shapes(const Shapes& inputs, const Attributes&) {
@@ -124,27 +97,19 @@ Shapes keypoint_shapes(const Shapes& inputs, const Attributes&) {
   return {Dims{maps[0], 4, maps[1]}};
 }
 
-class HeatmapMaxKeypointOp final : public Operator<CPUContext> {
+template <class Context>
+class HeatmapMaxKeypointOp final : public Operator<Context> {
  public:
-  using Operator::Operator;
+  USE_OPERATOR_CONTEXT_FUNCTIONS;
+  USE_SIMPLE_CTOR_DTOR(HeatmapMaxKeypointOp);
 
   bool RunOnDevice() override {
-    const int64_t keypoints = Input(0).size(1), size = Input(0).size(2);
-    const bool with_probability = GetSingleArgument("should_output_softmax", false);
-    float* output = Output(0)->mutable_data<float>();
-    context_.parallel_for(
-        Input(0).size(0) * keypoints, size * size, [&](int64_t begin, int64_t end, int) {
-          for (int64_t i = begin; i < end; ++i) {
-            const Peak peak =
-                find_peak(Input(0).data<float>() + i * size * size, size, with_probability);
-            const float* box = Input(1).data<float>() + i / keypoints * Input(1).size(1);
-            float* column = output + i / keypoints * 4 * keypoints + i % keypoints;
-            column[0] = box[0] + peak.x * std::max(box[2] - box[0], 1.0f) / size;
-            column[keypoints] = box[1] + peak.y * std::max(box[3] - box[1], 1.0f) / size;
-            column[2 * keypoints] = peak.score;
-            column[3 * keypoints] = peak.probability;
-          }
-        });
+    const Attributes& attributes = this->debug_def().arguments();
+    const Tensor &maps = Input(0), &boxes = Input(1);
+    Tensor& out = *Output(0);
+    find_keypoints(context_, {maps.data<float>(), boxes.data<float>(), out.allocate<float>(),
+                              maps.size(0), maps.size(1), maps.size(2), boxes.size(1),
+                              attributes.get<bool>("should_output_softmax")});
     return true;
   }
 };
@@ -160,7 +125,6 @@ OPREGISTRY_LOWERED_SCHEMA(caffe2, BoxWithNMSLimit)
     .output(Port("keeps").of({DType::Int32}).optional())
     .output(Port("keeps_size").of({DType::Int32}).optional())
     .for_dtypes({DType::Float32})
-    .on_host()
     .shapes(limit_shapes);
 
 OPREGISTRY_LOWERED_SCHEMA(caffe2, HeatmapMaxKeypoint)
@@ -168,11 +132,15 @@ OPREGISTRY_LOWERED_SCHEMA(caffe2, HeatmapMaxKeypoint)
     .input("bboxes_in")
     .output("keypoints")
     .for_dtypes({DType::Float32})
-    .on_host()
     .shapes(keypoint_shapes);
 
-REGISTER_CPU_OPERATOR(BoxWithNMSLimit, BoxWithNMSLimitOp);
-REGISTER_CPU_OPERATOR(HeatmapMaxKeypoint, HeatmapMaxKeypointOp);
+REGISTER_CPU_OPERATOR(BoxWithNMSLimit, BoxWithNMSLimitOp<CPUContext>);
+REGISTER_CPU_OPERATOR(HeatmapMaxKeypoint, HeatmapMaxKeypointOp<CPUContext>);
+
+#if OPREGISTRY_WITH_CUDA
+REGISTER_CUDA_OPERATOR(BoxWithNMSLimit, BoxWithNMSLimitOp<CUDAContext>);
+REGISTER_CUDA_OPERATOR(HeatmapMaxKeypoint, HeatmapMaxKeypointOp<CUDAContext>);
+#endif
 
 }  // namespace
 }  // namespace caffe2

@@ -2,7 +2,9 @@
 #include <array>
 #include <cstring>
 
+#include "caffe2/core/context_gpu.h"
 #include "caffe2/core/operator.h"
+#include "kernels/proposals/fpn.h"
 #include "opregistry/exported.h"
 #include "ops/lowerings.h"
 
@@ -32,26 +34,17 @@ void identity(Schema& schema) {
       [](const Shapes& inputs, const Attributes&) { return Shapes{inputs[0]}; });
 }
 
-class BatchPermutationOp final : public Operator<CPUContext> {
+template <class Context>
+class BatchPermutationOp final : public Operator<Context> {
  public:
-  using Operator::Operator;
+  USE_OPERATOR_CONTEXT_FUNCTIONS;
+  USE_SIMPLE_CTOR_DTOR(BatchPermutationOp);
 
   bool RunOnDevice() override {
-    const Tensor& x = Input(0);
-    const int64_t rows = x.size(0), row_count = rows ? x.count() / rows : 0;
-    const int32_t* indices = Input(1).data<int32_t>();
-    for (int64_t i = 0; i < rows; ++i) {
-      OPREGISTRY_CHECK(indices[i] >= 0 && indices[i] < rows, "index ", indices[i],
-                       " is outside the ", rows, " rows of X");
-    }
-    const size_t bytes = row_count * size_of(x.dtype());
-    const char* from = static_cast<const char*>(x.raw());
-    char* to = static_cast<char*>(Output(0)->allocate(x.dtype()));
-    context_.parallel_for(bytes ? rows : 0, row_count, [=](int64_t begin, int64_t end, int) {
-      for (int64_t i = begin; i < end; ++i) {
-        std::memcpy(to + i * bytes, from + indices[i] * bytes, bytes);
-      }
-    });
+    const Tensor &x = Input(0), &indices = Input(1);
+    const int64_t rows = x.size(0), row_bytes = rows ? x.nbytes() / rows : 0;
+    opregistry::kernels::permute_rows(context_, {x.raw(), indices.data<int32_t>(),
+                                                 Output(0)->allocate(x.dtype()), rows, row_bytes});
     return true;
   }
 };
@@ -154,9 +147,13 @@ OPREGISTRY_LOWERED_SCHEMA(caffe2, ResizeNearest3D).with(resize);
 REGISTER_CPU_OPERATOR(AliasWithName, IdentityOp);
 REGISTER_CPU_OPERATOR(CopyCPUToGPU, IdentityOp);
 REGISTER_CPU_OPERATOR(CopyGPUToCPU, IdentityOp);
-REGISTER_CPU_OPERATOR(BatchPermutation, BatchPermutationOp);
+REGISTER_CPU_OPERATOR(BatchPermutation, BatchPermutationOp<CPUContext>);
 REGISTER_CPU_OPERATOR(ResizeNearest, ResizeNearestOp);
 REGISTER_CPU_OPERATOR(ResizeNearest3D, ResizeNearestOp);
+
+#if OPREGISTRY_WITH_CUDA
+REGISTER_CUDA_OPERATOR(BatchPermutation, BatchPermutationOp<CUDAContext>);
+#endif
 
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, AliasWithName);
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, CopyCPUToGPU);

@@ -1,6 +1,7 @@
 // Collects the proposals of a feature pyramid's levels, and distributes regions over them.
 #include "kernels/proposals/fpn.h"
 
+#include "caffe2/core/context_gpu.h"
 #include "caffe2/core/operator.h"
 #include "kernels/common/ports.h"
 #include "kernels/nms/ranking.h"
@@ -18,9 +19,6 @@ using opregistry::DType;
 using opregistry::Port;
 using opregistry::Schema;
 using opregistry::Shapes;
-
-// Each level halves the image, so no real pyramid comes near this.
-constexpr int kMostLevels = 64;
 
 size_t level_count(const Attributes& attributes, const string& stem) {
   const int64_t count = int64_t{attributes.get<int>(stem + "_max_level")} -
@@ -59,64 +57,43 @@ Shapes both_shapes(const Shapes& inputs, const Attributes& attributes) {
   return outputs;
 }
 
-template <bool kCollects, bool kDistributes>
-class FpnOp final : public Operator<CPUContext> {
+template <class Context, bool kCollects, bool kDistributes>
+class FpnOp final : public Operator<Context> {
  public:
-  using Operator::Operator;
+  USE_OPERATOR_CONTEXT_FUNCTIONS;
+  USE_SIMPLE_CTOR_DTOR(FpnOp);
 
   bool RunOnDevice() override {
-    if (kCollects) collect();
-    if (kDistributes) distribute(kCollects ? *Output(0) : Input(0), kCollects);
+    const Attributes& attributes = this->debug_def().arguments();
+    if (kCollects) {
+      Collection collection = {
+          {}, {}, limit_if_positive(attributes.get<int64_t>("rpn_post_nms_topN"))};
+      for (int i = 0; i < InputSize(); ++i)
+        (i < InputSize() / 2 ? collection.rois : collection.scores).push_back(Input(i));
+      collect_rois(context_, collection, *Output(0));
+    }
+    if (kDistributes) {
+      const Pyramid pyramid = {
+          attributes.get<int>("roi_min_level"), attributes.get<int>("roi_max_level"),
+          attributes.get<int>("roi_canonical_level"), attributes.get<float>("roi_canonical_scale"),
+          attributes.get<bool>("legacy_plus_one")};
+      vector<opregistry::Tensor*> levels;
+      for (int i = kCollects; i < OutputSize() - 1; ++i) levels.push_back(Output(i));
+      distribute_rois(context_, pyramid, kCollects ? *Output(0) : Input(0), levels,
+                      *Output(OutputSize() - 1));
+    }
     return true;
-  }
-
- private:
-  void collect() {
-    const int levels = InputSize() / 2;
-    Candidates<float> best;
-    for (int level = 0; level < levels; ++level) {
-      const Tensor& scores = Input(levels + level);
-      for (int64_t i = 0; i < scores.numel(); ++i)
-        best.push_back({scores.data<float>()[i], level, i});
-    }
-    rank(best, limit_if_positive(GetSingleArgument<int64_t>("rpn_post_nms_topN", 0)));
-    float* rois = sized<float>(*Output(0), {static_cast<int64_t>(best.size()), 5});
-    for (const Candidate<float>& each : best) {
-      rois = std::copy_n(Input(each.label).template data<float>() + each.index * 5, 5, rois);
-    }
-  }
-
-  void distribute(const Tensor& rois, int output) {
-    const Pyramid pyramid = {
-        GetSingleArgument("roi_min_level", 0), GetSingleArgument("roi_max_level", 0),
-        GetSingleArgument("roi_canonical_level", 0), GetSingleArgument("roi_canonical_scale", 0.0f),
-        GetSingleArgument("legacy_plus_one", true)};
-    const int64_t columns = rois.size(1);
-    int32_t* restore = sized<int32_t>(*Output(OutputSize() - 1), {rois.size(0)});
-    int32_t position = 0;
-    for (const vector<int64_t>& rows : pyramid.route(rois.data<float>(), rois.size(0), columns)) {
-      float* level = sized<float>(*Output(output++), {static_cast<int64_t>(rows.size()), 5});
-      for (int64_t row : rows) {
-        *level = 0;  // the image of a roi that names none
-        level = std::copy_n(rois.data<float>() + row * columns, columns, level + 5 - columns);
-        restore[row] = position++;
-      }
-    }
   }
 };
 
 void collecting(Schema& schema) {
-  schema.input(Port("rois_then_scores").variadic())
-      .output("rois")
-      .for_dtypes({DType::Float32})
-      .on_host();
+  schema.input(Port("rois_then_scores").variadic()).output("rois").for_dtypes({DType::Float32});
 }
 
 void distributing(Schema& schema) {
   schema.output(Port("rois_fpn").variadic())
       .output(Port("rois_idx_restore").of({DType::Int32}))
-      .for_dtypes({DType::Float32})
-      .on_host();
+      .for_dtypes({DType::Float32});
 }
 
 OPREGISTRY_LOWERED_SCHEMA(caffe2, CollectRpnProposals).with(collecting).shapes(collect_shapes);
@@ -138,9 +115,15 @@ OPREGISTRY_EXPORTED_AS(caffe2, CollectAndDistributeFpnRpnProposals, "org.pytorch
                        "CollectAndDistributeFpnRpnProposals")
     .fixed_outputs({kRois, kRois, kRois, kRois, kRois, DType::Int32});
 
-REGISTER_CPU_OPERATOR(CollectRpnProposals, FpnOp<true, false>);
-REGISTER_CPU_OPERATOR(DistributeFpnProposals, FpnOp<false, true>);
-REGISTER_CPU_OPERATOR(CollectAndDistributeFpnRpnProposals, FpnOp<true, true>);
+REGISTER_CPU_OPERATOR(CollectRpnProposals, FpnOp<CPUContext, true, false>);
+REGISTER_CPU_OPERATOR(DistributeFpnProposals, FpnOp<CPUContext, false, true>);
+REGISTER_CPU_OPERATOR(CollectAndDistributeFpnRpnProposals, FpnOp<CPUContext, true, true>);
+
+#if OPREGISTRY_WITH_CUDA
+REGISTER_CUDA_OPERATOR(CollectRpnProposals, FpnOp<CUDAContext, true, false>);
+REGISTER_CUDA_OPERATOR(DistributeFpnProposals, FpnOp<CUDAContext, false, true>);
+REGISTER_CUDA_OPERATOR(CollectAndDistributeFpnRpnProposals, FpnOp<CUDAContext, true, true>);
+#endif
 
 }  // namespace
 }  // namespace caffe2

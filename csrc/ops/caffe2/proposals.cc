@@ -1,9 +1,10 @@
 // GenerateProposals and BBoxTransform.
 #include "kernels/proposals/proposals.h"
 
+#include "caffe2/core/context_gpu.h"
+#include "caffe2/core/operator.h"
+#include "kernels/box_coding/coders.h"
 #include "kernels/common/ports.h"
-#include "kernels/nms/rotated.h"
-#include "ops/caffe2/box_transform.h"
 #include "ops/lowerings.h"
 
 namespace caffe2 {
@@ -16,6 +17,22 @@ using opregistry::Dims;
 using opregistry::Port;
 using opregistry::Shapes;
 
+void check_angles(const Attributes& attributes) {
+  const int64_t period =
+      int64_t{attributes.get<int>("angle_bound_hi")} - attributes.get<int>("angle_bound_lo");
+  OPREGISTRY_CHECK(!attributes.get<bool>("angle_bound_on") || (period > 0 && period % 180 == 0),
+                   "angle_bound_hi must exceed angle_bound_lo by a multiple of 180");
+}
+
+BoxTransform transform_of(const Attributes& attributes, bool rotated) {
+  return {rotated ? 5 : 4,
+          float(attributes.get<bool>("legacy_plus_one")),
+          attributes.get<bool>("angle_bound_on"),
+          attributes.get<float>("angle_bound_lo"),
+          attributes.get<float>("angle_bound_hi"),
+          attributes.get<float>("clip_angle_thresh")};
+}
+
 Shapes proposal_shapes(const Shapes& inputs, const Attributes& attributes) {
   const Dims &scores = *inputs[0], &anchors = *inputs[3];
   expect_shape("scores", scores, {kAny, kAny, kAny, kAny}, "[images, anchors, height, width]");
@@ -23,7 +40,7 @@ Shapes proposal_shapes(const Shapes& inputs, const Attributes& attributes) {
   const Dim& columns = anchors[1];
   OPREGISTRY_CHECK(may_equal(columns, 4) || may_equal(columns, 5), "anchors is ", anchors,
                    " but must have 4 or 5 columns");
-  if (!may_equal(columns, 4)) BoxTransform::check_angles(attributes);
+  if (!may_equal(columns, 4)) check_angles(attributes);
   expect_shape("bbox_deltas", *inputs[1], {scores[0], scores[1] * columns, scores[2], scores[3]},
                "like scores, with a channel for each number in anchors");
   expect_shape("im_info", *inputs[2], {scores[0], 3}, "[images, 3]");
@@ -31,67 +48,33 @@ Shapes proposal_shapes(const Shapes& inputs, const Attributes& attributes) {
   return {Dims{count, columns + 1}, Dims{count}};
 }
 
-class GenerateProposalsOp final : public Operator<CPUContext> {
+template <class Context>
+class GenerateProposalsOp final : public Operator<Context> {
  public:
-  using Operator::Operator;
+  USE_OPERATOR_CONTEXT_FUNCTIONS;
+  USE_SIMPLE_CTOR_DTOR(GenerateProposalsOp);
 
   bool RunOnDevice() override {
-    const BoxTransform transform(debug_def().arguments(), Input(3).size(1) == 5);
-    const auto images = for_each_image<float>(
-        context_, Input(0).shape(), [&](int64_t image) { return propose(image, transform); });
-    const int64_t count = total_size(images);
-    float* rois = sized<float>(*Output(0), {count, transform.columns + 1});
-    float* probabilities = sized<float>(*Output(1), {count});
-    for (size_t image = 0; image < images.size(); ++image) {
-      for (int64_t i = 0; i < images[image].size(); ++i) {
-        *rois = image;
-        rois = std::copy_n(images[image].box(i), transform.columns, rois + 1);
-        *probabilities++ = images[image].kept[i].score;
-      }
-    }
+    const Attributes& attributes = this->debug_def().arguments();
+    const Tensor& anchors = Input(3);
+    const Caffe2Proposals proposals = {
+        AnchorMaps::of(Input(0), Input(1), Input(2)),
+        anchors.data<float>(),
+        transform_of(attributes, anchors.size(1) == 5),
+        float(1.0 / attributes.get<float>("spatial_scale")),
+        attributes.get<float>("min_size"),
+        attributes.get<int64_t>("pre_nms_topN"),
+        {attributes.get<float>("nms_thresh"), true,
+         limit_if_positive(attributes.get<int64_t>("post_nms_topN"))}};
+    propose(context_, proposals, *Output(0), *Output(1));
     return true;
-  }
-
- private:
-  Proposals<float> propose(int64_t image, const BoxTransform& transform) const {
-    const Attributes& attributes = debug_def().arguments();
-    const int64_t width = Input(0).size(3), cells = Input(0).size(2) * width;
-    const int64_t count = Input(0).size(1) * cells, columns = transform.columns;
-    const float* all_deltas = Input(1).data<float>() + image * count * columns;
-    const float *info = Input(2).data<float>() + image * 3, *anchors = Input(3).data<float>();
-    const float stride = 1.0 / attributes.get<float>("spatial_scale");
-    const float min_size = attributes.get<float>("min_size") * info[2];
-    const int64_t best = attributes.get<int64_t>("pre_nms_topN");
-    const bool rotated = columns == 5;
-
-    Proposals<float> found = {
-        anchor_by_anchor(Input(0).data<float>() + image * count, count), {}, columns};
-    rank(found.kept, limit_if_positive(best),
-         best > 0 && best < count ? Sorting::PartialSort : Sorting::Sort);
-    found.decode_each([&](int64_t index, float* box) {
-      const int64_t first = index / cells * columns, cell = index % cells;
-      const float shift[] = {cell % width * stride, cell / width * stride};
-      float anchor[5], deltas[5];
-      for (int i = 0; i < columns; ++i) {
-        anchor[i] = anchors[first + i] + (rotated && i >= 2 ? 0 : shift[i % 2]);
-        deltas[i] = all_deltas[(first + i) * cells + cell];
-      }
-      transform(anchor, deltas, info[0], info[1], box);
-      const auto at = rotated ? Centred<float>{box[0], box[1], box[2], box[3]}
-                              : centred(read_four<float>(box), transform.one);
-      return at.width >= min_size && at.height >= min_size && at.x < info[1] && at.y < info[0];
-    });
-    const HardNms nms = {attributes.get<float>("nms_thresh"), true,
-                         limit_if_positive(attributes.get<int64_t>("post_nms_topN"))};
-    found.thin_out(context_, nms, {transform.one > 0}, rotated ? kRadiansPerCaffe2Degree : 0);
-    return found;
   }
 };
 
 Shapes transform_shapes(const Shapes& inputs, const Attributes& attributes) {
   const Dims &rois = *inputs[0], &deltas = *inputs[1], &info = *inputs[2];
   const int columns = attributes.get<bool>("rotated") ? 5 : 4;
-  if (columns == 5) BoxTransform::check_angles(attributes);
+  if (columns == 5) check_angles(attributes);
   OPREGISTRY_CHECK(attributes.get<opregistry::Floats>("weights").size() == 4,
                    "weights must have 4 entries");
   OPREGISTRY_CHECK(
@@ -106,51 +89,23 @@ Shapes transform_shapes(const Shapes& inputs, const Attributes& attributes) {
   return {deltas, Dims{info[0]}};
 }
 
-class BBoxTransformOp final : public Operator<CPUContext> {
+template <class Context>
+class BBoxTransformOp final : public Operator<Context> {
  public:
-  using Operator::Operator;
+  USE_OPERATOR_CONTEXT_FUNCTIONS;
+  USE_SIMPLE_CTOR_DTOR(BBoxTransformOp);
 
   bool RunOnDevice() override {
-    const BoxTransform transform(debug_def().arguments(), GetSingleArgument("rotated", false));
-    const int64_t columns = transform.columns, roi_columns = Input(0).size(1);
-    const int64_t classes = Input(1).size(1) / columns;
-    const vector<float> weights = GetRepeatedArgument<float>("weights");
-    const bool scales_back = GetSingleArgument("apply_scale", true);
-    const vector<int64_t> counts = count_rois(roi_columns > columns);
-    std::copy(counts.begin(), counts.end(), Output(1)->mutable_data<float>());
-
-    // Caffe2 counts each image's rois, and then takes them to be in the order of the images.
-    const float *roi = Input(0).data<float>(), *raw = Input(1).data<float>();
-    float* box = Output(0)->mutable_data<float>();
-    for (size_t image = 0; image < counts.size(); ++image) {
-      const float *info = Input(2).data<float>() + image * 3, scale = info[2];
-      const float height = std::trunc(info[0] / scale + 0.5),
-                  width = std::trunc(info[1] / scale + 0.5);
-      for (int64_t row = 0; row < counts[image]; ++row, roi += roi_columns) {
-        float anchor[5], deltas[5];
-        for (int i = 0; i < columns; ++i)
-          anchor[i] = roi[roi_columns - columns + i] / (i < 4 ? scale : 1);
-        for (int64_t label = 0; label < classes; ++label, raw += columns, box += columns) {
-          for (int i = 0; i < columns; ++i) deltas[i] = raw[i] / (i < 4 ? weights[i] : 1);
-          transform(anchor, deltas, height, width, box);
-          for (int i = 0; i < 4 && scales_back; ++i) box[i] *= scale;
-        }
-      }
-    }
+    const Attributes& attributes = this->debug_def().arguments();
+    const BoxTransform transform = transform_of(attributes, attributes.get<bool>("rotated"));
+    const Tensor &rois = Input(0), &deltas = Input(1), &info = Input(2);
+    Tensor &boxes = *Output(0), &splits = *Output(1);
+    decode_rois(context_, {transform, rois.data<float>(), deltas.data<float>(), info.data<float>(),
+                           boxes.allocate<float>(), splits.allocate<float>(), rois.size(0),
+                           deltas.size(1) / transform.columns, info.size(0),
+                           rois.size(1) > transform.columns, attributes.get<bool>("apply_scale"),
+                           read_four(attributes.get<vector<float>>("weights").data())});
     return true;
-  }
-
- private:
-  vector<int64_t> count_rois(bool indexed) const {
-    const int64_t images = Input(2).size(0);
-    vector<int64_t> counts(images);
-    for (int64_t row = 0; row < Input(0).size(0); ++row) {
-      const float image = indexed ? Input(0).data<float>()[row * Input(0).size(1)] : 0;
-      OPREGISTRY_CHECK(image >= 0 && image < images, "roi ", row, " is of image ", image,
-                       ", but im_info has ", images);
-      ++counts[static_cast<int64_t>(image)];
-    }
-    return counts;
   }
 };
 
@@ -162,7 +117,7 @@ OPREGISTRY_LOWERED_SCHEMA(caffe2, GenerateProposals)
     .input("anchors")
     .output("rois")
     .output("rois_probs")
-    .with(BoxTransform::declare)
+    .for_dtypes({opregistry::DType::Float32})
     .shapes(proposal_shapes);
 
 OPREGISTRY_LOWERED_SCHEMA(caffe2, BBoxTransform)
@@ -171,11 +126,16 @@ OPREGISTRY_LOWERED_SCHEMA(caffe2, BBoxTransform)
     .input("im_info")
     .output("box_out")
     .output(Port("roi_batch_splits").optional())
-    .with(BoxTransform::declare)
+    .for_dtypes({opregistry::DType::Float32})
     .shapes(transform_shapes);
 
-REGISTER_CPU_OPERATOR(GenerateProposals, GenerateProposalsOp);
-REGISTER_CPU_OPERATOR(BBoxTransform, BBoxTransformOp);
+REGISTER_CPU_OPERATOR(GenerateProposals, GenerateProposalsOp<CPUContext>);
+REGISTER_CPU_OPERATOR(BBoxTransform, BBoxTransformOp<CPUContext>);
+
+#if OPREGISTRY_WITH_CUDA
+REGISTER_CUDA_OPERATOR(GenerateProposals, GenerateProposalsOp<CUDAContext>);
+REGISTER_CUDA_OPERATOR(BBoxTransform, BBoxTransformOp<CUDAContext>);
+#endif
 
 }  // namespace
 }  // namespace caffe2

@@ -1,7 +1,6 @@
 // mmcv's and mmdeploy's NMS nodes.
 #include "kernels/common/ports.h"
 #include "kernels/nms/multiclass.h"
-#include "kernels/proposals/proposals.h"
 #include "ops/lowerings.h"
 
 namespace opregistry {
@@ -19,9 +18,9 @@ Shapes hard_shapes(const Shapes& inputs, const Attributes& attributes) {
 
 template <class Where>
 void hard_nms(const Where& where, Call& call) {
-  plain_nms(where,
-            {call.inputs[0], call.inputs[1].raw(), call.attributes.get<float>("iou_threshold"),
-             call.attributes.get<bool>("offset"), call.outputs[0]});
+  plain_nms(where, {call.inputs[0], call.inputs[1].raw(),
+                    HardNms{call.attributes.get<float>("iou_threshold")},
+                    call.attributes.get<bool>("offset"), call.outputs[0]});
 }
 
 Shapes soft_shapes(const Shapes& inputs, const Attributes& attributes) {
@@ -31,23 +30,14 @@ Shapes soft_shapes(const Shapes& inputs, const Attributes& attributes) {
   return {Dims{count, 5}, Dims{count}};
 }
 
-void soft_nms(const Cpu& cpu, Call& call) {
+template <class Where>
+void soft_nms(const Where& where, Call& call) {
   const Attributes& attributes = call.attributes;
-  const float* boxes = call.inputs[0].data<float>();
-  Candidates<float> kept = anchor_by_anchor(call.inputs[1].data<float>(), call.inputs[1].count());
   const SoftNms method = {SoftNms::Decay(attributes.get<int>("method")),
                           inclusive<float>(attributes.get<float>("iou_threshold")),
                           attributes.get<float>("sigma"), attributes.get<float>("min_score"), true};
-  suppress<float>(cpu, kept, {boxes, 4, {attributes.get<bool>("offset")}}, method);
-
-  const int64_t count = kept.size();
-  float* detections = sized<float>(call.outputs[0], {count, 5});
-  int64_t* indices = sized<int64_t>(call.outputs[1], {count});
-  for (const Candidate<float>& each : kept) {
-    detections = std::copy_n(boxes + each.index * 4, 4, detections);
-    *detections++ = each.score;
-    *indices++ = each.index;
-  }
+  plain_nms(where, {call.inputs[0], call.inputs[1].raw(), method, attributes.get<bool>("offset"),
+                    call.outputs[1], &call.outputs[0]});
 }
 
 Shapes rotated_shapes(const Shapes& inputs, const Attributes&) {
@@ -57,26 +47,14 @@ Shapes rotated_shapes(const Shapes& inputs, const Attributes&) {
   return {Dims{Dim::data_dependent(), 3}};
 }
 
-void rotated_nms(const Cpu& cpu, Call& call) {
-  const Tensor &boxes = call.inputs[0], &scores = call.inputs[1];
-  const int64_t classes = scores.size(1), rows = scores.size(2);
-  const MulticlassNms nms = {HardNms{call.attributes.get<float>("iou_threshold")},
+template <class Where>
+void rotated_nms(const Where& where, Call& call) {
+  const Tensor& scores = call.inputs[1];
+  const MulticlassNms nms = {scores,
+                             {call.inputs[0].raw(), 5, {}, 1, int(scores.size(1))},
+                             HardNms{call.attributes.get<float>("iou_threshold")},
                              call.attributes.get<float>("score_threshold")};
-  std::vector<Candidates<float>> images;
-  for (int64_t image = 0; image < scores.size(0); ++image) {
-    const BoxTable<float> table = {boxes.data<float>() + image * rows * 5, 5, {}, 1};
-    images.push_back(multiclass_nms<float>(
-        cpu, {rows, classes, scores.data<float>() + image * classes * rows, 1, rows, table, 0},
-        nms));
-  }
-  int64_t* selected = sized<int64_t>(call.outputs[0], {total_size(images), 3});
-  for (size_t image = 0; image < images.size(); ++image) {
-    for (const Candidate<float>& each : images[image]) {
-      *selected++ = image;
-      *selected++ = each.label;
-      *selected++ = each.index;
-    }
-  }
+  multiclass_nms(where, nms, SelectedIndices{call.outputs[0]});
 }
 
 void boxes_and_scores(Schema& schema) { schema.input("boxes").input("scores"); }
@@ -92,22 +70,22 @@ OPREGISTRY_LOWERED_SCHEMA(mmcv, SoftNonMaxSuppression)
     .output("dets")
     .output(Port("indices").of({DType::Int64}))
     .for_dtypes({DType::Float32})
-    .on_host()
     .shapes(soft_shapes);
 
 OPREGISTRY_LOWERED_SCHEMA(mmcv, NMSRotated)
     .with(boxes_and_scores)
     .output(Port("indices").of({DType::Int64}))
     .for_dtypes({DType::Float32})
-    .on_host()
     .shapes(rotated_shapes);
 
 OPREGISTRY_KERNEL(mmcv, NonMaxSuppression, hard_nms<Cpu>);
-OPREGISTRY_KERNEL(mmcv, SoftNonMaxSuppression, soft_nms);
-OPREGISTRY_KERNEL(mmcv, NMSRotated, rotated_nms);
+OPREGISTRY_KERNEL(mmcv, SoftNonMaxSuppression, soft_nms<Cpu>);
+OPREGISTRY_KERNEL(mmcv, NMSRotated, rotated_nms<Cpu>);
 
 #if OPREGISTRY_WITH_CUDA
 OPREGISTRY_KERNEL(mmcv, NonMaxSuppression, hard_nms<Cuda>);
+OPREGISTRY_KERNEL(mmcv, SoftNonMaxSuppression, soft_nms<Cuda>);
+OPREGISTRY_KERNEL(mmcv, NMSRotated, rotated_nms<Cuda>);
 #endif
 
 }  // namespace

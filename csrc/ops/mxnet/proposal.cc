@@ -1,9 +1,8 @@
 // Proposal, and MultiProposal, which is the same for a batch.
-#include "kernels/box_coding/box_coding.h"
 #include "kernels/common/ports.h"
 #include "kernels/proposals/proposals.h"
-#include "mxnet/op_attr_types.h"
 #include "ops/lowerings.h"
+#include "ops/mxnet/adapter.h"
 
 namespace mxnet {
 namespace {
@@ -50,60 +49,24 @@ std::vector<Corners<float>> base_anchors(const Attributes& attributes) {
   return anchors;
 }
 
-// A box that is too small, or whose cell lies beyond the image, stays in the race with a score of
-// -1.
-Proposals<float> propose(const Cpu& cpu, const Attributes& attributes, const Blobs& inputs,
-                         int64_t image) {
-  const std::vector<Corners<float>> anchors = base_anchors(attributes);
-  const int64_t per_cell = anchors.size(), width = inputs[0].size(3),
-                cells = inputs[0].size(2) * width;
-  const float* deltas = inputs[1].dptr<float>() + image * per_cell * 4 * cells;
-  const float* info = inputs[2].dptr<float>() + image * 3;
-  const float stride = attributes.get<float>("feature_stride");
-  const float rows = std::trunc(info[0] / stride), columns = std::trunc(info[1] / stride);
-  OPREGISTRY_CHECK(rows <= inputs[0].size(2) && columns <= width, "im_info gives an image of ",
-                   info[0], " by ", info[1], ", which is larger than cls_prob covers");
-  const float min_size = attributes.get<float>("rpn_min_size") * info[2];
-  const bool moves_corners = attributes.get<bool>("iou_loss");
-
-  Proposals<float> found = {
-      cell_by_cell(inputs[0].dptr<float>() + (2 * image + 1) * per_cell * cells, per_cell, cells),
-      {}};
-  found.boxes.resize(4 * found.size());
-  for (int64_t i = 0; i < found.size(); ++i) {
-    const int64_t cell = i / per_cell, x = cell % width, y = cell / width;
-    const Deltas<float> moves = read_four(deltas + i % per_cell * 4 * cells + cell, cells);
-    Corners<float> box = shifted(anchors[i % per_cell].data(), x * stride, y * stride);
-    for (int k = 0; k < 4 && moves_corners; ++k) box[k] += moves[k];
-    if (!moves_corners) box = corners_evenly(decode(centred_evenly(box, 1.0f), moves), 1.0f);
-    box = clipped(box, info[1] - 1, info[0] - 1);
-    const bool small = box[2] - box[0] + 1 < min_size || box[3] - box[1] + 1 < min_size;
-    for (int k = 0; k < 4; ++k)
-      found.boxes[4 * i + k] = box[k] + (small ? (k < 2 ? -min_size : min_size) / 2 : 0);
-    if (small || y >= rows || x >= columns) found.kept[i].score = -1;
-  }
-  rank(found.kept, limit_if_positive(attributes.get<int64_t>("rpn_pre_nms_top_n")));
-  found.thin_out(
-      cpu, {attributes.get<float>("threshold"), false, attributes.get<int>("rpn_post_nms_top_n")},
-      {true});
-  return found;
-}
-
+template <class xpu>
 void ProposalForward(const nnvm::NodeAttrs& attrs, const OpContext& ctx, const Blobs& inputs,
                      const std::vector<OpReqType>&, const Blobs& outputs) {
-  const Cpu& where = *ctx.get_stream<cpu>();
-  const auto images = for_each_image<float>(where, inputs[0].shape_, [&](int64_t image) {
-    return propose(where, *attrs.typed, inputs, image);
-  });
-  const int64_t per_image = attrs.typed->get<int>("rpn_post_nms_top_n");
-  for (int64_t row = 0; row < outputs[0].size(0); ++row) {
-    const Proposals<float>& found = images[row / per_image];
-    const int64_t position = row % per_image % found.size();
-    float* roi = outputs[0].dptr<float>() + row * 5;
-    roi[0] = row / per_image;
-    std::copy_n(found.box(position), 4, roi + 1);
-    if (outputs[1].dptr_) outputs[1].dptr<float>()[row] = found.kept[position].score;
-  }
+  const Attributes& attributes = *attrs.typed;
+  using op::tensor_of;
+  AnchorMaps maps =
+      AnchorMaps::of(tensor_of(inputs[0]), tensor_of(inputs[1]), tensor_of(inputs[2]));
+  maps.per_cell /= 2;
+  const MxnetProposals proposals = {
+      maps,
+      attributes.get<float>("feature_stride"),
+      attributes.get<float>("rpn_min_size"),
+      attributes.get<bool>("iou_loss"),
+      attributes.get<int64_t>("rpn_pre_nms_top_n"),
+      {attributes.get<float>("threshold"), false, attributes.get<int>("rpn_post_nms_top_n")},
+      outputs[0].dptr<float>(),
+      static_cast<float*>(outputs[1].dptr_)};
+  propose(*ctx.get_stream<xpu>(), proposals, base_anchors(attributes));
 }
 
 void common(Schema& schema) {
@@ -112,15 +75,19 @@ void common(Schema& schema) {
       .input("im_info")
       .output("output")
       .output(Port("score").optional())
-      .for_dtypes({DType::Float32})
-      .on_host();
+      .for_dtypes({DType::Float32});
 }
 
 OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_Proposal).with(common).shapes(single_shapes);
 OPREGISTRY_LOWERED_SCHEMA(mxnet, _contrib_MultiProposal).with(common).shapes(batch_shapes);
 
-NNVM_REGISTER_OP(_contrib_Proposal).set_attr<FCompute>("FCompute<cpu>", ProposalForward);
-NNVM_REGISTER_OP(_contrib_MultiProposal).set_attr<FCompute>("FCompute<cpu>", ProposalForward);
+NNVM_REGISTER_OP(_contrib_Proposal).set_attr<FCompute>("FCompute<cpu>", ProposalForward<cpu>);
+NNVM_REGISTER_OP(_contrib_MultiProposal).set_attr<FCompute>("FCompute<cpu>", ProposalForward<cpu>);
+
+#if OPREGISTRY_WITH_CUDA
+NNVM_REGISTER_OP(_contrib_Proposal).set_attr<FCompute>("FCompute<gpu>", ProposalForward<gpu>);
+NNVM_REGISTER_OP(_contrib_MultiProposal).set_attr<FCompute>("FCompute<gpu>", ProposalForward<gpu>);
+#endif
 
 }  // namespace
 }  // namespace mxnet

@@ -1,7 +1,6 @@
 // nms, multiclass_nms and matrix_nms.
 #include "kernels/common/ports.h"
 #include "kernels/nms/multiclass.h"
-#include "kernels/proposals/proposals.h"
 #include "opregistry/exported.h"
 #include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
@@ -19,7 +18,7 @@ Shapes nms_shapes(const Shapes& inputs, const Attributes&) {
 
 template <typename T, typename Context>
 void NMSKernel(const Context& dev_ctx, const DenseTensor& x, float threshold, DenseTensor* out) {
-  plain_nms(dev_ctx, {x, nullptr, threshold, false, *out});
+  plain_nms(dev_ctx, {x, nullptr, HardNms{threshold}, false, *out});
 }
 
 Shapes matrix_shapes(const Shapes& inputs, const Attributes&) {
@@ -44,56 +43,12 @@ Shapes first_version_shapes(const Shapes& inputs, const Attributes& attributes) 
 }
 
 // Scores are [images, classes, boxes], or [rois, classes] with a box for each score.
-template <class T>
-class Detections {
- public:
-  Detections(const Cpu& cpu, const Tensor& boxes, const Tensor& scores, const Tensor& rois_num,
-             const MulticlassNms& nms, bool normalized)
-      : per_roi_(scores.rank() == 2) {
-    const int64_t classes = scores.size(1), box_stride = per_roi_ ? 4 * classes : 4;
-    if (per_roi_) starts_ = image_starts(rois_num, "rois_num", scores.size(0));
-    for (int64_t i = 0; !per_roi_ && i <= scores.size(0); ++i)
-      starts_.push_back(i * scores.size(2));
-    for (size_t i = 0; i + 1 < starts_.size(); ++i) {
-      const int64_t rows = starts_[i + 1] - starts_[i];
-      const BoxTable<T> table = {
-          boxes.data<T>() + starts_[i] * box_stride, box_stride, {!normalized, true}};
-      tables_.push_back({rows, classes, scores.data<T>() + starts_[i] * classes,
-                         per_roi_ ? classes : 1, per_roi_ ? 1 : rows, table, per_roi_ ? 4 : 0});
-      Candidates<T>& found = images_.emplace_back(multiclass_nms(cpu, tables_.back(), nms));
-      if (!per_roi_) continue;
-      std::sort(found.begin(), found.end(), [](const auto& a, const auto& b) {
-        return std::tie(a.label, a.index) < std::tie(b.label, b.index);
-      });
-    }
-  }
-
-  bool empty() const { return total_size(images_) == 0; }
-
-  void write(Tensor& out, Tensor* index = nullptr, Tensor* counts = nullptr) const {
-    const int64_t count = total_size(images_);
-    T* row = sized<T>(out, {count, 6});
-    int32_t* source = index ? sized<int32_t>(*index, {count, 1}) : nullptr;
-    for (size_t i = 0; i < images_.size(); ++i) {
-      for (const Candidate<T>& found : images_[i]) {
-        row[0] = found.label;
-        row[1] = found.score;
-        row = std::copy_n(tables_[i].box(found), 4, row + 2);
-        const int64_t roi = starts_[i] + found.index;
-        if (source) *source++ = per_roi_ ? roi * tables_[i].classes + found.label : roi;
-      }
-    }
-    if (!counts) return;
-    std::transform(images_.begin(), images_.end(), counts->allocate<int32_t>(),
-                   [](const auto& image) { return image.size(); });
-  }
-
- private:
-  bool per_roi_;
-  std::vector<int64_t> starts_;
-  std::vector<ClassTable<T>> tables_;
-  std::vector<Candidates<T>> images_;
-};
+BoxTable table_of(const DenseTensor& boxes, const DenseTensor& scores, bool normalized) {
+  const int classes = scores.size(1);
+  const bool per_roi = scores.rank() == 2;
+  return {boxes.raw(),    per_roi ? int64_t{4} * classes : 4, {!normalized, true}, 0, classes,
+          per_roi ? 4 : 0};
+}
 
 template <typename T, typename Context>
 void MultiClassNMS3Kernel(const Context& dev_ctx, const DenseTensor& bboxes,
@@ -101,12 +56,15 @@ void MultiClassNMS3Kernel(const Context& dev_ctx, const DenseTensor& bboxes,
                           float score_threshold, int nms_top_k, int keep_top_k, float nms_threshold,
                           bool normalized, float nms_eta, int background_label, DenseTensor* out,
                           DenseTensor* index, DenseTensor* nms_rois_num) {
-  const MulticlassNms nms = {HardNms{nms_threshold, true, kNoLimit, nms_eta}, score_threshold,
-                             background_label, nms_top_k, keep_top_k};
-  const Detections<T> found(dev_ctx, bboxes, scores, rois_num.value_or(DenseTensor()), nms,
-                            normalized);
-  if (!index && found.empty()) *sized<T>(*out, {1, 1}) = -1;
-  else found.write(*out, index, nms_rois_num);
+  MulticlassNms nms = {scores,
+                       table_of(bboxes, scores, normalized),
+                       HardNms{nms_threshold, true, kNoLimit, nms_eta},
+                       score_threshold,
+                       background_label,
+                       nms_top_k,
+                       keep_top_k};
+  if (rois_num && scores.rank() == 2) nms.counts = *rois_num, nms.counts_name = "rois_num";
+  multiclass_nms(dev_ctx, nms, PaddleDetections{*out, index, nms_rois_num});
 }
 
 template <typename T, typename Context>
@@ -124,16 +82,18 @@ void MatrixNMSKernel(const Context& dev_ctx, const DenseTensor& bboxes, const De
                      float score_threshold, int nms_top_k, int keep_top_k, float post_threshold,
                      bool use_gaussian, float gaussian_sigma, int background_label, bool normalized,
                      DenseTensor* out, DenseTensor* index, DenseTensor* roisnum) {
-  const MulticlassNms nms = {MatrixNms{use_gaussian, gaussian_sigma, post_threshold},
+  const MulticlassNms nms = {scores,
+                             table_of(bboxes, scores, normalized),
+                             MatrixNms{use_gaussian, gaussian_sigma, post_threshold},
                              score_threshold,
                              background_label,
                              nms_top_k,
                              keep_top_k,
                              Sorting::PartialSort};
-  Detections<T>(dev_ctx, bboxes, scores, {}, nms, normalized).write(*out, index, roisnum);
+  multiclass_nms(dev_ctx, nms, PaddleDetections{*out, index, roisnum});
 }
 
-void common(Schema& schema) { schema.input("bboxes").input("scores").output("out").on_host(); }
+void common(Schema& schema) { schema.input("bboxes").input("scores").output("out"); }
 
 OPREGISTRY_LOWERED_SCHEMA(paddle, nms)
     .input("x")
@@ -170,6 +130,9 @@ PD_REGISTER_KERNEL(matrix_nms, CPU, ALL_LAYOUT, MatrixNMSKernel, float, double) 
 
 #if OPREGISTRY_WITH_CUDA
 PD_REGISTER_KERNEL(nms, GPU, ALL_LAYOUT, NMSKernel, float, double) {}
+PD_REGISTER_KERNEL(multiclass_nms, GPU, ALL_LAYOUT, MultiClassNMSKernel, float, double) {}
+PD_REGISTER_KERNEL(multiclass_nms3, GPU, ALL_LAYOUT, MultiClassNMS3Kernel, float, double) {}
+PD_REGISTER_KERNEL(matrix_nms, GPU, ALL_LAYOUT, MatrixNMSKernel, float, double) {}
 #endif
 
 }  // namespace

@@ -1,5 +1,5 @@
 // prior_box and box_coder.
-#include "kernels/box_coding/box_coding.h"
+#include "kernels/box_coding/coders.h"
 #include "kernels/common/ports.h"
 #include "opregistry/exported.h"
 #include "ops/lowerings.h"
@@ -44,33 +44,22 @@ void PriorBoxKernel(const Context& dev_ctx, const DenseTensor& input, const Dens
                     const Numbers& aspect_ratios, const Numbers& variances, bool flip, bool clip,
                     float step_w, float step_h, float offset, bool min_max_aspect_ratios_order,
                     DenseTensor* out, DenseTensor* var) {
-  std::vector<std::array<T, 2>> sizes;
+  PriorSizes sizes;
   for (size_t i = 0; i < min_sizes.size(); ++i) {
     const size_t first = sizes.size();
     for (float ratio : expanded_ratios(aspect_ratios, flip)) {
       sizes.push_back({min_sizes[i] * std::sqrt(ratio), min_sizes[i] / std::sqrt(ratio)});
     }
     if (max_sizes.empty()) continue;
-    const T side = std::sqrt(min_sizes[i] * max_sizes[i]);
+    const float side = std::sqrt(min_sizes[i] * max_sizes[i]);
     sizes.insert(min_max_aspect_ratios_order ? sizes.begin() + first + 1 : sizes.end(),
                  {side, side});
   }
-  const T extent[] = {T(image.size(3)), T(image.size(2))};
-  const bool spreads = step_w == 0 || step_h == 0;
-  const T step_x = spreads ? extent[0] / input.size(3) : step_w,
-          step_y = spreads ? extent[1] / input.size(2) : step_h;
-
-  T *box = dev_ctx.template Alloc<T>(out), *variance = dev_ctx.template Alloc<T>(var);
-  for (int64_t cell = 0; cell < input.size(2) * input.size(3); ++cell) {
-    const T x = (cell % input.size(3) + offset) * step_x,
-            y = (cell / input.size(3) + offset) * step_y;
-    for (const auto& [width, height] : sizes) {
-      Corners<T> prior = corners<T>({x, y, width, height}, 0);
-      for (int i = 0; i < 4; ++i) prior[i] /= extent[i % 2];
-      box = std::copy_n((clip ? clipped<T>(prior, 1, 1) : prior).data(), 4, box);
-      variance = std::copy_n(variances.data(), 4, variance);
-    }
-  }
+  make_priors(dev_ctx,
+              {input.dtype(), dev_ctx.template Alloc<T>(out), dev_ctx.template Alloc<T>(var),
+               input.size(2), input.size(3), image.size(2), image.size(3), step_w, step_h, offset,
+               clip, read_four(variances.data())},
+              sizes);
 }
 
 Shapes coder_shapes(const Shapes& inputs, const Attributes& attributes) {
@@ -97,28 +86,12 @@ void BoxCoderKernel(const Context& dev_ctx, const DenseTensor& prior_box,
                     const std::string& code_type, bool box_normalized, int axis,
                     const Numbers& variance, DenseTensor* output_box) {
   const bool encodes = code_type == "encode_center_size";
-  const T one = !box_normalized;
-  T shared_variance[] = {1, 1, 1, 1};
-  std::copy(variance.begin(), variance.end(), shared_variance);
-  const T *priors = prior_box.data<T>(), *targets = target_box.data<T>();
-  const T* variances = prior_box_var ? prior_box_var->template data<T>() : shared_variance;
-  const int64_t columns = output_box->size(1), variance_stride = prior_box_var ? 4 : 0;
-  T* output = dev_ctx.template Alloc<T>(output_box);
-  dev_ctx.parallel_for(output_box->numel() / 4, 16, [&](int64_t begin, int64_t end, int) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t prior = encodes || axis == 0 ? i % columns : i / columns;
-      const Centred<T> anchor = centred(read_four(priors + prior * 4), one);
-      const T* factors = variances + prior * variance_stride;
-      if (encodes) {
-        const Deltas<T> deltas =
-            encode(anchor, centred_evenly(read_four(targets + i / columns * 4), one));
-        for (int k = 0; k < 4; ++k) output[i * 4 + k] = deltas[k] / factors[k];
-      } else {
-        const Centred<T> box = decode(anchor, scaled(read_four(targets + i * 4), factors));
-        std::copy_n(corners(box, one).data(), 4, output + i * 4);
-      }
-    }
-  });
+  code_boxes(
+      dev_ctx,
+      {prior_box.dtype(), prior_box.raw(), target_box.raw(),
+       prior_box_var ? prior_box_var->raw() : nullptr, dev_ctx.template Alloc<T>(output_box),
+       output_box->size(0), output_box->size(1), encodes, !box_normalized, !encodes && axis == 1,
+       variance.empty() ? std::array<float, 4>{1, 1, 1, 1} : read_four(variance.data())});
 }
 
 OPREGISTRY_LOWERED_SCHEMA(paddle, prior_box)
@@ -126,7 +99,6 @@ OPREGISTRY_LOWERED_SCHEMA(paddle, prior_box)
     .input(Port("image").of(all_dtypes()))
     .output("out")
     .output("var")
-    .on_host()
     .shapes(prior_shapes);
 
 OPREGISTRY_LOWERED_SCHEMA(paddle, box_coder)
@@ -134,7 +106,6 @@ OPREGISTRY_LOWERED_SCHEMA(paddle, box_coder)
     .input(Port("prior_box_var").optional())
     .input("target_box")
     .output("output_box")
-    .on_host()
     .shapes(coder_shapes);
 
 OPREGISTRY_EXPORTED_AS(paddle, prior_box, "Paddle", "prior_box").inputs({"image", "input"});
@@ -143,6 +114,11 @@ OPREGISTRY_EXPORTED_AS(paddle, box_coder, "Paddle", "box_coder")
 
 PD_REGISTER_KERNEL(prior_box, CPU, ALL_LAYOUT, PriorBoxKernel, float, double) {}
 PD_REGISTER_KERNEL(box_coder, CPU, ALL_LAYOUT, BoxCoderKernel, float, double) {}
+
+#if OPREGISTRY_WITH_CUDA
+PD_REGISTER_KERNEL(prior_box, GPU, ALL_LAYOUT, PriorBoxKernel, float, double) {}
+PD_REGISTER_KERNEL(box_coder, GPU, ALL_LAYOUT, BoxCoderKernel, float, double) {}
+#endif
 
 }  // namespace
 }  // namespace phi

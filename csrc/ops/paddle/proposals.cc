@@ -1,7 +1,6 @@
 // generate_proposals, and its first version, which measures boxes in the unscaled image.
 #include "kernels/proposals/proposals.h"
 
-#include "kernels/box_coding/box_coding.h"
 #include "kernels/common/ports.h"
 #include "opregistry/exported.h"
 #include "ops/lowerings.h"
@@ -31,67 +30,6 @@ Shapes proposal_shapes(const Shapes& inputs, const Attributes& attributes) {
   return {Dims{count, 4}, Dims{count, 1}, Dims{scores[0]}};
 }
 
-template <class T>
-struct ProposalJob {
-  const Tensor &scores, &deltas, &image_sizes, &anchors, &variances;
-  int pre_nms_top_n, post_nms_top_n;
-  float nms_thresh, min_size, eta;
-  bool pixel_offset, unscales;
-
-  bool usable(const Corners<T>& box, const T* image) const {
-    Centred<T> at = centred(box, T(pixel_offset));
-    if (unscales) {
-      at.width = (box[2] - box[0]) / image[2] + 1;
-      at.height = (box[3] - box[1]) / image[2] + 1;
-    }
-    const T least = std::max(min_size, 1.0f);
-    return at.width >= least && at.height >= least &&
-           (!pixel_offset || (at.x <= image[1] && at.y <= image[0]));
-  }
-
-  Proposals<T> propose(const Cpu& cpu, int64_t n) const {
-    const int64_t per_cell = scores.size(1), cells = scores.size(2) * scores.size(3),
-                  count = per_cell * cells;
-    const T* image = image_sizes.data<T>() + n * image_sizes.size(1);
-    const T one = pixel_offset;
-    Proposals<T> found = {cell_by_cell(scores.data<T>() + n * count, per_cell, cells), {}};
-    const bool cuts = pre_nms_top_n > 0 && pre_nms_top_n < count;
-    rank(found.kept, limit_if_positive(pre_nms_top_n), cuts ? Sorting::NthElement : Sorting::Sort);
-    found.decode_each([&](int64_t i, T* to) {
-      const T* raw = deltas.data<T>() + (n * per_cell + i % per_cell) * 4 * cells + i / per_cell;
-      const auto moved =
-          decode(centred(read_four(anchors.data<T>() + i * 4), one),
-                 scaled(read_four(raw, cells), variances.data<T>() + i * 4), kLargestGrowth);
-      const Corners<T> box = clipped(corners(moved, one), image[1] - one, image[0] - one);
-      std::copy(box.begin(), box.end(), to);
-      return usable(box, image);
-    });
-    if (found.kept.empty()) return {{{0, 0, 0}}, {0, 0, 0, 0}};
-    if (nms_thresh <= 0) return found;
-    // Paddle sorts upwards and reads from the end, so the later of two equal scores wins.
-    for (Candidate<T>& each : found.kept) each.label = -static_cast<int32_t>(each.index);
-    rank(found.kept, kNoLimit);
-    found.thin_out(cpu, {nms_thresh, true, limit_if_positive(post_nms_top_n), eta},
-                   {pixel_offset, true});
-    return found;
-  }
-
-  void run(const Cpu& cpu, Tensor& rois, Tensor& probabilities, Tensor& counts) const {
-    const auto images =
-        for_each_image<T>(cpu, scores.shape(), [&](int64_t n) { return propose(cpu, n); });
-    T* box = sized<T>(rois, {total_size(images), 4});
-    T* probability = sized<T>(probabilities, {total_size(images), 1});
-    int32_t* count = counts.allocate<int32_t>();
-    for (const Proposals<T>& image : images) {
-      *count++ = image.size();
-      for (int64_t i = 0; i < image.size(); ++i) {
-        box = std::copy_n(image.box(i), 4, box);
-        *probability++ = image.kept[i].score;
-      }
-    }
-  }
-};
-
 template <typename T, typename Context>
 void GenerateProposalsKernel(const Context& dev_ctx, const DenseTensor& scores,
                              const DenseTensor& bbox_deltas, const DenseTensor& im_shape,
@@ -99,9 +37,15 @@ void GenerateProposalsKernel(const Context& dev_ctx, const DenseTensor& scores,
                              int pre_nms_top_n, int post_nms_top_n, float nms_thresh,
                              float min_size, float eta, bool pixel_offset, DenseTensor* rois,
                              DenseTensor* probabilities, DenseTensor* counts) {
-  ProposalJob<T>{scores,         bbox_deltas, im_shape, anchors, variances,    pre_nms_top_n,
-                 post_nms_top_n, nms_thresh,  min_size, eta,     pixel_offset, false}
-      .run(dev_ctx, *rois, *probabilities, *counts);
+  const PaddleProposals proposals = {AnchorMaps::of(scores, bbox_deltas, im_shape),
+                                     anchors.raw(),
+                                     variances.raw(),
+                                     pre_nms_top_n,
+                                     {nms_thresh, true, limit_if_positive(post_nms_top_n), eta},
+                                     min_size,
+                                     pixel_offset,
+                                     false};
+  propose(dev_ctx, proposals, *rois, *probabilities, *counts);
 }
 
 template <typename T, typename Context>
@@ -111,9 +55,15 @@ void LegacyGenerateProposalsKernel(const Context& dev_ctx, const DenseTensor& sc
                                    int pre_nms_top_n, int post_nms_top_n, float nms_thresh,
                                    float min_size, float eta, DenseTensor* rois,
                                    DenseTensor* probabilities, DenseTensor* counts) {
-  ProposalJob<T>{scores,         bbox_deltas, im_info,  anchors, variances, pre_nms_top_n,
-                 post_nms_top_n, nms_thresh,  min_size, eta,     true,      true}
-      .run(dev_ctx, *rois, *probabilities, *counts);
+  const PaddleProposals proposals = {AnchorMaps::of(scores, bbox_deltas, im_info),
+                                     anchors.raw(),
+                                     variances.raw(),
+                                     pre_nms_top_n,
+                                     {nms_thresh, true, limit_if_positive(post_nms_top_n), eta},
+                                     min_size,
+                                     true,
+                                     true};
+  propose(dev_ctx, proposals, *rois, *probabilities, *counts);
 }
 
 void common(Schema& schema) {
@@ -122,7 +72,6 @@ void common(Schema& schema) {
       .output("rpn_rois")
       .output("rpn_roi_probs")
       .output(Port("rpn_rois_num").of({DType::Int32}).optional())
-      .on_host()
       .shapes(proposal_shapes);
 }
 
@@ -147,6 +96,12 @@ OPREGISTRY_EXPORTED_AS(paddle, legacy_generate_proposals, "Paddle", "generate_pr
 PD_REGISTER_KERNEL(generate_proposals, CPU, ALL_LAYOUT, GenerateProposalsKernel, float, double) {}
 PD_REGISTER_KERNEL(legacy_generate_proposals, CPU, ALL_LAYOUT, LegacyGenerateProposalsKernel, float,
                    double) {}
+
+#if OPREGISTRY_WITH_CUDA
+PD_REGISTER_KERNEL(generate_proposals, GPU, ALL_LAYOUT, GenerateProposalsKernel, float, double) {}
+PD_REGISTER_KERNEL(legacy_generate_proposals, GPU, ALL_LAYOUT, LegacyGenerateProposalsKernel, float,
+                   double) {}
+#endif
 
 }  // namespace
 }  // namespace phi
