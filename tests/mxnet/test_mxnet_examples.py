@@ -1,4 +1,4 @@
-"""Operators from MXNet's plugins and examples, which no wheel has, and graphs as training saves them."""
+"""Operators from MXNet's plugins and examples, which no wheel has, and others that cannot be recorded."""
 
 import numpy as np
 import pytest
@@ -70,3 +70,22 @@ def test_a_matrix_that_mxnet_refused(name, matrix, cause):
     for make in (np.float32, torch.Tensor):
         with pytest.raises(opregistry.Error, match=cause):
             opregistry.lookup(f"mxnet::{name}")(make(matrix))
+
+
+@pytest.mark.parametrize("name", ["_CachedOp", "_CachedOpThreadSafe", "_sg_onednn_batch_dot"])
+def test_a_node_that_carries_its_own_graph(tmp_path, name):
+    inner, s = Symbol(), Symbol()
+    body = inner.document(inner.op("batch_dot", inner.var("a"), inner.var("b")))
+    copied = s.op("_CrossDeviceCopy", s.var("data0"))
+    model = opregistry.load(s.save(tmp_path, s.op(name, copied, s.var("data1"), subgraphs=[body])))
+    a, b = normal(2, 3, 4), normal(2, 4, 1)
+    np.testing.assert_allclose(model.run({"data0": a, "data1": b})[0], a @ b, rtol=1e-5)
+
+
+def test_cudnn_batch_norm_is_batch_norm():
+    inputs = normal(2, 3, 4), *np.abs(normal(4, 3))
+    results = (
+        opregistry.lookup(f"mxnet::{name}")(*inputs, fix_gamma=False)
+        for name in ("CuDNNBatchNorm", "BatchNorm")
+    )
+    np.testing.assert_array_equal(*results)

@@ -175,3 +175,10 @@ def packed_codes(d):
     )
     init = [*fills(w=weight, b=d.smooth(4)), packing]
     return as_files(ops, "result", init, d.smooth(2, 3, 3, 4))
+
+
+@draws("Assert EnforceFinite")
+def passed_check(d):
+    subject = "flags" if d.op == "Assert" else "data0"
+    ops = op("EQ", "data0 data0", "flags"), op(d.op, subject, ""), op("Tanh", "data0", "y")
+    return as_files(ops, "y", [], d.values(2, 3))

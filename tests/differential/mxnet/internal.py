@@ -57,3 +57,14 @@ def attach_sparseness_penalty(d):
 @draws("_npx_constraint_check")
 def constraint_check(d):
     return call(np.ones(d.shape(0), bool), msg=d.maybe("violated"))
+
+
+@draws("cast_storage")
+def cast_storage(d):
+    return call(d.values(3, 4), stype=d.choice("default", "csr", "row_sparse")).differentiating()
+
+
+@draws("_sparse_retain")
+def sparse_retain(d):
+    rows = np.sort(d.rng.permutation(5)[: d.int(1, 4)])
+    return call(d.values(5, 2), rows).using(sparse=[0]).differentiating()

@@ -19,6 +19,7 @@ from opregistry.formats.mxnet.conventions import (
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.formats.mxnet.lowerings.binary import promoted
 from opregistry.graph import Builder, DType, Ints, Value, checks, training
+from opregistry.recipes import segments
 
 
 @mxnet.op("take", onnx="Clip, Gather", torch="torch.index_select")
@@ -108,6 +109,14 @@ _declare_index_write("_npx_index_update", None)
 def index_copy(g: Builder, old_tensor: Value, index_vector: Value, new_tensor: Value) -> Value:
     rows = as_indices(g, index_vector, g.size(old_tensor, 0), "raise")
     return g.ScatterND(old_tensor, g.unsqueeze(rows, [1]), new_tensor)
+
+
+@mxnet.op("_sparse_retain", onnx="ScatterElements, Where", torch="torch.index_fill")
+def sparse_retain(g: Builder, data: Value, indices: Value) -> Value:
+    """The rows that are not listed become 0."""
+    count = g.size(data, 0)
+    listed = segments.sizes(g, as_indices(g, indices, count, "raise"), count) > 0
+    return g.Where(g.along(listed, 0, data.rank), data, 0)
 
 
 def is_index(g: Builder, indices: Value, depth: int | Value) -> Value:

@@ -11,7 +11,8 @@ from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, Ints, Value
 from opregistry.io import limits
 
-Storage = Literal["default"] | None
+# Every tensor is dense here.
+Storage = Literal["default", "csr", "row_sparse"] | None
 
 
 def transposed(g: Builder, x: Value, wanted: bool = True) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -228,3 +229,9 @@ def nan_to_num(
     result = g.Where(g.Equal(data, math.inf), largest if posinf is None else posinf, data)
     result = g.Where(g.Equal(data, -math.inf), -largest if neginf is None else neginf, result)
     return g.Where(g.IsNaN(data), nan, result)
+
+
+@mxnet.op("cast_storage", onnx="Identity", torch="torch.Tensor.to_sparse")
+def cast_storage(g: Builder, data: Value, *, stype: Literal["default", "csr", "row_sparse"]) -> Value:
+    """The identity, since every tensor is dense here."""
+    return data
