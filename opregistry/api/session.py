@@ -88,7 +88,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         plan = make_plan(file, mappings)
         self.repairs = plan.repairs
         try:
-            if plan.repairs:
+            if not plan.runs_as_it_is:
                 self._start_repaired(plan, path_or_bytes)
             else:
                 self._start(path_or_bytes, sess_options)

@@ -10,7 +10,7 @@ from opregistry.catalog.source_names import loose_key
 from opregistry.errors import UnknownOperatorError
 
 # These name what exporters wrote. A bare name means one of theirs only if no legacy framework has it.
-_ONLY_IN_ONNX_FILES = ("aten", "onnx")
+_ONLY_IN_ONNX_FILES = ("aten", "microsoft", "mmdeploy", "mqbench", "onnx", "openvino", "qonnx", "tensorflow")
 
 
 def find(framework: str, name: str) -> Entry | None:

@@ -52,7 +52,7 @@ def test_aten_in_a_net(tmp_path):
     np.testing.assert_allclose(y, x.cumsum(1), atol=1e-6)
     for arguments, cause in [
         ({"operator": "svd"}, "operator=svd"),
-        ({"operator": "cumsum", "dtype": 7}, "dtype"),
+        ({"operator": "cumsum", "dim": 0, "keepdim": 1}, "keepdim"),
     ]:
         with pytest.raises(UnsupportedError, match=cause):
             load(tmp_path, net(op("ATen", "x", "y", **arguments), outputs="y")).run({"x": x})

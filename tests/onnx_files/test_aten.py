@@ -1,80 +1,154 @@
 """ATen nodes give what PyTorch's functions of the same name give."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
 import opregistry
-from support.onnx_files import assert_same, check_every_route, normal, one_node, parse, with_free_sizes
+from onnx_files.aten_calls import BAGS, CALLS, GRID, C, D, M, N, X
+from opregistry.graph.lowering import lowering_of
+from support.onnx_files import (
+    assert_same,
+    check_both_ports,
+    check_every_route,
+    loaded,
+    normal,
+    one_node,
+    parse,
+    with_free_sizes,
+)
 
-X = normal(2, 4, 5, 6)
-C = normal(4)
-GRID = normal(2, 3, 4, 2) * 0.8
-ROWS, COLUMNS = np.array([[1, 0], [0, -1]]), np.array([3, 2])
-BAGS = normal(7, 3), np.array([1, 2, 6, 2, 0]), np.array([0, 2, 2])
-
-# Arrays are fed. Everything else is stored in the file, as the fallback stored it.
-CALLS = [
-    ("layer_norm", X, (5, 6), normal(5, 6), None, 1e-3, True),
-    ("group_norm", X, 2, C, C, 1e-5, True),
-    ("instance_norm", X, C, None, None, None, True, 0.1, 1e-5, False),
-    ("instance_norm", X, None, C, C, C * C, False, 0.1, 1e-2, False),
-    ("_weight_norm", X, normal(2, 1, 1, 1), 0),
-    ("conv_tbc", normal(5, 2, 3), normal(2, 3, 4), C, 1),
-    *((name, X) for name in ("gelu", "silu", "mish", "hardswish", "hardsigmoid", "contiguous")),
-    *(("grid_sampler", X, GRID, mode, padding, padding == 1) for mode in range(3) for padding in range(3)),
-    ("affine_grid_generator", normal(2, 2, 3), (2, 1, 4, 5), False),
-    ("affine_grid_generator", normal(2, 3, 4), (2, 1, 2, 4, 5), True),
-    ("adaptive_avg_pool2d", X, (2, 4)),
-    ("upsample_nearest2d", X, (7, 4)),
-    ("upsample_bilinear2d", X, (7, 9), True),
-    ("upsample_bilinear2d", X, None, False, (2.0, 1.5)),
-    ("upsample_bicubic2d", X, (7, 9), False),
-    ("pixel_shuffle", X, 2),
-    ("pixel_unshuffle", normal(1, 2, 4, 6), 2),
-    *(("embedding_bag", *BAGS, False, mode, False) for mode in range(3)),
-    ("embedding_bag", *BAGS[:2], np.array([0, 2, 5]), False, 0, False, normal(5), True, 2),
-    ("where", X > 0, X, normal(6)),
-    ("masked_fill", X, normal(6) > 0, 2.5),
-    ("type_as", ROWS, X),
-    ("expand_as", normal(6), X),
-    ("_dim_arange", X, 2),
-    ("triu", X, 1),
-    ("tril", X, -1),
-    ("flip", X, (0, -1)),
-    ("roll", X, (7, -1), (2, 3)),
-    ("roll", X, (3,)),
-    ("unfold", X, 2, 3, 2),
-    ("cumsum", X > 0, 1),
-    ("cummax", X.round(), 3),
-    ("cummin", np.float32([2, 1, 1, np.nan, 0]), 0),
-    ("stack", [X, X], 1),
-    ("index", X, [ROWS, COLUMNS]),
-    ("index", X, [None, ROWS, COLUMNS]),
-    ("index", X, [None, ROWS, None, COLUMNS]),
-    ("index", X, [normal(2, 4) > 0]),
-    ("index_put", X, [ROWS, COLUMNS], normal(6), True),
-]
+# Their other outputs are not supported.
+FIRST_OUTPUT_ONLY = ("embedding_bag", "adaptive_max_pool")
+# Their results' ranks, or their numbers of steps, depend on sizes.
+NEED_SIZES = ("embedding_bag", "layer_norm", "squeeze", "cat", "cross", "linalg_solve")
+KEYWORDS = {
+    "dtype": {4: torch.int64, 7: torch.float64},
+    "layout": {0: torch.strided},
+    "device": {"cpu": torch.device("cpu")},
+}
 
 
-def as_torch(argument):
+def as_torch(argument, name=""):
     if isinstance(argument, list):
         return [as_torch(item) for item in argument]
-    return torch.tensor(argument) if isinstance(argument, np.ndarray) else argument
+    if isinstance(argument, np.ndarray):
+        return torch.tensor(argument)
+    return KEYWORDS[name].get(argument, argument) if name in KEYWORDS else argument
+
+
+def in_pytorch(name, arguments):
+    """A file lists keyword arguments by position, so each overload is tried, those of this length first."""
+    packet = getattr(torch.ops.aten, name)
+    overloads = [getattr(packet, each) for each in packet.overloads()]
+    for overload in sorted(overloads, key=lambda each: len(each._schema.arguments) != len(arguments)):
+        formals = overload._schema.arguments
+        if len(formals) < len(arguments) or any(each.is_out for each in formals):
+            continue
+        given = [
+            (formal, as_torch(each, formal.name)) for formal, each in zip(formals, arguments, strict=False)
+        ]
+        positional = [each for formal, each in given if not formal.kwarg_only]
+        try:
+            return overload(*positional, **{formal.name: each for formal, each in given if formal.kwarg_only})
+        except RuntimeError:
+            continue
+    raise AssertionError(f"no overload of {name} takes these arguments")
+
+
+def as_file(name, arguments, outputs=1, version="2.13"):
+    """As the exporter writes a call: a list is packed by a node, and a string is an untyped Constant."""
+    flat = [item for each in arguments for item in (each if isinstance(each, list) else [each])]
+    flat = [None if isinstance(each, str) else each for each in flat]
+    inputs = [each if each is None or isinstance(each, np.ndarray) else [np.array(each)] for each in flat]
+    model, feeds = one_node("ATen", 11, inputs, outputs, "org.pytorch.aten", operator=name)
+    model.producer_name, model.producer_version = "pytorch", version
+    call = model.graph.node.pop()
+    names = iter(list(call.input))
+    call.ClearField("input")
+    for index, each in enumerate(arguments):
+        own = [next(names) for _ in (each if isinstance(each, list) else [each])]
+        call.input.append(f"a{index}" if isinstance(each, list | str) else own[0])
+        if isinstance(each, list):
+            model.graph.node.append(onnx.helper.make_node("SequenceConstruct", own, [f"a{index}"]))
+        elif isinstance(each, str):
+            model.graph.node.append(onnx.helper.make_node("Constant", [], [f"a{index}"], value=each))
+    model.graph.node.append(call)
+    return model, feeds
 
 
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0])
 def test_every_argument_as_an_input(call, tmp_path):
     name, *arguments = call
-    expected = getattr(torch.ops.aten, name)(*map(as_torch, arguments))
-    expected = expected[0] if name == "embedding_bag" else expected
-    flat = [item for each in arguments for item in (each if isinstance(each, list) else [each])]
-    inputs = [each if each is None or isinstance(each, np.ndarray) else [np.array(each)] for each in flat]
-    outputs = len(expected) if isinstance(expected, tuple) else 1
-    model, feeds = one_node("ATen", 11, inputs, outputs, "org.pytorch.aten", operator=name)
-    if name not in ("embedding_bag", "layer_norm"):
-        with_free_sizes(model)
-    check_every_route(model, feeds, expected, tmp_path, tolerance=2e-5)
+    expected = in_pytorch(name, arguments)
+    expected = expected[0] if name.startswith(FIRST_OUTPUT_ONLY) else expected
+    expected = np.float32(expected) if isinstance(expected, float) else expected
+    model, feeds = as_file(name, arguments, len(expected) if isinstance(expected, tuple | list) else 1)
+    check_both_ports(model if name in NEED_SIZES else with_free_sizes(model), feeds, expected, tmp_path)
+
+
+def test_every_lowering_has_a_call():
+    def function(name):
+        return lowering_of(opregistry.catalog.find("aten", name)).function
+
+    called = {function(name) for name, *_ in CALLS}
+    # PyTorch calls the 2-D function for this one.
+    names = {entry.name for entry in opregistry.catalog.entries("aten")} - {"max_unpool1d"}
+    assert not {name for name in names if function(name) not in called}
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "expected"),
+    [
+        ("div", "1.5", np.trunc(N / D).astype(int)),
+        ("floor_divide", "1.8", np.trunc(N / D).astype(int)),
+        ("div", "1.8", np.float32(N / D)),
+    ],
+)
+def test_division_is_that_of_the_exporters_release(name, version, expected, tmp_path):
+    check_every_route(*as_file(name, [N, D], version=version), expected, tmp_path)
+
+
+@pytest.mark.parametrize("form", ['value = "tanh"', 'value_string = "tanh"', 'value = string {"tanh"}'])
+def test_a_string_is_never_dropped(form, tmp_path):
+    def model(operator):
+        nodes = f'how = Constant <{form}> () y = ATen <operator = "{operator}"> (x, how)'
+        return parse(f"g (float[3, 4] x) => (float[3, 4] y) {{ {nodes} }}", 12)
+
+    expected = torch.nn.functional.gelu(torch.tensor(M * 3), approximate="tanh")
+    check_every_route(model("gelu"), {"x": M * 3}, expected, tmp_path, tolerance=2e-6)
+    for operator in ("relu", "triu", "leaky_relu"):
+        with pytest.raises(opregistry.Error, match=r"2 inputs|tanh"):
+            opregistry.InferenceSession(model(operator).SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (("embedding", M, np.array([-1])), "out of range"),
+        (("inverse", np.ones((2, 2), np.float32)), "singular"),
+        (("dropout", M, 0.5, True), "random"),
+    ],
+)
+def test_where_pytorch_gives_no_one_answer(call, message, tmp_path):
+    model, feeds = as_file(call[0], call[1:])
+    with pytest.raises(opregistry.Error, match=message):
+        loaded(model, tmp_path).run(feeds)
+
+
+def test_part_of_a_list_of_results(tmp_path):
+    model = parse(
+        """g (float[2, 6] x) => (float[2, 2] y) {
+            two = Constant <value = int64 {2}> ()
+            one = Constant <value = int64 {1}> ()
+            parts = ATen <operator = "split"> (x, two, one)
+            y = SequenceAt (parts, one)
+        }""",
+        11,
+    )
+    x = normal(2, 6)
+    check_every_route(model, {"x": x}, x[:, 2:4], tmp_path)
 
 
 def test_arguments_as_attributes(tmp_path):
@@ -125,7 +199,7 @@ def test_a_direct_call():
     ("attributes", "message"),
     [
         ({"operator": "stft"}, "aten::stft: no such operator"),
-        ({"operator": "cumsum", "dim": 0, "dtype": 3}, "argument dtype is not supported"),
+        ({"operator": "cumsum", "dim": 0, "out": 3}, "argument out is not supported"),
         ({"operator": "cumsum"}, "attribute dim is required"),
     ],
 )

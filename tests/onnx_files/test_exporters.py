@@ -1,6 +1,7 @@
 """Removed operators, and nodes that mean what their exporter's framework meant."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -191,3 +192,77 @@ def test_weights_that_are_stored_as_constants_train(tmp_path):
         13,
     )
     assert [list(each.shape) for each in loaded(model, tmp_path).to_torch().parameters()] == [[2, 2]]
+
+
+def mxnet_graph(text, opset, weights):
+    return parse(f"mxnet_converted_model {text}", opset, weights)
+
+
+@pytest.mark.parametrize("opset", [8, 13])
+def test_the_dropped_fix_gamma_is_named(opset, tmp_path):
+    def notes(gamma):
+        text = "(float[2, 3] x) => (float[2, 3] y) { y = BatchNormalization (x, gamma, c, c, c) }"
+        return loaded(mxnet_graph(text, opset, {"gamma": gamma, "c": C * C}), tmp_path).notes
+
+    [note] = notes(C)
+    assert "fix_gamma" in note and "checkpoint" in note and "'y'" in note
+    assert not notes(np.ones(3, np.float32))
+
+
+def test_mxnet_19_forgets_that_flatten_is_the_default(tmp_path):
+    weight = normal(2, 27)
+    text = """(double[2, 3, 3, 3] x) => (double[2, 2] f) {
+        flat = Flatten <axis = -1> (x)
+        f_gemm = Gemm <transB = 1> (flat, w)
+        f = Reshape (f_gemm, shape)
+    }"""
+    model = mxnet_graph(text, 13, {"w": weight, "shape": [2, 3, 3, 2]})
+    expected = np.float64(SQUARE.reshape(2, 27) @ weight.T)
+    repairs = " ".join(check_every_route(model, {"x": np.float64(SQUARE)}, expected, tmp_path))
+    assert "flattened first" in repairs and "cast to float32" in repairs
+
+
+def test_mxnets_softmax_spans_one_axis(tmp_path):
+    def model(axis, last="Identity"):
+        nodes = (
+            f"s = Softmax <axis = {axis}> (x) y = {last} (s)" if last else f"y = Softmax <axis = {axis}> (x)"
+        )
+        return mxnet_graph(f"(float[2, 3, 3, 3] x) => (float[2, 3, 3, 3] y) {{ {nodes} }}", 8, {})
+
+    check_every_route(model(1), {"x": SQUARE}, torch.tensor(SQUARE).softmax(1), tmp_path)
+    check_every_route(model(2, ""), {"x": SQUARE}, torch.tensor(SQUARE).softmax(2), tmp_path)
+    with pytest.raises(opregistry.UnsupportedError, match=r"SoftmaxOutput.*checkpoint"):
+        opregistry.InferenceSession(model(1, "").SerializeToString())
+
+
+def test_pytorchs_quantised_export(tmp_path):
+    model = parse(
+        """g (float[2, 2] x) => (float[2, 2] y) {
+            q = org.pytorch._caffe2.Int8Quantize <Y_scale = 0.5, Y_zero_point = 10> (x)
+            w = org.pytorch._caffe2.Int8GivenTensorFill <shape=[2, 2], Y_scale=0.25, Y_zero_point=128> ()
+            sum = org.pytorch._caffe2.Int8Add <Y_scale = 0.25, Y_zero_point = 100> (q, w)
+            y = org.pytorch._caffe2.Int8Dequantize (sum)
+        }""",
+        9,
+    )
+    model.graph.node[1].attribute.append(onnx.helper.make_attribute("values", bytes([255, 128, 129, 100])))
+    x = np.float32([[1, -2], [0.5, 3]])
+    check_every_route(model, {"x": x}, x + np.float32([[127, 0], [1, -28]]) / 4, tmp_path)
+
+
+def test_the_old_shape_of_caffe2s_reshape(tmp_path):
+    text = (
+        "g (float[3, 1] x) => (float[3, 1] y) { z = Reshape (x, flat) old = Shape (z) y = Reshape (z, old) }"
+    )
+    model = parse(text, 9, {"flat": [-1]}, producer="onnx-caffe2")
+    check_every_route(model, {"x": C[:, None]}, C[:, None], tmp_path)
+
+
+def test_a_resize_that_lost_its_channels_last_order_is_refused():
+    text = """g (float[1, 4, 4, 2] x) => (float[1, 8, 8, 2] y) {
+        pooled = MaxPool <kernel_shape = [1, 1], order = "NHWC"> (x)
+        y = Upsample (pooled, scales)
+    }"""
+    model = parse(text, 9, {"scales": np.float32([1, 1, 2, 2])}, producer="onnx-caffe2")
+    with pytest.raises(opregistry.UnsupportedError, match="NHWC ResizeNearest"):
+        opregistry.InferenceSession(model.SerializeToString())

@@ -27,6 +27,12 @@ TORCHVISION_SCALARS = [[np.array(each)] for each in (1, 1, 1, 1, 1, 1, 1, 1, Tru
             {"name": "DCNv2", "info": json.dumps(GEOMETRY)},
         ),
         (
+            "",
+            "DCNv2",
+            [X, OFFSET, 1 / (1 + np.exp(-MASK)), [WEIGHT], [BIAS]],
+            {"stride": 1, "padding": 1, "group": [1], "deformable_group": 1, "kernel_size": 3},
+        ),
+        (
             "torchvision",
             "deform_conv2d",
             [X, [WEIGHT], OFFSET, 1 / (1 + np.exp(-MASK)), [BIAS], *TORCHVISION_SCALARS],
@@ -43,6 +49,7 @@ def test_deformable_convolution(domain, op_type, inputs, attributes, tmp_path):
 @pytest.mark.parametrize("domain", ["", "TRT"])
 def test_efficient_nms(domain, tmp_path):
     attributes = {"score_threshold": 0.5, "iou_threshold": 0.5, "max_output_boxes": 3, "plugin_version": "1"}
+    attributes |= {"background_class": [-1], "box_coding": [0]} if domain else {}
     model, feeds = one_node("EfficientNMS_TRT", 11, [BOXES, SCORES], 4, domain, **attributes)
     kept = np.float32([[BOXES[0, 0], BOXES[0, 2], [0] * 4]])
     expected = [np.int32([[2]]), kept, np.float32([[0.9, 0.7, 0]]), np.int32([[0, 1, 0]])]
@@ -81,5 +88,6 @@ def test_gather_topk(tmp_path):
     ],
 )
 def test_mmdeploys_tensorrt_nodes(op_type, inputs, outputs, attributes, tmp_path):
-    expected = opregistry.lookup(f"mmcv::{op_type}")(*inputs, **attributes)
+    framework = "mmdeploy" if op_type == "MMCVMultiLevelRoiAlign" else "mmcv"
+    expected = opregistry.lookup(f"{framework}::{op_type}")(*inputs, **attributes)
     check_every_route(*one_node(op_type, 11, inputs, outputs, "mmdeploy", **attributes), expected, tmp_path)

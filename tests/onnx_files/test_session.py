@@ -175,7 +175,7 @@ def test_sequences_maps_strings_and_onnxruntimes_own_operators_are_carried_over(
     scores, labels, part = InferenceSession(model.SerializeToString()).run(None, {"x": X})
     assert list(labels) == [max(row, key=row.get) for row in scores] == ["abc"[i] for i in X.argmax(1)]
     assert_same(part, X[:, 2:].cumsum(0))
-    with pytest.raises(opregistry.UnsupportedError, match=r"com\.microsoft::Gelu: only onnxruntime has it"):
+    with pytest.raises(opregistry.UnsupportedError, match=r"ZipMap: only onnxruntime has it"):
         loaded(model, tmp_path).to_torch()
 
 

@@ -89,5 +89,12 @@ def check_every_route(model, feeds, expected, folder, tolerance=1e-5, **options)
     return repaired.repairs
 
 
+def check_both_ports(model, feeds, expected, folder, tolerance=2e-5):
+    """The ported file in stock onnxruntime, and the PyTorch module."""
+    repaired = loaded(model, folder)
+    assert_same(stock(repaired.to_onnx(feeds), feeds), expected, tolerance)
+    assert_same(repaired.to_torch(feeds)(*map(torch.tensor, feeds.values())), expected, tolerance)
+
+
 def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype(np.float32)

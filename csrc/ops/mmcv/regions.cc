@@ -1,6 +1,7 @@
 // The RoIAlign nodes of mmcv and mmdeploy.
 #include "kernels/regions/regions.h"
 
+#include "opregistry/exported.h"
 #include "ops/lowerings.h"
 
 namespace opregistry {
@@ -73,6 +74,11 @@ void single_level(Schema& schema) {
   });
 }
 
+void multi_level(Schema& schema) {
+  schema.input(Port("rois").of(float_dtypes())).input(Port("feats").variadic()).output("output");
+  schema.for_dtypes(float_dtypes()).shapes(pyramid_shapes);
+}
+
 template <class Where, RuleOf rule_of>
 void forward(const Where& where, Call& call) {
   kernels::pool_regions(where, {rule_of(call.attributes),
@@ -109,12 +115,9 @@ void pool_pyramid(const Where& where, Call& call) {
 OPREGISTRY_LOWERED_SCHEMA(mmcv, MMCVRoiAlign).with(single_level<upright_rule, false>);
 OPREGISTRY_LOWERED_SCHEMA(mmcv, MMCVRoIAlignRotated).with(single_level<rotated_rule, false>);
 
-OPREGISTRY_LOWERED_SCHEMA(mmcv, MMCVMultiLevelRoiAlign)
-    .input(Port("rois").of(float_dtypes()))
-    .input(Port("feats").variadic())
-    .output("output")
-    .for_dtypes(float_dtypes())
-    .shapes(pyramid_shapes);
+OPREGISTRY_LOWERED_SCHEMA(mmcv, MMCVMultiLevelRoiAlign).with(multi_level);
+OPREGISTRY_LOWERED_SCHEMA(mmdeploy, MMCVMultiLevelRoiAlign).with(multi_level);
+OPREGISTRY_EXPORTED_AS(mmdeploy, MMCVMultiLevelRoiAlign, "mmcv", "MMCVMultiLevelRoiAlign");
 
 OPREGISTRY_GRADIENT_SCHEMA(mmcv, roi_align_backward, MMCVRoiAlign)
     .with(single_level<upright_rule, true>);
@@ -131,6 +134,7 @@ OPREGISTRY_GRADIENT(mmcv, MMCVRoIAlignRotated,
   OPREGISTRY_KERNEL(mmcv, MMCVRoiAlign, forward<Where, upright_rule>);        \
   OPREGISTRY_KERNEL(mmcv, MMCVRoIAlignRotated, forward<Where, rotated_rule>); \
   OPREGISTRY_KERNEL(mmcv, MMCVMultiLevelRoiAlign, pool_pyramid<Where>);       \
+  OPREGISTRY_KERNEL(mmdeploy, MMCVMultiLevelRoiAlign, pool_pyramid<Where>);   \
   OPREGISTRY_KERNEL(mmcv, roi_align_backward, backward<Where, upright_rule>); \
   OPREGISTRY_KERNEL(mmcv, roi_align_rotated_backward, backward<Where, rotated_rule>)
 

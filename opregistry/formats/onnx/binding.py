@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from onnx import TensorProto
+
 from opregistry import catalog
 from opregistry.catalog import Entry, lists
 from opregistry.catalog.sources import legacy_record
 from opregistry.core import DOMAIN_PREFIX
 from opregistry.errors import Error
 from opregistry.formats.mappings import Mappings, NodeMapping
-from opregistry.formats.onnx import aten_nodes, caffe2_exporter
+from opregistry.formats.onnx import aten_nodes, caffe2_exporter, stamps
 from opregistry.formats.onnx.copied import runtime_schemas
 from opregistry.formats.onnx.file import OnnxFile
-from opregistry.formats.onnx.tree import FileNode, Kind, Report, schema_at
+from opregistry.formats.onnx.tree import FileNode, Kind, Report, pytorch_version, schema_at
 from opregistry.graph.target import OPSET
 
 # The frameworks whose operators an exporter's domain holds, in the order that they are searched.
@@ -22,18 +24,33 @@ _DOMAINS = {
     caffe2_exporter.DOMAIN: ("caffe2",),
     "_caffe2": ("caffe2",),
     "Paddle": ("paddle.fluid",),
-    "mmcv": ("mmcv",),
+    "mmcv": ("mmdeploy", "mmcv"),
     "mmdeploy": ("mmdeploy", "mmcv"),
-    "com.microsoft": ("onnx",),
+    "com.microsoft": ("onnx", "microsoft"),
+    "ai.onnx.contrib": ("microsoft", "tensorflow"),
+    "org.openvinotoolkit": ("openvino",),
+    **dict.fromkeys(("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas"), ("qonnx",)),
+    **dict.fromkeys(("ai.onnx.converters.tensorflow", "com.google.tensorflow"), ("tensorflow",)),
 }
 # Export scripts put these in a domain of their own choosing. The names can mean nothing else.
-_IN_ANY_DOMAIN = ("MMCV", "TRT", "_DCN", "DCN", "deform_conv", "GatherTopk")
+_IN_ANY_DOMAIN = {
+    "mmdeploy": ("MMCV",),
+    "mmcv": (
+        *("MMCV", "TRT", "_DCN", "DCN", "ModulatedDeformConv", "deform_conv", "bev_pool"),
+        *("GatherTopk", "GridPriorsTRT", "ScaledDotProductAttentionTRT"),
+    ),
+    "mqbench": ("",),
+    "openvino": ("FakeQuantize", "PriorBox", "DetectionOutput", "ExperimentalDetectron", "DeformableConv2D"),
+    "tensorrt": ("",),
+}
+# onnxruntime has them, but they only stand in for standard operators that the exporter lacked.
+_STAND_INS = ("GridSample", "Inverse")
 # They choose a TensorRT plugin.
 _PLUGIN_ATTRIBUTES = ("plugin_version", "plugin_namespace")
 
 
 class Binder:
-    def __init__(self, mappings: Mappings, from_caffe2: bool, report: Report) -> None:
+    def __init__(self, file: OnnxFile, mappings: Mappings, report: Report) -> None:
         if not isinstance(mappings, Mapping) or not all(
             isinstance(each, str | NodeMapping) for each in mappings.values()
         ):
@@ -42,9 +59,11 @@ class Binder:
             key.removeprefix("ai.onnx::"): NodeMapping(each) if isinstance(each, str) else each
             for key, each in mappings.items()
         }
-        self._from_caffe2, self._report = from_caffe2, report
+        self._file, self._report = file, report
+        self._from_caffe2 = caffe2_exporter.is_from_caffe2(file.proto)
+        self._from_tensorflow = file.proto.producer_name in ("tf2onnx", "keras2onnx")
 
-    def apply_mappings(self, nodes: list[FileNode], file: OnnxFile) -> None:
+    def apply_mappings(self, nodes: list[FileNode]) -> None:
         unused = set(self._mappings)
         for node in nodes:
             if keys := [
@@ -54,15 +73,15 @@ class Binder:
                 self._report.of_node(node, f"mapped onto {self._mappings[keys[0]].operator}")
                 _apply(self._mappings[keys[0]], node)
         if unused:
-            raise Error(f"{file} has no node {min(unused)}, for which a mapping was given.")
+            raise Error(f"{self._file} has no node {min(unused)}, for which a mapping was given.")
 
     def bind(self, node: FileNode) -> None:
         if aten_nodes.is_aten(node):
-            aten_nodes.bind(node, self._report)
+            aten_nodes.bind(node, pytorch_version(self._file.proto), self._report)
         elif not node.domain and self._is_standard(node):
             node.kind = Kind.STANDARD
         elif entry := self._operator(node):
-            self._report.of_binding(node, entry.qualified_name)
+            self._report.of_binding(node, entry.qualified_name, _is_onnxruntimes(node))
             self._bind_operator(node, entry)
         elif not node.domain and (first := _first_opset(node.op_type)):
             # onnxruntime has long taken a few of these early.
@@ -89,13 +108,19 @@ class Binder:
             searched = _DOMAINS.get(node.domain, ())
         elif self._from_caffe2:
             searched = ["caffe2", "onnx"]
+        elif self._from_tensorflow:
+            searched = ["onnx", "tensorflow"]
+        elif (first := _first_opset(name)) and stamps.runtime_has_opset(first):
+            searched = ["onnx"]
         else:
-            searched = ["onnx"] if _first_opset(name) else ["onnx", "caffe2"]
-        searched = [*searched, "tensorrt", *(["mmcv"] if name.startswith(_IN_ANY_DOMAIN) else [])]
-        found = [entry for framework in searched if (entry := catalog.find(framework, name))]
-        entry = next((each for each in found if each.supported), None)
-        if node.domain == "com.microsoft" and (node.domain, name) in runtime_schemas():
+            searched = ["onnx", "caffe2", "tensorflow"]
+        if _is_onnxruntimes(node) and name not in _STAND_INS:
             return None
+        searched = [*searched, *(each for each, starts in _IN_ANY_DOMAIN.items() if name.startswith(starts))]
+        found = [entry for framework in searched if (entry := catalog.find(framework, name))]
+        # Of two operators with this name, it is the one that has more of its attributes.
+        supported = (each for each in found if each.supported)
+        entry = min(supported, key=lambda each: len(node.attributes.keys() - each.attributes), default=None)
         if entry is None and found:
             reason = found[0].why_left_out
             node.blocker = f"{found[0].qualified_name} is not supported" + (f" ({reason})" if reason else "")
@@ -108,9 +133,28 @@ class Binder:
                 del node.attributes[name]
         if node.domain == "Paddle" and entry.framework == "paddle.fluid":
             _restore_paddle_slots(node, entry)
+        if entry.name == "Int8GivenTensorFill" and isinstance(node.attributes.get("values"), str):
+            node.attributes["values"] = node.stored["values"].s  # these are bytes, not text
+        if entry.framework in ("mmcv", "mmdeploy", "tensorrt", "openvino"):
+            self._unwrap_numbers(node, entry)
         for name in _PLUGIN_ATTRIBUTES:
             node.attributes.pop(name, None)
         node.kind, node.domain, node.op_type = Kind.OPERATOR, entry.framework, entry.name
+
+    def _unwrap_numbers(self, node: FileNode, entry: Entry) -> None:
+        """A plugin gets every attribute as a flat array, so scripts write lists and numbers alike."""
+        for name, given in node.attributes.items():
+            is_tensor = isinstance(given, TensorProto)
+            value = tuple(self._file.array(given).reshape(-1).tolist()) if is_tensor else given
+            is_single = name in entry.attributes and not entry.attributes[name].type.endswith("[]")
+            if is_single and isinstance(value, tuple) and len(value) == 1:
+                self._report.of_node(node, f"the list of one in {name} is read as a number")
+                [value] = value
+            node.attributes[name] = value
+
+
+def _is_onnxruntimes(node: FileNode) -> bool:
+    return node.domain == "com.microsoft" and (node.domain, node.op_type) in runtime_schemas()
 
 
 def _first_opset(op_type: str) -> int | None:

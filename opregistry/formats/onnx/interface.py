@@ -9,6 +9,7 @@ from opregistry.formats.onnx import newer_opsets
 from opregistry.formats.onnx.plan import Plan
 from opregistry.graph.legacy import DECLARED_TYPE
 from opregistry.graph.target import OPSET, Target
+from opregistry.passes.kernel_types import supply_kernels
 
 _DTYPES = frozenset(map(int, ir.DataType)) - {0}
 
@@ -27,9 +28,11 @@ def restore(plan: Plan, model: ir.Model, target: Target) -> None:
     if target.runtime != "onnx":
         return
     proto, graph = plan.file.proto, model.graph
-    if (opset := plan.opsets.get("", 1)) > OPSET:
-        newer_opsets.raise_to(graph, opset)
-        model.ir_version = max(model.ir_version, proto.ir_version)
+    if plan.written_opset > OPSET:
+        newer_opsets.raise_to(graph, plan.written_opset)
+        known = min(plan.written_opset, onnx.defs.onnx_opset_version())
+        model.ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", known)])
+    supply_kernels(graph)
     graph.opset_imports.update(
         {each: plan.opsets[each] for each in graph.opset_imports if each and each in plan.opsets}
     )

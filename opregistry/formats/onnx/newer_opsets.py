@@ -7,13 +7,16 @@ For PyTorch their nodes are brought down to the builder's.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from opregistry.errors import UnsupportedError
-from opregistry.formats.onnx.lowerings.aten_layers import gelu, normalised_groups
+from opregistry.formats.onnx.lowerings.aten.activations import gelu
+from opregistry.formats.onnx.lowerings.aten.images import grid_sampler
+from opregistry.formats.onnx.lowerings.aten.norms import normalised_groups
 from opregistry.formats.onnx.tree import schema_at
 from opregistry.formats.onnx.upgrades import Draft, Outputs
 from opregistry.graph import Builder, Value
@@ -98,6 +101,16 @@ def _pad(g: Builder, node: Draft) -> Outputs:
 
 def _grid_sample(g: Builder, node: Draft) -> Outputs:
     mode = node.attributes.get("mode", "linear")
+    if node.inputs[0].rank == 5:
+        numbers: dict[str, Any] = {
+            "interpolation_mode": ("linear", "nearest", "cubic").index(mode),
+            "padding_mode": ("zeros", "border", "reflection").index(
+                node.attributes.get("padding_mode", "zeros")
+            ),
+        }
+        return [
+            grid_sampler(g, *node.inputs, align_corners=bool(node.attributes.get("align_corners")), **numbers)
+        ]
     node.attributes["mode"] = {new: old for old, new in _GRID_MODES.items()}.get(mode, mode)
     return None
 

@@ -9,14 +9,21 @@ import onnx
 
 from opregistry.errors import FileError
 from opregistry.formats.mappings import Mappings
-from opregistry.formats.onnx import aten_nodes, early_files
+from opregistry.formats.onnx import aten_nodes, caffe2_exporter, early_files, order, stamps
 from opregistry.formats.onnx.binding import Binder
-from opregistry.formats.onnx.caffe2_exporter import is_from_caffe2
 from opregistry.formats.onnx.early_files import FIRST_SUPPORTED_OPSET
 from opregistry.formats.onnx.element_types import ElementTypes
 from opregistry.formats.onnx.exporters import Exporters
 from opregistry.formats.onnx.file import OnnxFile
-from opregistry.formats.onnx.tree import FileGraph, FileNode, Kind, Report, domain_of, read_graph
+from opregistry.formats.onnx.tree import (
+    FileGraph,
+    FileNode,
+    Kind,
+    Report,
+    domain_of,
+    pytorch_version,
+    read_graph,
+)
 from opregistry.graph.target import OPSET
 from opregistry.io import limits
 from opregistry.io.files import reading
@@ -31,6 +38,10 @@ class Plan:
     notes: list[str]
     # Nothing is wrong with the file but its custom nodes.
     only_lacks_operators: bool
+    # onnxruntime runs the file rightly as it is, though it may list repairs that a port needs.
+    runs_as_it_is: bool
+    # The opset of the repaired file.
+    written_opset: int
 
     @property
     def unknown_nodes(self) -> list[FileNode]:
@@ -69,28 +80,40 @@ def _expanded_nodes(model: onnx.ModelProto) -> int:
 def _plan(file: OnnxFile, mappings: Mappings | None) -> Plan:
     model, report = _without_functions(file), Report()
     opsets = {domain_of(each): max(each.version, 1) for each in model.opset_import}
-    graph = read_graph(model.graph, opsets, report)
-    opset = opsets.get("", 1)
+    stamp = opsets.get("", 1)
+    opset = stamps.usable_opset(model, stamp, report)
+    graph = read_graph(model.graph, opsets | {"": opset}, report)
     if opset < FIRST_SUPPORTED_OPSET and any(not node.domain for node in graph.all_nodes()):
         if "" not in opsets:
             report.of_file("The file names no opset, so it is read as opset 1")
         report.of_file(f"Opset {opset} was upgraded to {OPSET}")
 
-    binder = Binder(mappings or {}, is_from_caffe2(model), report)
-    binder.apply_mappings(graph.all_nodes(), file)
-    exporters = Exporters(model, graph, report)
+    order.tidy(graph, file, report)
+
+    binder = Binder(file, mappings or {}, report)
+    binder.apply_mappings(graph.all_nodes())
+    exporters = Exporters(file, model, graph, report)
     exporters.repair()
-    aten_nodes.absorb_helpers(graph)
+    aten_nodes.absorb_helpers(graph, file)
+    caffe2_exporter.pass_on_scales(graph.all_nodes())
+    unbound = [node for node in graph.all_nodes() if node.kind is Kind.UNKNOWN]
+    version = pytorch_version(model)
+    for node in unbound:
+        # PyTorch has promoted types since 1.3.
+        node.scalars_adapt = exporters.from_mxnet or (version < (1, 3) if version else opset <= 9)
+        if not node.domain and opset < FIRST_SUPPORTED_OPSET:
+            early_files.repair(node, report)
+        binder.bind(node)
+    standard = [node for node in unbound if node.kind is Kind.STANDARD]
+    stamps.repair(standard, opset, report)
+    stamps.block_changed(standard, stamp, opset)
     element_types = ElementTypes(graph, report)
-    element_types.repair_scalars()
-    if opset < FIRST_SUPPORTED_OPSET and opsets.keys() <= {""}:
-        element_types.widen_outputs()
-    for node in graph.all_nodes():
-        if node.kind is Kind.UNKNOWN:
-            if not node.domain and opset < FIRST_SUPPORTED_OPSET:
-                early_files.repair(node, report)
-            binder.bind(node)
-    return Plan(file, graph, opsets, report.lines(), exporters.notes, report.has_only_bindings)
+    if exporters.from_mxnet:
+        element_types.narrow_inputs()
+    element_types.check()
+    written = max(OPSET, opset, *(node.opset for node in standard))
+    repairs, notes = report.lines(), exporters.notes
+    return Plan(file, graph, opsets, repairs, notes, report.has_only_bindings, report.is_tolerated, written)
 
 
 def _without_functions(file: OnnxFile) -> onnx.ModelProto:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import graphlib
 import math
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -79,14 +78,15 @@ class _Converter:
         scope, proto, file = outer.new_child(), source.proto, self._plan.file
         if proto.sparse_initializer and not self._plan.is_valid:
             raise FileError(f"{file} has sparse weights, which cannot be carried into a repaired file.")
-        constants = [self._initializer(tensor, scope) for tensor in proto.initializer]
+        stored = {tensor.name: tensor for tensor in proto.initializer}
+        constants = [self._initializer(tensor, scope) for tensor in stored.values()]
         constants += [self._sparse(tensor) for tensor in proto.sparse_initializer]
-        stored = {tensor.name for tensor in proto.initializer}
-        inputs = [declare(ir.Value(name=info.name), info) for info in proto.input if info.name not in stored]
+        fed = {info.name: info for info in proto.input if info.name not in stored}
+        inputs = [declare(ir.Value(name=name), info) for name, info in fed.items()]
         scope.update({value.name or "": value for value in inputs})
 
         nodes = []
-        for each in self._in_order([*filter(None, constants), *source.nodes]):
+        for each in (*filter(None, constants), *source.nodes):
             if self._weights_are_constants and self._holds_a_weight(each):
                 self._add_weight(each.outputs[0], file.array(each.attributes["value"]), scope)
                 continue
@@ -107,7 +107,8 @@ class _Converter:
 
     def _initializer(self, tensor: onnx.TensorProto, scope: Scope) -> FileNode | None:
         """A setting, such as a scale factor or a bound, becomes a Constant node, which never trains."""
-        name = tensor.name
+        if not (name := tensor.name):
+            raise FileError(f"{self._plan.file} is damaged: a weight has no name.")
         array = (
             np.asarray(self._replacements[name])
             if name in self._replacements
@@ -140,24 +141,6 @@ class _Converter:
         is_float = tensor.data_type in (tensor.FLOAT, tensor.DOUBLE, tensor.FLOAT16)
         return is_float and not self._is_setting(node.outputs[0], tensor.dims)
 
-    def _in_order(self, nodes: list[FileNode]) -> list[FileNode]:
-        """The file's order, except that a node comes after all that it reads."""
-        producers: dict[str, FileNode] = {}
-        for node in nodes:
-            for name in filter(None, node.outputs):
-                if producers.setdefault(name, node) is not node:
-                    raise FileError(f"{self._plan.file} is damaged: two nodes write {name!r}.")
-        needs = {node: [producers[name] for name in _reads(node) if name in producers] for node in nodes}
-        position = {node: index for index, node in enumerate(nodes)}
-        if all(position[source] < position[node] for node in nodes for source in needs[node]):
-            return nodes
-        try:
-            return list(graphlib.TopologicalSorter(needs).static_order())
-        except graphlib.CycleError as error:
-            raise FileError(
-                f"{self._plan.file} is damaged: node {error.args[1][0].name!r} needs its own result."
-            ) from None
-
     def _node(self, node: FileNode, scope: Scope) -> ir.Node:
         inputs = [
             self._find(name, scope, f"an input of {node.name!r}") if name else None for name in node.inputs
@@ -185,7 +168,11 @@ class _Converter:
         if node.blocker:
             return Blocked(node.blocker)
         return (
-            Standard(node) if node.kind is Kind.STANDARD else AtenCall() if node.kind is Kind.ATEN else None
+            Standard(node)
+            if node.kind is Kind.STANDARD
+            else AtenCall(node)
+            if node.kind is Kind.ATEN
+            else None
         )
 
     def _attribute(self, value: Any, scope: Scope) -> Any:
@@ -201,19 +188,6 @@ class _Converter:
 
 def _standard(op_type: str, inputs: list[str], output: str, **attributes: Any) -> FileNode:
     return FileNode("", op_type, output, inputs, [output], attributes, OPSET, Kind.STANDARD)
-
-
-def _reads(node: FileNode) -> Iterator[str]:
-    yield from node.inputs
-    for graph in node.graphs:
-        proto = graph.proto
-        own = {name for each in graph.nodes for name in each.outputs}
-        own.update([each.name for each in proto.input], [each.name for each in proto.initializer])
-        read = [
-            *(name for each in graph.nodes for name in _reads(each)),
-            *(each.name for each in proto.output),
-        ]
-        yield from (name for name in read if name not in own)
 
 
 def _takes_a_setting(use: tuple[FileNode, int]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -52,6 +53,12 @@ class FileNode:
     kind: Kind = Kind.UNKNOWN
     # What keeps it from running, whatever the target.
     blocker: str = ""
+    # Why it may have another meaning. It is refused if that would change its result.
+    doubt: str = ""
+    # Its exporter stored a Python number as int64 or float64, and meant it in the other operand's type.
+    scalars_adapt: bool = False
+    # The operands of an ATen node that are no tensors, such as strings, by their position.
+    literals: dict[int, Any] = field(default_factory=dict)
     # The attributes as the file has them.
     stored: Mapping[str, AttributeProto] = field(default_factory=dict)
     # Which of the inputs and outputs form lists.
@@ -88,17 +95,25 @@ class Report:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._bindings: set[str] = set()
+        self._tolerated: set[str] = set()
 
     @property
     def has_only_bindings(self) -> bool:
-        return self._counts.keys() == self._bindings
+        return self._counts.keys() == self._bindings | self._tolerated
 
-    def of_binding(self, node: FileNode, operator: str) -> None:
-        self._bindings.add(f"{node}: runs as {operator}")
+    @property
+    def is_tolerated(self) -> bool:
+        """Whether onnxruntime runs the file rightly without these repairs."""
+        return self._counts.keys() == self._tolerated
+
+    def of_binding(self, node: FileNode, operator: str, tolerated: bool = False) -> None:
+        (self._tolerated if tolerated else self._bindings).add(f"{node}: runs as {operator}")
         self.of_node(node, f"runs as {operator}")
 
-    def of_file(self, text: str) -> None:
+    def of_file(self, text: str, tolerated: bool = False) -> None:
         self._counts[text] += 0
+        if tolerated:
+            self._tolerated.add(text)
 
     def of_node(self, node: FileNode, text: str) -> None:
         self._counts[f"{node}: {text}"] += 1
@@ -108,6 +123,12 @@ class Report:
             f"{text} ({count} node{'s' * (count > 1)})." if count else f"{text}."
             for text, count in self._counts.items()
         ]
+
+
+def pytorch_version(model: onnx.ModelProto) -> tuple[int, ...] | None:
+    """None if the file does not say that PyTorch wrote it."""
+    found = re.match(r"(\d{1,3})\.(\d{1,3})", model.producer_version)
+    return tuple(map(int, found.groups())) if found and model.producer_name == "pytorch" else None
 
 
 def domain_of(entry: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:

@@ -9,12 +9,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from opregistry import catalog
 from opregistry.errors import Error, UnsupportedError
-from opregistry.formats.onnx import newer_opsets, subgraphs
+from opregistry.formats.onnx import element_types, newer_opsets, stamps, subgraphs
 from opregistry.formats.onnx.copied import copy_node, is_opaque
 from opregistry.formats.onnx.tree import FileNode
 from opregistry.formats.onnx.upgrades import Draft, upgrade
-from opregistry.graph import Builder, DType, Value
+from opregistry.graph import Builder, DType, Value, apply
 from opregistry.graph.legacy import attributes_of
 from opregistry.graph.node_writer import standard_attribute
 from opregistry.graph.target import OPSET, Target
@@ -39,11 +40,15 @@ class Foreign:
 
     def check(self, node: ir.Node, target: Target) -> None:
         if target.runtime != "onnx":
-            raise UnsupportedError("only onnxruntime has it")
+            if node.domain != "com.microsoft" or not (entry := catalog.find("microsoft", node.op_type)):
+                raise UnsupportedError("only onnxruntime has it")
+            apply.check(entry, attributes_of(node), target)
         if self.source.graphs:
             raise UnsupportedError("its subgraphs cannot be carried into a repaired file")
 
     def write(self, g: Builder, node: ir.Node, values: dict[ir.Value, Any]) -> list[Any]:
+        if g.target.runtime != "onnx":
+            return [g.apply(f"microsoft::{node.op_type}", *inputs_of(node, values), **attributes_of(node))]
         attributes = [ir.serde.deserialize_attribute(each) for each in self.source.stored.values()]
         operator = (node.domain, node.op_type, self.source.opset)
         outputs = copy_node(g, operator, inputs_of(node, values), attributes, len(node.outputs))
@@ -63,7 +68,7 @@ class Standard:
         for name, value in attributes.items():
             if name not in schema.attributes:
                 raise UnsupportedError(f"it has no attribute {name} at opset {self.source.opset}")
-            if not _has_type(value, kind := schema.attributes[name].type.name):
+            if not stamps.has_type(value, kind := schema.attributes[name].type.name):
                 raise Error(f"attribute {name} must be of type {kind.lower()}")
         required = {name for name, each in schema.attributes.items() if each.required} - {"consumed_inputs"}
         if missing := required - attributes.keys():
@@ -85,6 +90,9 @@ class Standard:
             return _completed(g, node, subgraphs.write(g, draft, values))
         if node.op_type == "Constant" and (array := _constant(draft.attributes)) is not None:
             return [g.const(array)]
+        if self.source.doubt:
+            stamps.refuse_if_readings_differ(g, draft, self.source.doubt)
+        element_types.conform(g, draft, self.source.scalars_adapt)
         outputs = upgrade(g, draft)
         if outputs is None and g.target.runtime == "torch" and self.schema.since_version > OPSET:
             outputs = newer_opsets.downgrade(g, draft, self.schema)
@@ -136,10 +144,3 @@ def _constant(attributes: dict[str, Any]) -> np.ndarray | None:
     if name.startswith(("value_float", "value_int")):
         return np.array(value, np.float32 if "float" in name else np.int64)
     return value if isinstance(value, np.ndarray) and value.dtype.kind not in "OSU" else None
-
-
-def _has_type(value: Any, kind: str) -> bool:
-    if kind.endswith("S"):
-        return isinstance(value, tuple | list) and all(_has_type(item, kind[:-1]) for item in value)
-    kinds: dict[str, Any] = {"INT": int, "FLOAT": int | float, "STRING": str, "TENSOR": np.ndarray}
-    return isinstance(value, (kinds | {"GRAPH": ir.Graph}).get(kind, object))

@@ -12,34 +12,89 @@ from opregistry.graph import Builder, Ints, Value
 
 
 class Arguments(TypedDict, total=False):
-    """Those of all the functions that have a lowering."""
+    """Those that PyTorch 1.8 gave to the functions that have a lowering."""
 
     accumulate: bool
     align_corners: bool
+    alpha: Any
+    batch_first: bool
+    beta: Any
+    bidirectional: bool
+    ceil_mode: bool
+    chunks: int
+    count_include_pad: bool
+    descending: bool
     diagonal: int
-    dim: int
+    dilation: Ints
+    dim: Any
+    dim0: int
+    dim1: int
+    dim2: int
     dimension: int
     dims: Ints
+    divisor_override: int
     downscale_factor: int
+    dropout: float
+    dtype: int
+    end: int
+    end_dim: int
     eps: float
     equation: str
+    exponent: Any
+    fill_value: Any
+    groups: int
+    has_biases: bool
     include_last_offset: bool
+    index: int
+    input_scale: float
     interpolation_mode: int
+    k: int
+    keepdim: bool
+    kernel_size: Ints
+    lambd: float
+    largest: bool
+    length: int
+    max: Any
+    max_val: float
+    min: Any
+    min_val: float
     mode: int
     momentum: float
+    negative_slope: float
     normalized_shape: Ints
+    num_classes: int
     num_groups: int
+    num_layers: int
+    offset: int
+    other: Any
+    output_padding: Ints
     output_size: Ints
-    pad: int
+    p: float
+    pad: Any
+    padding: Ints
+    padding_idx: int
     padding_mode: int
+    repeats: Ints
+    scale: float
     scale_grad_by_freq: bool
+    shape: Ints
     shifts: Ints
     size: Any
+    sorted: bool
     split_size: int
+    split_sizes: Ints
+    start: int
+    start_dim: int
     step: int
+    stride: Ints
+    threshold: float
+    train: bool
+    training: bool
+    transposed: bool
+    unbiased: bool
     upscale_factor: int
     use_input_stats: bool
-    value: float
+    value: Any
 
 
 @caffe2.op(
@@ -61,5 +116,8 @@ def aten(g: Builder, *tensors: Value, operator: str, **arguments: Unpack[Argumen
             inputs.append(rest.pop(0) if rest else None)
     if rest:
         raise Error(f"{operator} takes {', '.join(entry.inputs)}, got {len(tensors)} inputs")
+    # Caffe2 called the functions of the PyTorch that it was part of.
+    if operator == "floor_divide":
+        named["truncates"] = True
     results = g.apply(entry.qualified_name, *inputs, **named)
     return lists.flat(results if isinstance(results, list) else [results])

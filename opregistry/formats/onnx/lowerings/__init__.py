@@ -1,1 +1,1 @@
-"""Operators that only old ONNX files hold: the experimental ones, and PyTorch's ATen fallback."""
+"""The operators that only ONNX files hold: removed ones, and those that exporters and runtimes added."""

@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Literal
 
 from opregistry.errors import Error
-from opregistry.formats.onnx.lowerings import aten_layers, aten_tensors
+from opregistry.formats.onnx.lowerings.aten import images, reductions, shapes
+from opregistry.formats.onnx.lowerings.origin import Origin
 from opregistry.graph import Builder, DType, Framework, Value
 
-mmcv = Framework("mmcv")
+mmcv, mmdeploy = Framework("mmcv"), Framework("mmdeploy")
+MMCV = Origin(mmcv, "mmcv's mmcv/ops/")
+MMDEPLOY_PLUGINS = Origin(mmcv, "mmdeploy's csrc/mmdeploy/backend_ops/tensorrt/")
 
 
 @mmcv.op("grid_sampler", onnx="GridSample", torch="torch.nn.functional.grid_sample", kernel_wins_in=[])
@@ -22,7 +25,7 @@ def grid_sampler(
     align_corners: bool = False,
 ) -> Value:
     """The modes are bilinear, nearest and bicubic. The paddings are zeros, border and reflection."""
-    return aten_layers.grid_sampler(
+    return images.grid_sampler(
         g,
         input_,
         grid,
@@ -41,7 +44,7 @@ def grid_sampler(
 )
 def cummax(g: Builder, input_: Value, *, dim: int) -> list[Value]:
     """Of equal values the latest gives the index."""
-    return aten_tensors.cummax(g, input_, dim=dim)
+    return reductions.cummax(g, input_, dim=dim)
 
 
 @mmcv.op(
@@ -53,7 +56,7 @@ def cummax(g: Builder, input_: Value, *, dim: int) -> list[Value]:
 )
 def cummin(g: Builder, input_: Value, *, dim: int) -> list[Value]:
     """Of equal values the latest gives the index."""
-    return aten_tensors.cummin(g, input_, dim=dim)
+    return reductions.cummin(g, input_, dim=dim)
 
 
 @mmcv.op("MMCVCornerPool", onnx="Slice, Gather, Where", torch="torch.cummax, torch.flip")
@@ -61,8 +64,8 @@ def corner_pool(g: Builder, input_: Value, *, mode: Literal[0, 1, 2, 3]) -> Valu
     """The modes are top, bottom, left and right. Top takes the maximum of all that lies below."""
     axis = 2 + mode // 2
     flipped = (axis,) if mode % 2 == 0 else ()
-    maxima, _ = g.apply("mmcv::cummax", aten_tensors.flip(g, input_, dims=flipped), dim=axis)
-    return aten_tensors.flip(g, maxima, dims=flipped)
+    maxima, _ = g.apply("mmcv::cummax", shapes.flip(g, input_, dims=flipped), dim=axis)
+    return shapes.flip(g, maxima, dims=flipped)
 
 
 @mmcv.op(

@@ -14,12 +14,40 @@ _ONNX, _TORCH = "DeformConv from opset 19; Gather, Mul, MatMul", "torchvision.op
 
 
 class Options(TypedDict, total=False):
+    """Each setting has several spellings, of which the first is mmcv's."""
+
     stride: Ints
+    strides: Ints
     padding: Ints
+    pads: Ints
     dilation: Ints
+    dilations: Ints
     groups: int
+    group: int
     deform_groups: int
+    deform_group: int
     deformable_groups: int
+    deformable_group: int
+
+
+_SPELLINGS = {
+    "strides": "stride",
+    "pads": "padding",
+    "dilations": "dilation",
+    "group": "groups",
+    **dict.fromkeys(("deform_group", "deformable_groups", "deformable_group"), "deform_groups"),
+}
+# The weight tells the kernel's size, and the inputs whether there is a bias.
+_REDUNDANT = ("name", "kernel_size", "kernel_shape", "with_bias", "im2col_step")
+_DCN_V2 = (
+    *("_DCNv2", "DCNv2", "DCNv2_TRT", "DCNv2Plugin", "DCNv2Function"),
+    *(
+        "ModulatedDeformConv",
+        "ModulatedDeformConv2d",
+        "ModulatedDeformConvFunction",
+        "ModulatedDeformConv2dFunction",
+    ),
+)
 
 
 class Scalars(TypedDict, total=False):
@@ -81,12 +109,16 @@ def modulated_deform_conv(
     return deformable_conv(g, input_, offset, mask, weight, bias, **window)
 
 
-@mmcv.op("_DCNv2", onnx=_ONNX, torch=_TORCH, outputs=["output"], ignore=["name"])
+@mmcv.op(*_DCN_V2, onnx=_ONNX, torch=_TORCH, outputs=["output"], ignore=_REDUNDANT)
 def dcn_v2(g: Builder, input_: Value, *operands: Value, info: str = "", **options: Unpack[Options]) -> Any:
     """The operands are offset, mask, weight and perhaps bias. The form for TensorRT has offset_mask, weight
     and bias: the last third of offset_mask is the mask before its sigmoid. `info` is attributes as JSON.
+    Defined in TensorRT's plugin/modulatedDeformConvPlugin, and under the other names in export scripts.
     """
-    attributes = _parsed(info) | dict(options)
+    attributes: dict[str, Any] = {}
+    for name, value in (_parsed(info) | dict(options)).items():
+        if name not in _REDUNDANT and attributes.setdefault(_SPELLINGS.get(name, name), value) != value:
+            raise Error(f"attribute {name} contradicts another spelling of it")
     if missing := [name for name in ("stride", "padding") if name not in attributes]:
         raise Error(f"attribute {missing[0]} is required")
     if len(operands) == 3 and operands[2].rank == 1:

@@ -7,12 +7,14 @@ from typing import Literal
 
 from opregistry.errors import Error
 from opregistry.formats.onnx.lowerings.mmcv import mmcv
-from opregistry.graph import Builder, DType, Framework, Value
+from opregistry.formats.onnx.lowerings.origin import Origin
+from opregistry.graph import Builder, DType, Framework, Value, control_flow
 from opregistry.recipes import multiclass, nms, ranking
 from opregistry.recipes.boxes import Centred, corners, decode, detached, pairs
 from opregistry.recipes.overlap import Measure
 
 tensorrt = Framework("tensorrt", lambda name: name in ("plugin_version", "plugin_namespace"))
+PLUGINS = Origin(tensorrt, "TensorRT 8.6's plugin/")
 
 # EfficientNMS looks no further down an image's scores than this, on all but the smallest GPUs.
 _EFFICIENT_CANDIDATES = 5000
@@ -113,6 +115,94 @@ def _decoded(g: Builder, boxes: Value, anchors: Value | None, centred: bool) -> 
     )
 
 
+def _caffe_overlap(g: Builder, a: Value, b: Value, side_extra: int, shared_extra: int) -> Value:
+    """Boxes that do not touch meet in the point (0, 0), which has an area where both ends of a side count."""
+    (a_low, a_high), (b_low, b_high) = pairs(g, a), pairs(g, b)
+    sides = g.Min(a_high, b_high) - g.Max(a_low, b_low)
+    sides = g.Where(g.min(sides, [-1], keepdims=True) < 0, 0, sides) + shared_extra
+    shared, *areas = (
+        g.reduce("ReduceProd", x, [-1])
+        for x in (sides, a_high - a_low + side_extra, b_high - b_low + side_extra)
+    )
+    return g.Where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
+
+
+def _declare_plugin_nms(name: str, counts_in_a_column: bool) -> None:
+    @PLUGINS.op(
+        name,
+        "batchedNMSPlugin",
+        onnx="TopK, Loop",
+        torch="torchvision.ops.batched_nms",
+        outputs=["num_detections", "nmsed_boxes", "nmsed_scores", "nmsed_classes"],
+        ignore=["scoreBits"],
+    )
+    def batched_nms(
+        g: Builder,
+        boxes: Value,
+        scores: Value,
+        *,
+        shareLocation: bool,
+        backgroundLabelId: int,
+        numClasses: int,
+        topK: int,
+        keepTopK: int,
+        scoreThreshold: float,
+        iouThreshold: float,
+        isNormalized: bool = True,
+        clipBoxes: bool = True,
+        caffeSemantics: bool = True,
+    ) -> list[Value]:
+        """Each image has keepTopK rows, by score. Classes are floats, and -1 in the rows left over. clipBoxes
+        clips to [0, 1] even where the boxes are in pixels. Without isNormalized both ends of a side count."""
+        _check(boxes, scores, (4,), 4)
+        if not 0 < keepTopK <= topK or _differ(scores.shape[2], numClasses):
+            raise Error(
+                f"keepTopK must be from 1 to topK, and scores {scores} must have {numClasses} classes"
+            )
+        if _differ(boxes.shape[2], 1 if shareLocation else numClasses):
+            raise Error(f"boxes {boxes} do not fit shareLocation={int(shareLocation)}")
+        dtype, (boxes, scores) = scores.dtype, detached(g, boxes, scores)
+        table = multiclass.dense_table(g, g.transpose(scores, [0, 2, 1]), scoreThreshold, boxes)
+        best = ranking.ranked(
+            g, scores := table.scores, table.without_class(g, backgroundLabelId).valid, topK
+        )
+        labels = g.Expand(g.unsqueeze(ranking.positions(g, g.size(scores, 1)), [1]), g.Shape(best.index))
+        # One more candidate that is never valid keeps the lists from being empty.
+        live, labels, sources = (
+            g.Pad(g.flatten(x), [0, 0, 0, 1], g.const(fill, x.dtype))
+            for x, fill in (
+                (g.Where(best.valid, best.scores, -math.inf), -math.inf),
+                (labels, 0),
+                (table.first + best.index * table.stride, 0),
+            )
+        )
+        found = g.Gather(g.Pad(table.boxes, [0, 0, 1, 0]), sources)
+        upright, places = _right_way_out(g, found), ranking.positions(g, g.size(live, 1))
+        extras = int(not isNormalized), int(caffeSemantics and not isNormalized)
+
+        def pick(_: Value, left: Value) -> list[Value]:
+            chosen = g.ArgMax(left, axis=1)
+            overlaps = _caffe_overlap(g, ranking.take(g, upright, chosen), upright, *extras)
+            beaten = (overlaps > nms.single(iouThreshold)) & g.Equal(labels, ranking.take(g, labels, chosen))
+            rest = g.Where(beaten | g.Equal(places, chosen), -math.inf, left)
+            return [g.reshape(rest, g.Shape(left)), chosen, ranking.take(g, left, chosen)]
+
+        _, *picks = control_flow.loop(g, pick, [live], count=keepTopK)
+        order, kept_scores = (g.transpose(g.squeeze(x, [2]), [1, 0]) for x in picks)
+        kept, found = kept_scores > -math.inf, ranking.take(g, found, order)
+        counts = g.cast(ranking.count_true(g, kept), DType.INT32)
+        results = [
+            g.Where(g.unsqueeze(kept, [2]), g.Clip(found, 0.0, 1.0) if clipBoxes else found, 0),
+            g.Where(kept, kept_scores, 0),
+            g.Where(kept, ranking.take(g, labels, order), -1),
+        ]
+        return [g.unsqueeze(counts, [1] * counts_in_a_column), *(g.cast(x, dtype) for x in results)]
+
+
+_declare_plugin_nms("BatchedNMS_TRT", counts_in_a_column=False)
+_declare_plugin_nms("BatchedNMSDynamic_TRT", counts_in_a_column=True)
+
+
 def _declare_batched_nms(name: str, measure: Measure) -> None:
     columns = 5 if measure.radians_per_unit else 4
 
@@ -138,7 +228,8 @@ def _declare_batched_nms(name: str, measure: Measure) -> None:
         return_index: bool = False,
     ) -> list[Value]:
         """Each image has keep_topk rows of (box, score), by score. Those left over are zeros, with a label
-        and an index of -1. clip_boxes clips the results to [0, 1]."""
+        and an index of -1. clip_boxes clips the results to [0, 1]. Defined in mmdeploy 0.14's
+        csrc/mmdeploy/backend_ops/tensorrt/batched_*nms."""
         _check(boxes, scores, (4,), columns)
         if keep_topk < 1 or _differ(scores.shape[2], num_classes):
             raise Error(f"keep_topk must be positive, and scores {scores} must have {num_classes} classes")
@@ -165,6 +256,7 @@ def _declare_batched_nms(name: str, measure: Measure) -> None:
 
 
 _declare_batched_nms("TRTBatchedNMS", Measure())
+_declare_batched_nms("TRTBatchedBEVNMS", Measure(radians_per_unit=1))
 _declare_batched_nms("TRTBatchedRotatedNMS", Measure(radians_per_unit=1))
 
 
