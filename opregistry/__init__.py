@@ -17,6 +17,7 @@ from opregistry.errors import Error, FileError, UnknownOperatorError, Unsupporte
 
 if TYPE_CHECKING:
     from opregistry.api.arrays import save_arrays
+    from opregistry.api.copying import copy_weights
     from opregistry.api.in_memory import load_params, loads, save_params
     from opregistry.api.model import Model, load, load_weights
     from opregistry.api.session import InferenceSession
@@ -36,6 +37,7 @@ __all__ = [
     "Operator",
     "UnknownOperatorError",
     "UnsupportedError",
+    "copy_weights",
     "list_operators",
     "load",
     "load_params",
@@ -54,6 +56,7 @@ _DEFERRED = {
     "InferenceSession": "opregistry.api.session",
     "Model": "opregistry.api.model",
     "NodeMapping": "opregistry.formats.mappings",
+    "copy_weights": "opregistry.api.copying",
     "load": "opregistry.api.model",
     "load_params": "opregistry.api.in_memory",
     "load_plugin": "opregistry.plugins",

@@ -25,6 +25,11 @@ def words_of(name: str) -> Words:
     return tuple(re.findall(r"[0-9A-Za-z]+", name))
 
 
+def joined(words: Words) -> str:
+    """With no underscore before a last number, which torchvision's feature extraction would renumber."""
+    return re.sub(r"(?<=[A-Za-z])_(?=\d+$)", "", "_".join(words))
+
+
 def shared(names: Iterable[Words]) -> Words:
     """The words that all these names begin with. Empty names do not count."""
     columns = list(zip(*filter(None, names), strict=False))
@@ -77,7 +82,7 @@ def _legacy_attributes(copies: Sequence[Mapping[Member, Member]]) -> dict[Member
         length = len(words_for(list(copy.values()), is_unit=False))
         for member, own in copy.items():
             if own.words and own.kind != "dropout":
-                found.setdefault(member, set()).add("_".join(own.words[length:]))
+                found.setdefault(member, set()).add(joined(own.words[length:]))
     names = {
         member: min(each) for member, each in found.items() if len(each) == 1 and min(each)[:1].isalpha()
     }

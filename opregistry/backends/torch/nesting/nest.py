@@ -86,7 +86,7 @@ def _attributes(used: Sequence[Member], flat: Collection[str], reserved: Sequenc
     found: dict[Member, str] = {}
     stages = 0
     for member in used:
-        wish = "_".join(member.words)
+        wish = naming.joined(member.words)
         if member.kind in ("stage", "block") and (
             totals[member.words] > 1 or not naming.is_telling(member.words)
         ):

@@ -88,11 +88,11 @@ class Parameters:
         columns = {each.name: [value or each.default for value in each.column] for each in self._listed}
         if "in_chs" in columns and "out_chs" in columns:
             widens = [a != b for a, b in zip(columns["in_chs"], columns["out_chs"], strict=True)]
+            yield "in_chs != out_chs", widens
             if "stride" in columns:
                 changes = [each or step != "1" for each, step in zip(widens, columns["stride"], strict=True)]
                 yield "stride != 1 or in_chs != out_chs", changes
                 yield "stride == 1 and in_chs == out_chs", [not each for each in changes]
-            yield "in_chs != out_chs", widens
 
     def _add(self, wish: str, meaning: str, column: Column, default: str | None) -> str:
         self._listed.append(_Parameter(self._names.new(wish, "value"), meaning, column, default))
