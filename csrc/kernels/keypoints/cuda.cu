@@ -1,4 +1,5 @@
 #include "kernels/common/cuda.cuh"
+#include "kernels/common/extremes.cuh"
 #include "kernels/keypoints/keypoints.h"
 
 namespace opregistry::kernels {
@@ -16,9 +17,8 @@ __global__ void keypoints_kernel(const Keypoints p) {
   for (int64_t i = lane; i < cells; i += kWarp) {
     if (const float cell = map[i]; cell > own) own = cell, best = i;
   }
-  const float top = reduce_group(own, kWarp, [](float a, float b) { return a > b ? a : b; });
-  best = reduce_group(own < top ? cells : best, kWarp,
-                      [](int64_t a, int64_t b) { return a < b ? a : b; });
+  const float top = reduce_group(own, kWarp, Greatest{});
+  best = reduce_group(own < top ? cells : best, kWarp, Least{});
   double total = 0;
   for (int64_t i = lane; p.with_probability && i < cells; i += kWarp) total += expf(map[i] - top);
   total = reduce_group(total, kWarp, Plus{});

@@ -1,22 +1,12 @@
 // The kinds of NMS that a block does for one list, and the choice between those and strips.cuh.
 #include "kernels/common/compact.cuh"
+#include "kernels/common/extremes.cuh"
 #include "kernels/nms/strips.cuh"
 
 namespace opregistry::kernels {
 namespace {
 
 constexpr int kThreads = 512;
-
-struct Least {
-  __device__ int operator()(int a, int b) const { return min(a, b); }
-};
-
-struct Greatest {
-  template <class T>
-  __device__ T operator()(T a, T b) const {
-    return a > b ? a : b;
-  }
-};
 
 // Picks one box at a time. `worst` holds each candidate's largest overlap with those picked, since
 // the threshold may yet fall below it.

@@ -1,8 +1,8 @@
 // A block ranks a list. It sorts stably first, which is fast, and follows the legacy sort's steps
 // only if that shows equal scores among the best.
 #include "core/cuda_status.h"
+#include "kernels/common/extremes.cuh"
 #include "kernels/nms/legacy_sort.cuh"
-#include "kernels/nms/stable_sort.cuh"
 
 namespace opregistry::kernels {
 namespace {
@@ -16,7 +16,7 @@ struct RankJob {
   Sorting sorting;
   bool only_to_cut;
   int room, shared_room;  // for a list's best items
-  // These are laid out like the lists, and null where no list needs them.
+  // These have a part for each list, and are null where no list needs them.
   Candidate<T>* spare;
   legacy_sort::BlockTeam team;
 };
@@ -28,12 +28,18 @@ __device__ __noinline__ bool has_nan(const Candidate<T>* items, int size) {
   return __syncthreads_or(found);
 }
 
+// The first position whose score equals the next one's, or `size`.
 template <class T>
-__device__ bool has_tie(const Candidate<T>* sorted, int size) {
-  bool found = false;
-  for (int i = threadIdx.x + 1; i < size; i += blockDim.x)
-    found |= sorted[i].score == sorted[i - 1].score;
-  return __syncthreads_or(found);
+__device__ int first_tie(const Candidate<T>* sorted, int size) {
+  int first = threadIdx.x;
+  while (first + 1 < size && sorted[first].score != sorted[first + 1].score) first += blockDim.x;
+  if (!__syncthreads_or(first + 1 < size)) return size;
+  return reduce_group(first + 1 < size ? first : size, blockDim.x, Least{});
+}
+
+// Where a list's best items go if shared memory is too small. A heap needs padding and alignment.
+__host__ __device__ int64_t place_in_spare(int64_t first, int64_t list) {
+  return round_up(first, 2) + list * (legacy_sort::kHeapPadding + 2);
 }
 
 template <class T>
@@ -56,17 +62,20 @@ __global__ void __launch_bounds__(kThreads) rank_kernel(const RankJob<T> job) {
   // One more than is kept shows a tie across the cut.
   const int wanted = min(count + 1, size), room = min(job.room, size);
   Candidate<T>* const shared = reinterpret_cast<Candidate<T>*>(memory);
-  Candidate<T>* const sorted = room <= job.shared_room ? shared : job.spare + span.first;
+  Candidate<T>* const sorted =
+      room <= job.shared_room ? shared : job.spare + place_in_spare(span.first, blockIdx.x);
   sort_best(items, size, wanted, sorted, room);
-  if (job.sorting != Sorting::Stable && has_tie(sorted, wanted) && !has_nan(items, size)) {
+  const int distinct = job.sorting == Sorting::Stable ? wanted : first_tie(sorted, wanted);
+  if (distinct < wanted && !has_nan(items, size)) {
     if (job.sorting == Sorting::PartialSort) {
       // Two calls, so that the first is compiled for shared memory.
-      if (sorted == shared) legacy_sort::block_partial_sort(items, size, count, shared);
-      else legacy_sort::block_partial_sort(items, size, count, sorted);
+      if (sorted == shared) legacy_sort::block_partial_sort(items, size, count, distinct, shared);
+      else legacy_sort::block_partial_sort(items, size, count, distinct, sorted);
       return;
     }
     legacy_sort::split_into_short_runs(team, items, size, [&](int first, int length) {
-      return first < count && (first + length > wanted || has_tie(sorted + first, length));
+      return first < count &&
+             (first + length > wanted || first_tie(sorted + first, length) < length);
     });
     __syncthreads();
     sort_best(items, size, wanted, sorted, room);
@@ -134,16 +143,17 @@ void rank(Arena<Cuda>& arena, Lists<T>& lists, const Ranking& ranking) {
 
   // With some room to spare, the search for the cut can stop early.
   const int room = std::min(limit + limit / 8 + 64, lists.longest);
-  int bytes = std::min(room, 1 << 20) * sizeof(Candidate<T>);
+  int bytes = (std::min(room, 1 << 20) + legacy_sort::kHeapPadding) * sizeof(Candidate<T>);
   if (bytes > 32 << 10) {
     const int most = most_shared_bytes();
     bytes = std::min(bytes, most);
     check_status(
         cudaFuncSetAttribute(rank_kernel<T>, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
   }
-  const int shared_room = bytes / sizeof(Candidate<T>);
+  const int shared_room = bytes / sizeof(Candidate<T>) - legacy_sort::kHeapPadding;
   RankJob<T> job = {lists, limit, ranking.sorting, ranking.only_to_cut, room, shared_room};
-  if (shared_room < room) job.spare = arena.take<Candidate<T>>(lists.room);
+  if (shared_room < room)
+    job.spare = arena.take<Candidate<T>>(place_in_spare(lists.room, lists.count));
   if (ranking.sorting == Sorting::Sort || ranking.sorting == Sorting::NthElement)
     job.team = {arena.take<int>(lists.room), arena.take<int>(lists.room)};
   const int threads = lists.longest > kBlock ? kThreads : kBlock;
