@@ -99,7 +99,7 @@ def main():
         lowering_of(catalog.resolve(name))
     for call in list(calls.values())[:3]:
         run(call, arguments.torch)
-    for module in ("onnx.reference.ops", "opregistry.backends.torch.on_arrays"):
+    for module in ("onnx.reference.ops", "torch"):
         importlib.import_module(module)
 
     count = 0
