@@ -124,6 +124,24 @@ NODES = {
         ),
         ("ExperimentalDetectronPriorGridGenerator", [M, X[:1], IMAGE], {"stride_x": 4.0}),
         ("ExperimentalDetectronTopKROIs", [ROIS, C], {"max_rois": 3}),
+        (
+            "ExperimentalDetectronGenerateProposalsSingleImage",
+            [np.float32([30, 40, 1]), BOXES * 50, normal(8, 2, 3) * 0.3, SCORES[0, :12].reshape(2, 2, 3)],
+            {"min_size": 12.0, "nms_threshold": 0.4, "pre_nms_count": 9, "post_nms_count": 8},
+        ),
+        *(
+            (
+                "ExperimentalDetectronDetectionOutput",
+                [BOXES * 50, normal(12, 12), SCORES[0].reshape(12, 3), np.float32([[30, 40, 1]])],
+                {
+                    "num_classes": 3,
+                    "score_threshold": 0.3,
+                    "max_detections_per_image": most,
+                    "post_nms_count": 4,
+                },
+            )
+            for most in (3, 12)
+        ),
     ],
     "qonnx": [
         ("Quant", [M, stored(np.abs(C) / 3), stored(1), stored(3)], {"signed": 0, "narrow": 1}),
@@ -237,6 +255,10 @@ NODES = {
 }
 
 
+# The nodes with several outputs.
+OUTPUTS = {"ExperimentalDetectronGenerateProposalsSingleImage": 2, "ExperimentalDetectronDetectionOutput": 3}
+
+
 def arrays(inputs):
     return [each[0] if isinstance(each, list) else each for each in inputs]
 
@@ -246,12 +268,12 @@ def in_openvino(op_type, inputs, attributes):
 
     from support.onnx_files import one_node
 
-    model, feeds = one_node(op_type, 11, inputs, 1, DOMAINS["openvino"], **attributes)
+    model, feeds = one_node(op_type, 11, inputs, OUTPUTS.get(op_type, 1), DOMAINS["openvino"], **attributes)
     core = openvino.Core()
     compiled = core.compile_model(
         core.read_model(model.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
     )
-    return compiled(feeds)[0]
+    return compiled(feeds).to_tuple()
 
 
 def in_qonnx(op_type, inputs, attributes):
@@ -298,6 +320,8 @@ if __name__ == "__main__":
         if not key.startswith(source)
     }
     run = globals()[f"in_{source}"]
-    np.savez_compressed(
-        FILE, **kept, **{f"{source}{index}": run(*node) for index, node in enumerate(NODES[source])}
-    )
+    for index, node in enumerate(NODES[source]):
+        results = run(*node)
+        for place, each in enumerate(results if isinstance(results, tuple) else [results]):
+            kept[f"{source}{index}" + "'" * place] = each
+    np.savez_compressed(FILE, **kept)

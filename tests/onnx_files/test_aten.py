@@ -215,3 +215,18 @@ def test_an_output_that_is_not_supported_is_refused_when_it_is_read():
         opregistry.InferenceSession(model.SerializeToString())
     del model.graph.output[1]
     assert opregistry.InferenceSession(model.SerializeToString()).repairs
+
+
+def test_pytorch_1_0_lists_a_recurrent_layers_weights_among_its_inputs(tmp_path):
+    [(name, *arguments)] = [call for call in CALLS if call[0] == "lstm"]
+    flat = [item for each in arguments for item in (each if isinstance(each, list) else [each])]
+    check_both_ports(*as_file(name, flat, 3, version="0.4"), in_pytorch(name, arguments), tmp_path)
+
+
+def test_a_missing_member_of_a_list():
+    for model, _ in (
+        as_file("cat", [[M, None], 0]),
+        one_node("MMCVMultiLevelRotatedRoiAlign", 11, [M, None, X]),
+    ):
+        with pytest.raises(opregistry.Error, match=r"cannot be|is missing"):
+            opregistry.InferenceSession(model.SerializeToString())

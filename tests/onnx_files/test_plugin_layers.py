@@ -288,6 +288,13 @@ LAYERS = {
         ("QuickGelu", [M], {}, T(M) * T(M * 1.702).sigmoid()),
     ],
     "": [
+        # The top level is 2, and the lowest 2 ** (1 - 127 / 16), which the negative side lacks.
+        (
+            "NNIEQuantize",
+            [np.float32([9, 1.01, 0.005, -0.005, 0.004, 0]), [np.float32(2)]],
+            {},
+            np.float32([2, 1, 2 ** (-111 / 16), -(2 ** (-110 / 16)), 0, 0]),
+        ),
         (
             "FixedPerTensorAffine",
             [M, [np.array(0.1)], [np.array(2)], *RANGE],

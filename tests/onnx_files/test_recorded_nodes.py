@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opregistry
-from onnx_files.recorded_nodes import DOMAINS, FILE, IMAGE, NODES, X
+from onnx_files.recorded_nodes import DOMAINS, FILE, IMAGE, NODES, OUTPUTS, X
 from support.onnx_files import check_both_ports, one_node, with_free_sizes
 
 CASES = [(source, index) for source, nodes in NODES.items() for index in range(len(nodes))]
@@ -13,9 +13,10 @@ CASES = [(source, index) for source, nodes in NODES.items() for index in range(l
 @pytest.mark.parametrize(("source", "index"), CASES, ids=[NODES[source][index][0] for source, index in CASES])
 def test_a_recorded_node(source, index, tmp_path):
     op_type, inputs, attributes = NODES[source][index]
-    model, feeds = one_node(op_type, 11, inputs, 1, DOMAINS[source], **attributes)
+    expected = [np.load(FILE)[f"{source}{index}" + "'" * place] for place in range(OUTPUTS.get(op_type, 1))]
+    model, feeds = one_node(op_type, 11, inputs, len(expected), DOMAINS[source], **attributes)
     model.producer_name = "tf2onnx" if source == "tensorflow" else ""
-    check_both_ports(with_free_sizes(model), feeds, np.load(FILE)[f"{source}{index}"], tmp_path)
+    check_both_ports(with_free_sizes(model), feeds, expected, tmp_path)
 
 
 @pytest.mark.parametrize(

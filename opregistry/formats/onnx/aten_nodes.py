@@ -186,10 +186,18 @@ def _named(function: str, signature: Signature, given: dict[str, Any], operands:
 
 
 def _grouped(function: str, signature: Signature, names: list[str], operands: list[Any]) -> list[Any]:
-    """Hand-written symbolics list a list's tensors among the other inputs."""
+    """PyTorch 1.0 and hand-written symbolics list a list's tensors among the other inputs."""
     spread = [name for port in signature.inputs if "*" in port and (name := port.rstrip("*?")) in names]
-    if len(spread) != 1 or not operands or any(isinstance(each, list) for each in operands):
+    if not spread or not operands or any(isinstance(each, list) for each in operands):
         return operands
+    if spread == ["hx", "params"]:
+        # A packed sequence has batch_sizes before the states, and no batch_first after the settings.
+        end = max(
+            (index + 1 for index, x in enumerate(operands) if isinstance(x, Value) and x.dims), default=0
+        )
+        first = 2 if len(operands) - end == 5 else 1
+        stop = first + 1 + (function == "lstm")
+        return [*operands[:first], operands[first:stop], operands[stop:end], *operands[end:]]
     start = names.index(spread[0])
     end = len(operands) - (len(names) - start - 1)
     last = operands[-1]
@@ -218,7 +226,8 @@ def _as_input(g: Builder, port: str, argument: Any) -> Any:
     if argument is None or isinstance(argument, Value):
         return argument
     items = argument if isinstance(argument, list | tuple) else [argument]
-    if "*" in port and all(isinstance(each, Value | None) for each in items):
+    # Only an index may be None.
+    if "*" in port and all(isinstance(x, Value) or (x is None and port == "indices*") for x in items):
         return list(items)
     if "*" in port or not all(isinstance(each, Value | int | float) for each in items):
         raise Error(f"argument {port.rstrip('*?')} cannot be {argument!r:.60}")

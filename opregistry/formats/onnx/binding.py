@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from onnx import TensorProto
@@ -133,6 +134,10 @@ class Binder:
                 del node.attributes[name]
         if node.domain == "Paddle" and entry.framework == "paddle.fluid":
             _restore_paddle_slots(node, entry)
+        elif entry.inputs and entry.inputs[-1].endswith("*") and not entry.is_open:
+            rest = node.inputs[len(entry.inputs) - 1 :]
+            if any(not name and later for name, later in pairwise(rest)):
+                node.blocker = f"one of its {entry.inputs[-1][:-1]} is missing"
         if entry.name == "Int8GivenTensorFill" and isinstance(node.attributes.get("values"), str):
             node.attributes["values"] = node.stored["values"].s  # these are bytes, not text
         if entry.framework in ("mmcv", "mmdeploy", "tensorrt", "openvino"):

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from opregistry.errors import Error, UnsupportedError
-from opregistry.formats.onnx.lowerings.aten import activations, norms
+from opregistry.formats.onnx.lowerings.aten import activations, norms, transformer
 from opregistry.formats.onnx.lowerings.mmcv import MMDEPLOY_PLUGINS, mmcv, mmdeploy
 from opregistry.formats.onnx.lowerings.origin import Origin
 from opregistry.graph import Builder, DType, Floats, Framework, Value, checks
@@ -217,16 +215,9 @@ def multi_head_attention(
     g: Builder, query: Value, key: Value, value: Value, *weights: Value, embed_dim: int, num_heads: int
 ) -> Value:
     """The batch comes first. A weight [out, in] and a bias follow for the query, key, value and output."""
-    if len(weights) != 8 or num_heads < 1 or embed_dim % num_heads:
-        raise Error(f"it needs 8 weights and heads that divide embed_dim, got {len(weights)} and {num_heads}")
-    depth = embed_dim // num_heads
-
-    def projected(x: Value, index: int) -> Value:
-        return x @ linalg.transposed(g, weights[2 * index]) + weights[2 * index + 1]
-
-    q, k, v = (
-        g.move_axis(g.reshape(projected(x, index), [*g.sizes(x)[:-1], num_heads, depth]), -2, -3)
-        for index, x in enumerate((query, key, value))
-    )
-    mixed = g.Softmax(q @ linalg.transposed(g, k) / math.sqrt(depth), axis=-1) @ v
-    return projected(g.reshape(g.move_axis(mixed, -3, -2), [*g.sizes(query)[:-1], embed_dim]), 3)
+    if len(weights) != 8:
+        raise Error(f"it needs 8 weights and biases, got {len(weights)}")
+    joined = g.concat(weights[0:6:2], 0), g.concat(weights[1:6:2], 0), weights[6], weights[7]
+    return transformer.multi_head_attention(
+        g, query, key, value, *joined, None, embed_dim=embed_dim, num_head=num_heads
+    )[0]

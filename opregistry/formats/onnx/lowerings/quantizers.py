@@ -250,6 +250,20 @@ def soft_quantize(
     return (_rounded(g, g.Floor(steps) + bent * 0.5 + 0.5) - zero) * step
 
 
+@_MQBENCH.op("NNIEQuantize", "fake_quantize/nnie.py", **_ROUNDS)
+def logarithmic(g: Builder, x: Value, data_max: Value) -> Value:
+    """Magnitudes lie on 128 levels, 16 to an octave, down from data_max. Smaller ones become 0."""
+
+    def nearest(each: Value, most: Value) -> Value:
+        wide, per_unit = g.cast(each, DType.DOUBLE), 16 / math.log(2)
+        lowest = g.Round(g.Log(g.cast(most, DType.DOUBLE)) * per_unit) - 127
+        levels, negative = g.Log(g.Abs(wide)) * per_unit - lowest, g.cast(each < 0, DType.DOUBLE)
+        size = g.Exp((_between(g, g.Round(levels), negative, 127) + lowest) / per_unit)
+        return g.cast(g.Where(levels <= negative - 16, 0, g.Sign(wide) * size), each.dtype)
+
+    return straight_through(g, nearest, x, data_max)
+
+
 @TENSORFLOW.op("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", "array_ops.cc", **_ROUNDS)
 def min_max_vars(
     g: Builder, inputs: Value, min_: Value, max_: Value, *, num_bits: int = 8, narrow_range: bool = False

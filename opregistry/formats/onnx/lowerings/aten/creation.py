@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from opregistry.formats.onnx.lowerings.aten.declare import aten, dtype_of, promoted
 from opregistry.formats.onnx.promotion import result_type
 from opregistry.graph import Builder, DType, Value, checks, training
@@ -169,3 +171,37 @@ def bucketize(
     x, edges = promoted(g, g.unsqueeze(self, [-1]), boundaries)
     passed = ~(x < edges if right else x <= edges)
     return g.cast(g.sum(g.cast(passed, DType.INT64), [-1]), DType.INT32 if out_int32 else DType.INT64)
+
+
+@aten("searchsorted", onnx="Greater, ReduceSum")
+def searchsorted(
+    g: Builder,
+    sorted_sequence: Value,
+    self: Value,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: Literal["left", "right"] | None = None,
+    sorter: None = None,
+) -> Value:
+    edges = sorted_sequence if sorted_sequence.rank == 1 else g.unsqueeze(sorted_sequence, [-2])
+    return bucketize(g, self, edges, out_int32=out_int32, right=right or side == "right")
+
+
+def _declare_random(name: str, op_type: str) -> None:
+    def drawn(g: Builder, shape: Value, dtype: DType) -> Value:
+        return g.op(op_type, g.full(shape, 0, dtype))
+
+    @aten(name, f"size {_OPTIONS}", onnx=op_type)
+    def random(g: Builder, size: Value, *, dtype: int | None = None) -> Value:
+        """The distribution is PyTorch's, and the numbers are the runtime's own."""
+        return drawn(g, g.vector([size]), dtype_of(dtype, DType.FLOAT))
+
+    @aten(f"{name}_like", f"self {_OPTIONS} memory_format | self memory_format", onnx=op_type)
+    def like(g: Builder, self: Value, *, dtype: int | None = None) -> Value:
+        """The distribution is PyTorch's, and the numbers are the runtime's own."""
+        return drawn(g, g.Shape(self), dtype_of(dtype, self.dtype))
+
+
+_declare_random("rand", "RandomUniformLike")
+_declare_random("randn", "RandomNormalLike")

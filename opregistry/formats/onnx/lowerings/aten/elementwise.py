@@ -99,6 +99,33 @@ def atan2(g: Builder, self: Value, other: Value) -> Value:
     return special.atan2(g, *(floating(g, x) for x in promoted(g, self, other)))
 
 
+@aten("hypot", onnx="Sqrt")
+def hypot(g: Builder, self: Value, other: Value) -> Value:
+    return special.hypot(g, *promoted(g, self, other))
+
+
+@aten("logaddexp", onnx="Max, Softplus")
+def logaddexp(g: Builder, self: Value, other: Value) -> Value:
+    a, b = promoted(g, self, other)
+    return g.Max(a, b) + g.Softplus(-g.Abs(g.Where(g.Equal(a, b), 0, a - b)))
+
+
+@aten("xlogy", onnx="Log, Mul, Where")
+def xlogy(g: Builder, self: Value, other: Value) -> Value:
+    x, y = (floating(g, each) for each in promoted(g, self, other))
+    return g.Where(g.Equal(x, 0) & ~g.IsNaN(y), 0, x * g.Log(y))
+
+
+@aten("isclose", onnx="Abs, LessOrEqual")
+def isclose(
+    g: Builder, self: Value, other: Value, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Value:
+    a, b = (x if x.is_float else g.cast(x, DType.DOUBLE) for x in promoted(g, self, other))
+    gap = g.Abs(a - b)
+    close = g.Equal(a, b) | ((gap < math.inf) & (gap <= g.Abs(b) * rtol + atol))
+    return close | (g.IsNaN(a) & g.IsNaN(b)) if equal_nan else close
+
+
 @aten("maximum", onnx="Max")
 def maximum(g: Builder, self: Value, other: Value) -> Value:
     return _arithmetic(g, "Max", self, other)
@@ -222,7 +249,7 @@ def _declare_logic(name: str, op_type: str) -> None:
     @aten(f"bitwise_{name} __{name}__ __i{name}__", onnx=op_type)
     def bitwise(g: Builder, self: Value, other: Value) -> Value:
         a, b = promoted(g, self, other)
-        if a.is_float:
+        if not a.dtype.is_integer() and a.dtype != DType.BOOL:
             raise Error(f"it takes integers or booleans, got {self} and {other}")
         if a.dtype == DType.BOOL:
             return g.op(op_type, a, b)
@@ -255,6 +282,8 @@ _declare_real("rsqrt", "Sqrt, Reciprocal", lambda g, x: g.Reciprocal(g.Sqrt(x)))
 _declare_real("log2", "Log", lambda g, x: g.Log(x) / math.log(2))
 _declare_real("log10", "Log", lambda g, x: g.Log(x) / math.log(10))
 _declare_real("exp2", "Pow", lambda g, x: g.Pow(g.const(2, x.dtype), x))
+_declare_real("deg2rad", "Mul", lambda g, x: x * (math.pi / 180))
+_declare_real("rad2deg", "Mul", lambda g, x: x * (180 / math.pi))
 _declare_real("log1p", "Log", special.log1p)
 _declare_real("expm1", "Exp", special.expm1)
 _declare_real("erfinv", "Log, Sqrt", special.erfinv)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.onnx.lowerings.aten.declare import aten
-from opregistry.formats.onnx.lowerings.aten.elementwise import scaled
+from opregistry.formats.onnx.lowerings.aten.elementwise import floor_divide, scaled
 from opregistry.graph import Builder, DType, Value, checks, training
 from opregistry.recipes import segments
 
@@ -33,6 +33,18 @@ def index_select(g: Builder, self: Value, index: Value, *, dim: int) -> Value:
 @aten("gather", "self dim index sparse_grad", onnx="GatherElements")
 def gather(g: Builder, self: Value, index: Value, *, dim: int) -> Value:
     return g.GatherElements(self, _within(g, self, dim, index), axis=dim)
+
+
+@aten("take_along_dim", onnx="GatherElements")
+def take_along_dim(g: Builder, self: Value, indices: Value, *, dim: int | None = None) -> Value:
+    if dim is None:
+        return gather(g, g.reshape(self, [-1]), g.reshape(indices, [-1]), dim=0)
+    axis = g.axis(self, dim)
+
+    def across(x: Value) -> Value:
+        return g.vector(1 if index == axis else size for index, size in enumerate(g.sizes(x)))
+
+    return gather(g, g.Expand(self, across(indices)), g.Expand(indices, across(self)), dim=axis)
 
 
 @aten("take", onnx="Gather")
@@ -87,6 +99,26 @@ def scatter(
 @aten("scatter_add", "self dim index src", onnx="ScatterElements")
 def scatter_add(g: Builder, self: Value, index: Value, src: Value, *, dim: int) -> Value:
     return scatter(g, self, index, src, dim=dim, reduce="add")
+
+
+@aten("scatter_reduce", "self dim index src reduce include_self", onnx="ScatterElements")
+def scatter_reduce(
+    g: Builder,
+    self: Value,
+    index: Value,
+    src: Value,
+    *,
+    dim: int,
+    reduce: Literal["sum", "prod", "mean"],
+    include_self: bool = True,
+) -> Value:
+    """Opset 17 cannot say amax and amin."""
+    start = self if include_self else scatter(g, self, index, g.const(int(reduce == "prod")), dim=dim)
+    y = scatter(g, start, index, src, dim=dim, reduce="multiply" if reduce == "prod" else "add")
+    if reduce != "mean":
+        return y
+    counts = g.Max(scatter_add(g, g.full_like(self, int(include_self)), index, g.const(1), dim=dim), 1)
+    return y / counts if y.is_float else floor_divide(g, y, counts)
 
 
 def _slices(g: Builder, x: Value, dim: int, index: Value) -> Value:

@@ -98,6 +98,19 @@ def solve(g: Builder, a: Value, b: Value, *, left: bool = True) -> Value:
     return g.squeeze(inverse(g, a) @ g.unsqueeze(b, [-1]), [-1]) if is_vector else inverse(g, a) @ b
 
 
+@aten("pinverse", onnx="Loop")
+def pinverse(g: Builder, self: Value, *, rcond: float = 1e-15) -> Value:
+    return linalg.pseudo_inverse(g, self, g.full(g.sizes(self)[:-2], rcond, self.dtype))
+
+
+@aten("cholesky linalg_cholesky", onnx="Loop")
+def cholesky(g: Builder, self: Value, *, upper: bool = False) -> Value:
+    """A matrix that is not positive definite is an error."""
+    lower = linalg.cholesky(g, linalg.transposed(g, self) if upper else self)
+    lower = checks.require(g, lower, linalg.diagonal(g, lower) > 0, "a matrix is not positive definite")
+    return linalg.transposed(g, lower) if upper else lower
+
+
 @aten("det linalg_det", onnx="Det")
 def det(g: Builder, self: Value) -> Value:
     return g.Det(self)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from opregistry.errors import UnsupportedError
 from opregistry.formats.onnx.lowerings.aten import elementwise
 from opregistry.formats.onnx.lowerings.aten.declare import aten, countable, dtype_of, floating, promoted
-from opregistry.graph import Builder, DType, Ints, Size, Value, control_flow
+from opregistry.graph import Builder, DType, Ints, Size, Value, checks, control_flow
+from opregistry.recipes import segments
 
 _WITH_DTYPE = "self dim keepdim dtype | self dtype"
 
@@ -172,7 +173,7 @@ def cdist(g: Builder, x1: Value, x2: Value, *, p: float = 2, compute_mode: int |
 def _declare_extreme(name: str, of_two: Callable[[Builder, Value, Value], Value]) -> None:
     title = name.capitalize()
 
-    @aten(f"arg{name}", onnx=f"Arg{title}")
+    @aten(f"arg{name} _arg{name}", onnx=f"Arg{title}")
     def position(g: Builder, self: Value, *, dim: int | None = None, keepdim: bool = False) -> Value:
         """Of equal values the first gives the index. A NaN beats every number."""
         x = countable(g, g.reshape(self, [-1]) if dim is None or not self.rank else self)
@@ -203,6 +204,64 @@ def _declare_extreme(name: str, of_two: Callable[[Builder, Value, Value], Value]
 
 _declare_extreme("max", elementwise.maximum)
 _declare_extreme("min", elementwise.minimum)
+
+
+@aten("aminmax", onnx="ReduceMin, ReduceMax")
+def aminmax(g: Builder, self: Value, *, dim: Ints | None = None, keepdim: bool = False) -> list[Value]:
+    return [g.min(self, _axes(self, dim), keepdim), g.max(self, _axes(self, dim), keepdim)]
+
+
+@aten("count_nonzero", onnx="ReduceSum")
+def count_nonzero(g: Builder, self: Value, *, dim: Ints | None = None) -> Value:
+    return sum_(g, g.cast(self, DType.BOOL), dim=dim)
+
+
+@aten("nansum", onnx="IsNaN, ReduceSum")
+def nansum(
+    g: Builder, self: Value, *, dim: Ints | None = None, keepdim: bool = False, dtype: int | None = None
+) -> Value:
+    return sum_(
+        g, g.Where(g.IsNaN(self), 0, self) if self.is_float else self, dim=dim, keepdim=keepdim, dtype=dtype
+    )
+
+
+@aten("nanmean", onnx="IsNaN, ReduceSum, Div")
+def nanmean(
+    g: Builder, self: Value, *, dim: Ints | None = None, keepdim: bool = False, dtype: int | None = None
+) -> Value:
+    total = nansum(g, self, dim=dim, keepdim=keepdim, dtype=dtype)
+    return total / g.sum(g.cast(~g.IsNaN(self), total.dtype), _axes(self, dim), keepdim)
+
+
+@aten("bincount", onnx="ScatterElements")
+def bincount(g: Builder, self: Value, weights: Value | None, minlength: Value | None) -> Value:
+    count = segments.largest(g, self, -1) + 1
+    count = count if minlength is None else g.Max(count, g.cast(minlength, DType.INT64))
+    groups = checks.in_range(g, self, count, "a value")
+    if weights is None:
+        return segments.sizes(g, groups, count)
+    return segments.sums(
+        g, weights if weights.dtype == DType.FLOAT else g.cast(weights, DType.DOUBLE), groups, count
+    )
+
+
+@aten("_unique _unique2", onnx="Unique")
+def unique(
+    g: Builder,
+    self: Value,
+    *,
+    sorted_: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> list[Value]:
+    """The values are always sorted."""
+    values, _, inverse, counts = g.ops("Unique", 4, g.reshape(self, [-1]))
+    nothing = g.const([], DType.INT64)
+    return [
+        values,
+        g.reshape(inverse, g.Shape(self)) if return_inverse else nothing,
+        counts if return_counts else nothing,
+    ]
 
 
 @aten("topk", onnx="TopK")

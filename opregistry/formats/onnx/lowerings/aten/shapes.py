@@ -147,7 +147,7 @@ def repeat_interleave(
 
 
 def _alike(g: Builder, tensors: list[Value]) -> list[Value]:
-    if not tensors or any(x is None for x in tensors):
+    if not tensors:
         raise Error("it needs a list of tensors")
     dtype = common_type([x.dtype for x in tensors])
     return [g.cast(x, dtype) for x in tensors]
@@ -166,6 +166,29 @@ def cat(g: Builder, tensors: list[Value], *, dim: int = 0) -> Value:
 @aten("stack", onnx="Unsqueeze, Concat")
 def stack(g: Builder, tensors: list[Value], *, dim: int = 0) -> Value:
     return g.stack(_alike(g, tensors), dim)
+
+
+@aten("hstack", onnx="Concat")
+def hstack(g: Builder, tensors: list[Value]) -> Value:
+    vectors = [g.unsqueeze(x, range(1 - x.rank)) for x in tensors]
+    return cat(g, vectors, dim=int(vectors[0].rank > 1))
+
+
+@aten("vstack row_stack", onnx="Concat")
+def vstack(g: Builder, tensors: list[Value]) -> Value:
+    return cat(g, [g.unsqueeze(x, range(2 - x.rank)) for x in tensors])
+
+
+@aten("diff", "self n dim prepend append", onnx="Slice, Sub")
+def diff(
+    g: Builder, self: Value, prepend: Value | None, append: Value | None, *, n: int = 1, dim: int = -1
+) -> Value:
+    limits.check_parts(n, "steps")
+    x = cat(g, [each for each in (prepend, self, append) if each is not None], dim=dim) if n else self
+    for _ in range(n):
+        later, earlier = g.slice(x, dim, 1), g.slice(x, dim, 0, -1)
+        x = g.Xor(later, earlier) if x.dtype == DType.BOOL else later - earlier
+    return x
 
 
 def _pieces(g: Builder, x: Value, each: Size, dim: int) -> list[Value]:
