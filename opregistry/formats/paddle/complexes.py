@@ -21,10 +21,16 @@ class Complex(Value):
 
 
 def from_pairs(x: Value) -> Complex:
+    _refuse_complex_dtype(x)
     if not x.is_float or not x.rank or (isinstance(x.shape[-1], int) and x.shape[-1] != 2):
         raise Error(f"a complex tensor must be given as floats with a last axis of size 2, got {x}")
     x = x if x.shape[-1] == 2 else x.g.Reshape(x, [0] * (x.rank - 1) + [2])
     return Complex(x.g, x.inner, x.dtype, x.dims, x.const)
+
+
+def _refuse_complex_dtype(x: Value) -> None:
+    if x.dtype in COMPLEX_TYPES:
+        raise UnsupportedError("complex inputs and weights are not supported; give their parts to as_complex")
 
 
 def as_pairs(x: Value) -> Value:
@@ -38,8 +44,7 @@ def joined(g: Builder, real: Value, imaginary: Value) -> Complex:
 
 def parts(g: Builder, x: Value) -> Parts:
     """A real tensor has an imaginary part of zeros."""
-    if x.dtype in COMPLEX_TYPES:
-        raise UnsupportedError("complex inputs and weights are not supported; give their parts to as_complex")
+    _refuse_complex_dtype(x)
     if not isinstance(x, Complex):
         return x, g.full_like(x, 0)
     return g.Gather(x, 0, axis=-1), g.Gather(x, 1, axis=-1)

@@ -1,5 +1,6 @@
 """Lets one function draw for every spelling, in the names of the lowering's own parameters."""
 
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -32,6 +33,25 @@ def draws(pir, program_desc=None, eras=("2.6", "1.8"), dtypes=("float64",)):
     return declare
 
 
+def translated(pir, program_desc=""):
+    """For a PIR operator that Python cannot call, which Paddle 3 makes when it runs a ProgramDesc."""
+
+    def draw(function, d):
+        d.op, d.era = program_desc or pir, "2.6"
+        drawn = function(d).differentiating()
+        source = _spelled(lambda d: deepcopy(drawn), "paddle.fluid", "3", (), d)
+        source.op, d.op = f"paddle.fluid::{d.op}", pir
+        call = _spelled(lambda d: drawn, "paddle", "3", (), d)
+        call.options = {"translated_from": vars(source)}
+        return call
+
+    def declare(function):
+        drawer("paddle")(pir)(partial(draw, function))
+        return function
+
+    return declare
+
+
 def _spelled(function, framework, era, dtypes, d):
     """Attributes that this spelling does not have are dropped."""
     is_pir = framework == "paddle"
@@ -41,6 +61,7 @@ def _spelled(function, framework, era, dtypes, d):
     record = legacy_record(framework, entry.name)
     known = {"is_test"} if call.attributes.get("is_test") else set()
     known |= {*record.get("attributes", ()), *(record.get("inputs", ()) if is_pir else ())}
+    known |= set() if record else set(spelling.attributes.values())
     is_exact = call.options.pop("exactly", False)
     if dtypes and d.flag(0.2) and not is_exact:
         _retype(call, d.choice(*dtypes))
@@ -67,7 +88,7 @@ def _spelled(function, framework, era, dtypes, d):
         )
     if is_pir:
         call.attributes = {name: value for name, value in call.attributes.items() if name not in operands}
-        if call.options.pop("in_program", False) or d.op.startswith("fusion"):
+        if record and (call.options.pop("in_program", False) or d.op.startswith("fusion")):
             specs = record.get("attributes", {})
             call.attributes = {k: v["default"] for k, v in specs.items() if "default" in v} | call.attributes
             call.using(order=[*record["inputs"], *specs])

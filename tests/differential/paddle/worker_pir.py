@@ -72,6 +72,16 @@ def run_in_program(op, inputs, attributes, outputs, order, lods):
     return [next(arrays) if index in outputs else None for index in range(max(outputs) + 1)], None
 
 
+def run_backward(op, inputs, attributes, slots):
+    """Python reaches a backward kernel only through autograd. Its inputs are the forward ones, and more."""
+    given = dict(zip(slots, inputs, strict=True))
+    upstream = paddle.to_tensor(given.pop("out_grad"))
+    tensors = {name: paddle.to_tensor(array, stop_gradient=name != "x") for name, array in given.items()}
+    result = getattr(paddle._C_ops, op)(*(argument(*each, tensors | attributes) for each in signature(op)))
+    result.backward(upstream)
+    return [np.array(tensors["x"].grad)], None
+
+
 def run(
     op,
     inputs,
@@ -92,6 +102,8 @@ def run(
     kernels that crash unless every input wants a gradient.
     """
     op, leaves = op.partition("::")[2], []
+    if op.endswith("_grad"):
+        return run_backward(op.removesuffix("_grad"), inputs, attributes, slots)
     # A saved program never runs the kernels that give views.
     paddle.set_flags({"FLAGS_use_stride_kernel": views})
     lods = worker_lod.lengths_by_slot(attributes, lod_slots)

@@ -1,5 +1,7 @@
 """Runs a ProgramDesc of one operator in Paddle 1.8, 2.4 or 2.6, or in the legacy mode of 3.3."""
 
+import re
+
 import numpy as np
 import paddle
 
@@ -21,7 +23,7 @@ UNDECLARED = {"is_test", "round_type"}
 IMPLIED = {"only_observer": False, "Include_self": True}
 # Outputs that must be the very variables of these inputs.
 IN_PLACE = {f"{name}Out": name for name in ("Mean", "Variance", "StatPos", "StatNeg", "Centers")}
-IN_PLACE["inplace_abn", "Y"] = "X"
+IN_PLACE["inplace_abn", "Y"] = IN_PLACE["depend", "Out"] = "X"
 
 
 def declared(block, name, array, lod=None, trains=False):
@@ -59,9 +61,13 @@ def run(
     lod_slots=(),
     pairs=False,
     all_train=False,
+    becomes=None,
     **unused,
 ):
-    """`slots` and `results` name the inputs and the outputs, and `counts` the length of a list of outputs."""
+    """`slots` and `results` name the inputs and the outputs, and `counts` the length of a list of outputs.
+
+    `becomes` is the PIR operator into which Paddle 3 must translate this one.
+    """
     op = op.partition("::")[2]
     proto = base.framework.OpProtoHolder.instance().get_op_proto(op)
     attributes.pop("era")
@@ -95,6 +101,10 @@ def run(
         if source:
             made[slot] = operands[source]
     block.append_op(type=op, inputs=operands, outputs=made, attrs=attributes)
+    if becomes and f'"pd_op.{becomes}"' not in (
+        translation := str(paddle.pir.translate_to_pir(program.desc))
+    ):
+        raise ValueError(f"it is translated as {re.findall('pd_op.[a-z_0-9]+', translation)}")
 
     kept = [
         each if index in outputs else None

@@ -33,12 +33,14 @@ def as_real(g: Builder, x: Value) -> Value:
 
 @op("real", "real", onnx="Gather", torch="torch.real")
 def real(g: Builder, x: Value) -> Value:
-    return complexes.parts(g, x)[0]
+    """A complex operand is given as floats, with a last axis for the two parts."""
+    return complexes.parts(g, complexes.from_pairs(x))[0]
 
 
 @op("imag", "imag", onnx="Gather", torch="torch.imag")
 def imag(g: Builder, x: Value) -> Value:
-    return complexes.parts(g, x)[1]
+    """A complex operand is given as floats, with a last axis for the two parts."""
+    return complexes.parts(g, complexes.from_pairs(x))[1]
 
 
 @op("conj", "conj", onnx="Mul", torch="torch.conj")
