@@ -1,16 +1,20 @@
 """Finding a model's files, and what is said of those that are wrong."""
 
 import contextlib
+import functools
 import json
+import operator
 import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import opregistry
 from opregistry.formats.paddle.schema import ATTRIBUTE_FIELDS, DENSE_TENSOR, SCHEMA
+from support import model_files
 
 PROGRAMS = Path(__file__).parent / "programs"
 X = {"x0": np.float32([[1, 2, 3]])}
@@ -166,3 +170,53 @@ def test_each_version_spells_a_reversal_in_its_own_way(tmp_path, version, end, s
     desc = SCHEMA.new("ProgramDesc", blocks=[block], version={"version": version})
     (tmp_path / "model.pdmodel").write_bytes(desc.SerializeToString())
     assert opregistry.load(tmp_path).run(X)[0].tolist() == [[3, 2, 1]]
+
+
+class StaticTensor:
+    """Pickles as Paddle pickles a tensor of a static graph."""
+
+    def __init__(self, expression):
+        self.expression = expression
+
+    def __reduce__(self):
+        return eval, (self.expression, {"data": np.float32([1, 2])})
+
+
+def test_a_nested_state_dict_of_a_static_graph_is_read_without_eval(tmp_path):
+    file = tmp_path / "model.pdparams"
+    file.write_bytes(pickle.dumps({"model": {"w": StaticTensor("data")}, "epoch": 1}))
+    np.testing.assert_equal(opregistry.load_weights(file), {"model.w": [1, 2]})
+    file.write_bytes(pickle.dumps({"w": StaticTensor("data + 1")}))
+    with pytest.raises(opregistry.Error, match="eval"):
+        opregistry.load_weights(file)
+
+
+def test_a_state_dict_may_be_in_the_safetensors_format(tmp_path):
+    file, arrays = tmp_path / "model.pdparams", {"w": np.float32([[1, 2]]), "n": np.int64([3])}
+    file.write_bytes(safetensors.numpy.save(arrays))
+    np.testing.assert_equal(opregistry.load_weights(file), arrays)
+    file.write_bytes(file.read_bytes()[:-1])
+    with pytest.raises(opregistry.Error, match="damaged"):
+        opregistry.load_weights(file)
+
+
+def places(item, path=()):
+    yield path
+    if isinstance(item, dict | list):
+        for key in item if isinstance(item, dict) else range(len(item)):
+            yield from places(item[key], (*path, key))
+
+
+@pytest.mark.parametrize("wrong", [None, "a", -7, [[]]])
+def test_any_member_of_pir_may_have_the_wrong_type(tmp_path, wrong):
+    file, _ = model_files.paddle_3(tmp_path, model_files.WEIGHTS)
+    text, refused = file.read_text(), 0
+    for *path, last in list(places(json.loads(text)))[1:]:
+        document = json.loads(text)
+        functools.reduce(operator.getitem, path, document)[last] = wrong
+        file.write_text(json.dumps(document))
+        try:
+            opregistry.load(file)
+        except opregistry.Error:
+            refused += 1
+    assert refused > 50

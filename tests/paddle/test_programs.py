@@ -66,3 +66,40 @@ def test_an_input_with_a_lod_gets_an_input_for_its_lengths():
 def test_an_if_else_of_a_program_desc_becomes_one_if():
     graph = opregistry.load(PROGRAMS / "branches_2").to_onnx().graph
     assert [node.op_type for node in graph.node].count("If") == 1
+
+
+@pytest.mark.parametrize(
+    ("folder", "suffixes"),
+    [("detections_1", [".lengths"]), ("beam_search_1", [".lengths", ".outer_lengths"]), ("sentiment_1", [])],
+)
+def test_the_lod_of_an_output_follows_the_outputs(folder, suffixes):
+    names = opregistry.load(PROGRAMS / folder).output_names
+    own = names[: len(names) // (1 + len(suffixes))]
+    assert names == own + [name + suffix for name in own for suffix in suffixes]
+
+
+def test_a_cut_gives_the_lengths_that_it_names():
+    folder = PROGRAMS / "detections_1"
+    feeds, (rows, lengths) = list(recordings(folder))[1]
+    name = "multiclass_nms_0.tmp_0"
+    assert opregistry.load(folder, outputs=[name]).output_names == [name]
+    np.testing.assert_equal(
+        opregistry.load(folder, outputs=[f"{name}.lengths", name]).run(feeds), [lengths, rows]
+    )
+
+
+@pytest.mark.parametrize("lengths", [[2], [2, 2], [4, -1], []])
+def test_lengths_must_add_up_to_the_rows(lengths):
+    model, words = opregistry.load(PROGRAMS / "sentiment_1"), np.int64([[1], [2], [3]])
+    with pytest.raises(opregistry.Error, match="add up"):
+        model.run({"words": words, "words.lengths": np.int64(lengths)})
+
+
+@pytest.mark.parametrize("folder", ["stacked_states_2", "stacked_states_3", "growing_list_3"])
+def test_a_loop_that_appends_does_not_carry_the_list(folder):
+    """It would copy the whole list at each turn."""
+    graph = opregistry.load(PROGRAMS / folder).to_onnx().graph
+    [loop] = [node for node in graph.node if node.op_type == "Loop"]
+    carried = loop.attribute[0].g.input[2:]
+    assert len(loop.output) > len(carried)
+    assert not any(len(each.type.tensor_type.shape.dim) == 1 for each in carried)

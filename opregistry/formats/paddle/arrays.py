@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from opregistry.errors import Error, UnsupportedError
@@ -25,14 +25,14 @@ class Packed:
     data: Value
     # A row for each element: its number of values, then its shape.
     table: Value
-    # An empty batch of elements. What the builder infers of its sizes holds for all of them.
-    witness: Value
+    # A batch of no elements, which only tells the builder the sizes that all the elements share.
+    prototype: Value
     # The lengths of each element, if they have a LoD.
     lengths: Packed | None = None
 
     @property
     def tensors(self) -> list[Value]:
-        return [self.data, self.table, self.witness, *(self.lengths.tensors if self.lengths else ())]
+        return [self.data, self.table, self.prototype, *(self.lengths.tensors if self.lengths else ())]
 
     @staticmethod
     def of(tensors: Iterator[Value], levels: int) -> Packed:
@@ -51,7 +51,7 @@ def example_of(g: Builder, array: TensorArray) -> Value | None:
     """A value with the dtype, the rank and the levels of LoD of the elements, if there are any."""
     if isinstance(array, Listed):
         return _deepest(*array.items) if array.items else None
-    example = dataclasses.replace(array.witness, dims=array.witness.shape[1:])
+    example = dataclasses.replace(array.prototype, dims=array.prototype.shape[1:])
     return lod.with_lengths(example, example_of(g, array.lengths) if array.lengths else None)
 
 
@@ -89,25 +89,47 @@ def write(g: Builder, array: TensorArray, index: Size, x: Value) -> TensorArray:
 
 
 def _write_packed(g: Builder, array: Packed, index: Size, x: Value) -> Packed:
-    if (x.dtype, x.rank) != (array.data.dtype, array.witness.rank - 1):
-        raise UnsupportedError(f"an array of {example_of(g, array)} cannot also hold {x}")
+    _check_fit(g, array, x)
     # Writing past the end leaves empty elements between.
     gap = g.Max(g.cast(index - g.size(array.table, 0), DType.INT64), 0)
     table = g.concat([array.table, g.full([gap, x.rank + 1], 0, DType.INT64)], 0)
     row = g.unsqueeze(g.vector([g.count(x), g.Shape(x)]), [0])
     start, stop = _offset(g, table, index), _offset(g, table, index + 1)
     data = [g.slice(array.data, 0, 0, start), g.reshape(x, [g.count(x)]), g.slice(array.data, 0, stop)]
-    shared: list[Dim] = [
-        old if old == new else g.symbols.derived()
-        for old, new in zip(array.witness.shape[1:], x.shape, strict=True)
-    ]
-    witness = g.full([0, *g.sizes(x)], 0, x.dtype)
+    prototype = g.full([0, *g.sizes(x)], 0, x.dtype)
     return Packed(
         g.concat(data, 0),
         g.concat([g.slice(table, 0, 0, index), row, g.slice(table, 0, index + 1)], 0),
-        dataclasses.replace(witness, dims=(0, *shared), const=None),
+        _with_shared_sizes(g, prototype, array.prototype.shape[1:], x.shape),
         array.lengths and _write_packed(g, array.lengths, index, _lengths(g, x)),
     )
+
+
+def _with_shared_sizes(g: Builder, prototype: Value, *shapes: tuple[Dim, ...]) -> Value:
+    """It keeps the sizes on which all the shapes agree."""
+    shared = [
+        sizes[0] if len(set(sizes)) == 1 else g.symbols.derived() for sizes in zip(*shapes, strict=True)
+    ]
+    return dataclasses.replace(prototype, dims=(0, *shared), const=None)
+
+
+def extended(g: Builder, array: TensorArray, items: Sequence[Value], data: Value, table: Value) -> Packed:
+    """With what a loop collected. `items` are the elements of one turn, for their types."""
+    start = packed(g, array, items[0])
+    _check_fit(g, start, items[0])
+    if start.lengths:
+        raise UnsupportedError("the elements of an array have a LoD before a loop, and none in it")
+    shapes = [start.prototype.shape[1:], *(item.shape for item in items)]
+    return Packed(
+        g.concat([start.data, g.reshape(data, [g.count(data)])], 0),
+        g.concat([start.table, g.reshape(table, [g.size(table, 0) * len(items), items[0].rank + 1])], 0),
+        _with_shared_sizes(g, start.prototype, *shapes),
+    )
+
+
+def _check_fit(g: Builder, array: Packed, x: Value) -> None:
+    if (x.dtype, x.rank) != (array.data.dtype, array.prototype.rank - 1):
+        raise UnsupportedError(f"an array of {example_of(g, array)} cannot also hold {x}")
 
 
 def _offset(g: Builder, table: Value, index: Size) -> Value:
@@ -118,7 +140,7 @@ def _sizes(g: Builder, array: Packed, index: Size) -> list[Size]:
     row = g.Gather(array.table, index)
     return [
         size if isinstance(size, int) else g.Gather(row, 1 + i)
-        for i, size in enumerate(array.witness.shape[1:])
+        for i, size in enumerate(array.prototype.shape[1:])
     ]
 
 
@@ -143,7 +165,7 @@ def sliced(g: Builder, array: TensorArray, start: Size, stop: Size) -> TensorArr
             return array
         array = packed(g, array, array.items[0])
     data = g.slice(array.data, 0, _offset(g, array.table, start), _offset(g, array.table, stop))
-    return Packed(data, g.slice(array.table, 0, start, stop), array.witness)
+    return Packed(data, g.slice(array.table, 0, start, stop), array.prototype)
 
 
 def joined(g: Builder, array: TensorArray, axis: int, stack: bool) -> tuple[Value, Value]:

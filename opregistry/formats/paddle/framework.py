@@ -12,8 +12,9 @@ first parameter. An input that goes to a keyword parameter replaces that attribu
 several, the last pair wins. One that goes nowhere is refused when it is given. A list of tensors is a
 `list[Value]`, in the results too.
 
-A function that has the keyword `era` is told who wrote the graph. Results take the LoD of the first input if
-they have as many rows, and a 0-d result becomes [1] in the eras that had no 0-d tensors.
+A function that has the keyword `behaviour` gets that of the release which the attribute `era` names (see
+releases.py). Results take the LoD of the first input if they have as many rows, and a 0-d result becomes [1]
+in the releases that had no 0-d tensors.
 """
 
 from __future__ import annotations
@@ -25,10 +26,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from opregistry.catalog.lists import flat
 from opregistry.catalog.sources import legacy_record
 from opregistry.errors import Error, UnsupportedError
-from opregistry.formats.paddle import complexes, lod
-from opregistry.formats.paddle.operands import ATTRIBUTE_TYPES, Era, dtype_of, from_tensors
+from opregistry.formats.paddle import complexes, computed_axes, lod
+from opregistry.formats.paddle.operands import ATTRIBUTE_TYPES, dtype_of, from_tensors
+from opregistry.formats.paddle.releases import Behaviour, Era, behaviour_of
 from opregistry.graph import Builder, DType, Framework, Ints, Value
 from opregistry.graph.lowering import Function
 from opregistry.graph.target import Runtime
@@ -49,7 +52,7 @@ def _is_hint(name: str) -> bool:
 
 
 def _is_idle_fusion(name: str, value: Any) -> bool:
-    return name.startswith("fuse") and not value
+    return name.startswith("fuse") and (value == 1 if name == "fuse_activation_scale" else not value)
 
 
 paddle = Framework("paddle", _is_hint, idle=_is_idle_fusion)
@@ -103,6 +106,7 @@ class Spelling:
         self.name, *pairs = words.split()
         self.outputs = outputs.split()
         self._function, self._is_pir = function, framework is paddle
+        self._default_era: Era = "3" if self._is_pir else "2.6"
         self.reads_lod = reads_lod
         self._record = legacy_record(framework.name, self.name)
         self.types = typing.get_type_hints(function, include_extras=True)
@@ -118,7 +122,7 @@ class Spelling:
         self.attributes = {
             name: legacy_names.get(name, name.removesuffix("_"))
             for name in self._parameters
-            if name not in self.tensors and name != "era"
+            if name not in self.tensors and name != "behaviour"
         }
 
     def lowering(self) -> Callable[..., Any]:
@@ -173,22 +177,29 @@ class Spelling:
                 default = None
             parameters.append(_keyword(legacy, annotation, default))
         parameters += [_keyword("lod", Ints, ())] * bool(self.reads_lod)
-        return parameters if self._is_pir else [*parameters, _keyword("era", Era, "2.6")]
+        if not self._is_pir or "behaviour" in self._parameters:
+            # A reader gives several where a file does not tell.
+            parameters.append(_keyword("era", Era | tuple[Era, ...], self._default_era))
+        return parameters
 
     def _lower(self, g: Builder, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> list[Any]:
-        era: Era = "3" if self._is_pir else attributes.get("era", "2.6")
+        behaviour = behaviour_of(attributes.get("era") or self._default_era)
         arguments: dict[str, Any] = dict.fromkeys(self.tensors) | self._attribute_values(attributes)
-        if "era" in self._parameters:
-            arguments["era"] = era
+        if "behaviour" in self._parameters:
+            arguments["behaviour"] = behaviour
         order = list(self._renamed)
         given = [(slot, value) for slot, value in zip(self.slots, inputs, strict=True) if _is_given(value)]
+        fed_axis = None
         for slot, value in sorted(
             given, key=lambda each: order.index(each[0].name) if each[0].name in order else -1
         ):
             if slot.parameter is None:
                 raise UnsupportedError(f"input {slot.name} is not supported")
-            if slot.parameter not in self.tensors:
+            if slot.parameter in ("axis", "dim") and computed_axes.is_computed(value):
+                fed_axis = slot.parameter
+            elif slot.parameter not in self.tensors:
                 value = from_tensors(g, slot.name, value, self.types[slot.parameter])
+                fed_axis = None if slot.parameter == fed_axis else fed_axis
             arguments[slot.parameter] = value
         for name, legacy in self.attributes.items():
             if name not in arguments and self._parameters[name].default is inspect.Parameter.empty:
@@ -196,11 +207,30 @@ class Spelling:
         if lengths := attributes.get("lod"):
             named = {name: arguments[name] for name in self.reads_lod.split() if arguments[name] is not None}
             arguments |= lod.given_lengths(g, named, lengths)
-        results = complexes.dispatch(g, self.name, self._function, arguments)
         first = given[0][1] if given else None
-        allows_0d = era in ("2.6", "3") or _is_0d_in_any_era(self.name, first, attributes)
-        listed = results if isinstance(results, tuple) else [results]
-        return [_finished(g, each, first, allows_0d) for each in listed]
+        results = self._along_fed_axis(g, arguments, fed_axis) if fed_axis else self._results(g, arguments)
+        allows_0d = self._is_pir or behaviour.has_0d_tensors or self._gives_0d(behaviour, first, attributes)
+        return [_finished(g, each, first, allows_0d) for each in results]
+
+    def _results(self, g: Builder, arguments: dict[str, Any]) -> list[Any]:
+        results = complexes.dispatch(g, self.name, self._function, arguments)
+        return list(results) if isinstance(results, tuple) else [results]
+
+    def _along_fed_axis(self, g: Builder, arguments: dict[str, Any], name: str) -> list[Any]:
+        def along(axes: Ints) -> list[Any]:
+            if self.types[name] is int and len(axes) != 1:
+                raise Error(f"{name} must have one element, got {len(axes)}")
+            return self._results(g, arguments | {name: axes[0] if self.types[name] is int else axes})
+
+        operands = flat([arguments[self.tensors[0]]])
+        complexes.refuse(operands)
+        return computed_axes.for_each_axis(g, arguments[name], operands[0].rank if operands else 0, along)
+
+    def _gives_0d(self, behaviour: Behaviour, first_input: Any, attributes: dict[str, Any]) -> bool:
+        """In a release without 0-d tensors, a few operators make them anyway, and the others pass them on."""
+        if self.name in behaviour.operators_giving_0d:
+            return not attributes.get("flatten")
+        return isinstance(first_input, Value) and first_input.dims == ()
 
     def _attribute_values(self, given: dict[str, Any]) -> dict[str, Any]:
         recorded = {} if self._is_pir else self._record.get("attributes", {})
@@ -229,13 +259,6 @@ def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
 
 def _is_given(operand: Any) -> bool:
     return bool(operand) if isinstance(operand, list) else operand is not None
-
-
-def _is_0d_in_any_era(name: str, first_input: Any, attributes: dict[str, Any]) -> bool:
-    """Until 2.5 a single number has the shape [1]. A few operators forget that, and the others pass it on."""
-    if name.startswith(("squeeze", "arg_m", "mode", "kthvalue", "gather_nd")):
-        return not attributes.get("flatten")
-    return isinstance(first_input, Value) and first_input.dims == ()
 
 
 def _finished(g: Builder, result: Any, first_input: Any, allows_0d: bool) -> Any:

@@ -39,6 +39,16 @@ def with_levels(x: Value, levels: Sequence[Value]) -> Value:
     return with_lengths(x, with_levels(levels[0], levels[1:]) if levels else None)
 
 
+def with_checked_levels(g: Builder, x: Value, levels: Sequence[Value]) -> Value:
+    """For lengths that come from outside the model: each level must add up to the rows below it."""
+    if not levels:
+        return with_lengths(x, None)
+    if not x.rank or levels[0].rank != 1 or levels[0].is_float:
+        raise Error(f"the lengths {levels[0]} cannot divide the rows of {x}")
+    lengths = with_checked_levels(g, segments.covering(g, levels[0], g.size(x, 0)), levels[1:])
+    return with_lengths(x, lengths)
+
+
 def shared(source: Value, result: Value) -> Value:
     """For operators that keep the rows, where the builder cannot always tell that the two sizes are one."""
     sizes = [(each.dims or (None,))[0] for each in (source, result)]

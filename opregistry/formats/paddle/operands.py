@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,9 +16,6 @@ Scalar: TypeAlias = float | Value
 Scalars: TypeAlias = tuple[float | Value, ...]
 # A ProgramDesc has it as text.
 Tolerance: TypeAlias = float | str | Value
-
-# Who wrote the graph: up to 1.8, 2.0 to 2.4, 2.5 to 3.0, or later and PIR. The first two avoid 0-d tensors.
-Era: TypeAlias = Literal["1.8", "2.4", "2.6", "3"]
 
 _DTYPE_CODES = {
     0: "bool",

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
 from opregistry import catalog
 from opregistry.catalog.lists import flat
 from opregistry.errors import FileError
+from opregistry.formats.paddle import written_by
 from opregistry.formats.paddle.operands import dtype_of
 from opregistry.formats.paddle.program import Block, Declared, Op, Operand, Program
 from opregistry.io import limits
@@ -30,6 +32,7 @@ _DTYPES = {
     "c64": "complex64",
     "c128": "complex128",
 }
+_NOT_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 _DIALECTS = {"0": "builtin.", "1": "", "2": "cf.", "3": "custom_op."}
 _BLOCK_NAMES = {"if": ("true_block", "false_block"), "while": ("body",)}
 # Which operand an in-place operator changes, if not the first. None is for one that gives a new tensor.
@@ -48,18 +51,39 @@ _RENAMED = {
 }
 
 
+_REQUIRED: Any = object()
+
+
+class _Malformed(Exception):
+    """The JSON is not laid out as PIR is."""
+
+
 def read_pir(file: Path) -> Program:
     try:
         document = json.loads(read_text(file))
     except json.JSONDecodeError as error:
         raise FileError(f"{file} is not valid JSON: {error.msg}, at line {error.lineno}.") from None
-    except (RecursionError, ValueError):
+    except (RecursionError, ValueError):  # nesting or an integer that is too long for Python
         raise FileError(f"{file} is damaged: it is not a PIR program.") from None
     try:
         return _Parser(file).program(document)
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        lack = f": {error} is missing" if isinstance(error, KeyError) else ""
-        raise FileError(f"{file} is damaged, or is not a PIR program{lack}.") from None
+    except _Malformed as error:
+        raise FileError(f"{file} is damaged, or is not a PIR program: {error}.") from None
+
+
+def _field(owner: Any, key: str | int, kind: Any, default: Any = _REQUIRED) -> Any:
+    """A member of a JSON object or array, which must be of this type. Paddle writes null for an empty one."""
+    found = None
+    if isinstance(owner, dict):
+        found = owner.get(key)
+    elif isinstance(owner, list) and isinstance(key, int) and key < len(owner):
+        found = owner[key]
+    if found is None and default is not _REQUIRED:
+        return default
+    if not isinstance(found, kind):
+        what = f"item {key} of a list" if isinstance(key, int) else repr(key)
+        raise _Malformed(f"{what} is {'missing' if found is None else 'of the wrong type'}")
+    return found
 
 
 class _Parser:
@@ -70,21 +94,24 @@ class _Parser:
         self._inputs: dict[str, Declared] = {}
         self._weights: dict[str, Declared] = {}
         self._outputs: list[tuple[int, str]] = []
+        self._slice_shapes: dict[str, tuple[int | None, ...]] = {}
         self._depth = 0
 
     def program(self, document: Any) -> Program:
-        version = int(document["base_code"]["version"])
-        main = document["program"]["regions"][0]["blocks"][0]
+        version = _field(_field(document, "base_code", dict), "version", int)
+        region = _field(_field(_field(document, "program", dict), "regions", list), 0, dict)
+        main = _field(_field(region, "blocks", list), 0, dict)
         self._fetch_names = {
-            op["I"][0]["%"]: str(_attributes(op)["name"])
-            for op in reversed(main["ops"])
-            if op["#"] == "1.fetch"
+            _number(_field(_field(op, "I", list), 0, dict)): _field(_attributes(op), "name", str)
+            for op in reversed(_field(main, "ops", list))
+            if _field(op, "#", str) == "1.fetch"
         }
         block = self._block(main)
         block.results = [name for _, name in sorted(self._outputs, key=lambda each: each[0])]
         if not block.results:
             raise FileError(f"{self._file} has no fetch operators, so it is not an inference model.")
-        program = Program(block, self._inputs, self._weights, f"Paddle PIR, version {version}")
+        eras = written_by.eras_of_pir(version, block, self._slice_shapes)
+        program = Program(block, self._inputs, self._weights, f"Paddle PIR, version {version}", eras)
         if any(op.type == "dequantize_linear" for op in block.walk()):
             program.notes.append(
                 "Paddle 3.3's executor quantises a second time where this file says dequantize_linear. "
@@ -97,14 +124,16 @@ class _Parser:
         return program
 
     def _block(self, desc: Any) -> Block:
+        ops = _field(desc, "ops", list, [])
         limits.check_nesting(self._depth)
-        limits.check_nodes(len(desc["ops"] or ()))
+        limits.check_nodes(len(ops))
         self._depth += 1
-        block = Block(
-            arguments=flat(self._define(each["#"], "argument", each) for each in desc.get("args") or ())
-        )
-        for op in desc["ops"] or ():
-            dialect, _, name = op["#"].rpartition(".")
+        arguments = [
+            self._define(_field(each, "#", int), "argument", each) for each in _field(desc, "args", list, [])
+        ]
+        block = Block(arguments=_names(arguments))
+        for op in ops:
+            dialect, _, name = _field(op, "#", str).rpartition(".")
             self._add(block, _DIALECTS.get(dialect, dialect and dialect + ".") + name, op)
         block.own = {*block.arguments, *(name for op in block.ops for name in flat(op.outputs) if name)}
         self._depth -= 1
@@ -112,56 +141,65 @@ class _Parser:
 
     def _add(self, block: Block, kind: str, op: Any) -> None:
         if kind == "p":
-            self._parameter(block, str(op["A"][3]), op["O"], stored=bool(op.get("OA", [1])[0]))
+            stored = bool(_field(_field(op, "OA", list, [1]), 0, int))
+            self._parameter(block, _field(_field(op, "A", list), 3, str), _field(op, "O", dict), stored)
             return
-        attributes, results = _attributes(op), op.get("O") or []
-        inputs = [self._read(each["%"]) for each in op.get("I") or ()]
+        attributes, results = _attributes(op), _field(op, "O", list, [])
+        inputs = [self._read(_number(each)) for each in _field(op, "I", list, [])]
         if kind in ("data", "feed"):
-            self._values[results[0]["%"]] = name = str(attributes["name"])
-            self._inputs[name] = _declared(results[0]["TT"])
+            result = _field(results, 0, dict)
+            self._values[_number(result)] = name = _field(attributes, "name", str)
+            self._inputs[name] = _declared(result)
         elif kind == "builtin.parameter":
-            self._parameter(block, str(attributes["parameter_name"]), results[0], stored=True)
+            name = _field(attributes, "parameter_name", str)
+            self._parameter(block, name, _field(results, 0, dict), stored=True)
         elif kind == "fetch":
-            if inputs != [name := str(attributes["name"])]:
+            if inputs != [name := _field(attributes, "name", str)]:
                 block.ops.append(Op("paddle", "assign", inputs, [name]))
-            self._outputs.append((int(attributes["col"]), name))
+            self._outputs.append((_field(attributes, "col", int), name))
         elif kind == "builtin.combine":
-            self._values[results[0]["%"]] = flat(inputs)
+            self._values[_number(_field(results, 0, dict))] = _names(inputs)
         elif kind in ("builtin.split", "builtin.slice"):
-            items = flat(inputs)[attributes.get("index", 0) :]
-            self._values |= {result["%"]: items[index] for index, result in enumerate(results)}
+            items = _names(inputs)[_field(attributes, "index", int, 0) :]
+            self._values |= {_number(each): _field(items, index, str) for index, each in enumerate(results)}
         elif kind == "cf.yield":
-            block.results = flat(inputs)
+            block.results = _names(inputs)
         elif kind != "builtin.shadow_output":
-            outputs = [self._define(each["%"], kind.rstrip("_"), each) for each in results]
+            outputs = [self._define(_number(each), kind.rstrip("_"), each) for each in results]
             block.ops.append(self._operator(kind, op, inputs, outputs, attributes))
 
     def _operator(
         self, kind: str, op: Any, inputs: list[Operand], outputs: list[Operand], attributes: dict[str, Any]
     ) -> Op:
         if kind in _BLOCK_NAMES:
-            bodies = [
-                self._block(each["blocks"][0]) if each.get("blocks") else Block() for each in op["regions"]
-            ]
-            blocks = dict(zip(_BLOCK_NAMES[kind], bodies, strict=True))
-            operands = [flat(inputs[1:]), inputs[0]] if kind == "while" else [inputs[0]]
-            return Op("paddle", kind, operands, [flat(outputs)], {}, blocks)
-        if kind == "multiclass_nms3" and _declared(op["O"][0]["TT"]).shape[-1] not in (6, None):
-            # The core's operator takes no polygons.
+            return self._control(kind, op, inputs, outputs)
+        if kind == "multiclass_nms3" and outputs and _declared(op["O"][0]).shape[-1:] not in ((6,), (None,)):
+            # Rows that are wider hold polygons, which only the ProgramDesc spelling takes.
             return Op("paddle.fluid", kind, inputs, outputs, attributes)
+        if kind == "strided_slice" and outputs:
+            self._slice_shapes[str(outputs[0])] = _declared(op["O"][0]).shape
         entry = catalog.find("paddle", kind)
         name = entry.name if entry else kind
         attributes = {_RENAMED.get(name, {}).get(key, key): value for key, value in attributes.items()}
-        index = _CHANGED_OPERAND.get(kind, 0 if kind.endswith("_") and inputs else None)
-        changed = None if index is None else inputs[index]
+        index = _CHANGED_OPERAND.get(kind, 0 if kind.endswith("_") else None)
+        changed = None if index is None or index >= len(inputs) else inputs[index]
         return Op(
             "paddle", name, inputs, outputs, attributes, {}, changed if isinstance(changed, str) else None
         )
 
+    def _control(self, kind: str, op: Any, inputs: list[Operand], outputs: list[Operand]) -> Op:
+        condition, regions = _field(inputs, 0, str), _field(op, "regions", list)
+        blocks = {}
+        for index, name in enumerate(_BLOCK_NAMES[kind]):
+            listed = _field(_field(regions, index, dict), "blocks", list, [])
+            blocks[name] = self._block(_field(listed, 0, dict)) if listed else Block()
+        operands: list[Operand] = [_names(inputs[1:]), condition] if kind == "while" else [condition]
+        return Op("paddle", kind, operands, [_names(outputs)], {}, blocks)
+
     def _parameter(self, block: Block, name: str, result: Any, stored: bool) -> None:
-        self._values[result["%"]] = name
+        self._values[_number(result)] = name
         if stored:
-            self._weights[name] = _declared(result["TT"])
+            self._weights[name] = _declared(result)
         else:  # scratch space, such as the dropout state of an RNN
             block.ops.append(Op("paddle", "full", [], [name], {"shape": (0,), "value": 0}))
 
@@ -169,9 +207,11 @@ class _Parser:
         if not number:
             return None
         name = self._fetch_names.get(number) or f"{stem}_{abs(number)}"
-        kind = result.get("TT") or {}
+        kind = _field(result, "TT", dict, {})
         is_list = kind.get("#") == "0.t_vec"
-        self._values[number] = [f"{name}.{i}" for i in range(len(kind["D"] or ()))] if is_list else name
+        self._values[number] = (
+            [f"{name}.{i}" for i in range(len(_field(kind, "D", list, [])))] if is_list else name
+        )
         return self._values[number]
 
     def _read(self, number: int) -> Operand:
@@ -180,24 +220,43 @@ class _Parser:
         return self._values[number]
 
 
-def _declared(kind: Any) -> Declared:
-    element, dims = kind["D"][:2]
-    name = element["#"].partition("t_")[2]
-    return Declared(
-        dtype_of(_DTYPES.get(name, name)), tuple(None if dim < 0 else int(dim) for dim in dims or ())
-    )
+def _number(value: Any) -> int:
+    """The id by which operators refer to a value."""
+    return int(_field(value, "%", int))
+
+
+def _names(operands: list[Operand]) -> list[str]:
+    names = flat(operands)
+    if None in names:
+        raise _Malformed("a list of values has an absent one")
+    return names
+
+
+def _declared(value: Any) -> Declared:
+    described = _field(_field(value, "TT", dict), "D", list)
+    name = _field(_field(described, 0, dict), "#", str).partition("t_")[2]
+    dims = _field(described, 1, list, [])
+    if not all(isinstance(dim, int) and dim < 2**63 for dim in dims):
+        raise _Malformed("a shape holds what is not a size")
+    return Declared(dtype_of(_DTYPES.get(name, name)), tuple(None if dim < 0 else dim for dim in dims))
 
 
 def _attributes(op: Any) -> dict[str, Any]:
-    return {str(each["N"]): _value(each["AT"]) for each in op.get("A") or ()}
+    return {_field(each, "N", str): _value(_field(each, "AT", dict)) for each in _field(op, "A", list, [])}
 
 
 def _value(attribute: Any) -> Any:
+    kind = _field(attribute, "#", str)
     if "VD" in attribute:
-        return float(attribute["VD"])
+        return _field(_NOT_FINITE, _field(attribute, "VD", str).lower(), float)
+    if kind == "0.a_array":
+        items = _field(attribute, "D", list, [])
+        if any(_field(each, "#", str) == kind for each in items):
+            raise _Malformed("an attribute nests its lists")
+        return tuple(map(_value, items))
     value = attribute.get("D")
-    if attribute["#"] == "0.a_array":
-        return tuple(map(_value, value or ()))
-    if attribute["#"] == "1.a_scalar":
-        return value[1] if len(value) == 2 else complex(*value[1:])
+    if kind == "1.a_scalar":
+        # Its dtype, and then one number or the two parts of a complex one.
+        real, imaginary = _field(value, 1, int | float), _field(value, 2, float, None)
+        return real if imaginary is None else complex(real, imaginary)
     return tuple(value) if isinstance(value, list) else value

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from opregistry.catalog.lists import flat
+from opregistry.formats.paddle.releases import Era
 from opregistry.graph import DType
+
+# The catalog's table of ProgramDesc operators.
+FLUID = "paddle.fluid"
 
 # A variable, a list of them, or None for an absent one.
 Operand: TypeAlias = str | list[str] | None
@@ -71,6 +75,7 @@ class Declared:
     dtype: DType | None
     # None is a free size.
     shape: tuple[int | None, ...]
+    lod_levels: int = 0
 
 
 @dataclass
@@ -82,4 +87,8 @@ class Program:
     weights: dict[str, Declared]
     # The file layout and its version, in words.
     format: str
+    # The releases that may have written the file, oldest first.
+    eras: tuple[Era, ...]
+    # The shapes that a ProgramDesc declares for its variables, with -1 for a free size.
+    shapes: dict[str, Sequence[int]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

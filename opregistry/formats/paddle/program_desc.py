@@ -2,38 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from opregistry import catalog
+from opregistry.catalog.lists import flat
 from opregistry.errors import FileError
+from opregistry.formats.paddle import written_by
 from opregistry.formats.paddle.conditionals import merge_conditionals
-from opregistry.formats.paddle.operands import Era, dtype_of
-from opregistry.formats.paddle.program import Block, Declared, Op, Operand, Program
+from opregistry.formats.paddle.operands import dtype_of
+from opregistry.formats.paddle.program import FLUID, Block, Declared, Op, Operand, Program
 from opregistry.formats.paddle.schema import ATTRIBUTE_FIELDS, DENSE_TENSOR, SCHEMA, TENSOR_ARRAY
 from opregistry.io import limits
 from opregistry.io.files import read_bytes
-
-FLUID = "paddle.fluid"
-_PADDLE_3_0 = 3_000_000
-
-# Operators that need their input's LoD, and the slots that they read it from.
-_LOD_READERS = (
-    *("sequence_", "lstm", "gru", "row_conv", "crf_decoding", "ctc_align", "lod_reset", "box_clip"),
-    *("lod_rank_table", "beam_search", "fusion_gru", "fusion_lstm", "fusion_seq", "fused_embedding_seq"),
-    *("warpctc", "linear_chain_crf", "edit_distance", "chunk_eval", "detection_map", "filter_by_instag"),
-    *(
-        "match_matrix",
-        "var_conv",
-        "attention_lstm",
-        "fused_embedding_fc",
-        "target_assign",
-        "retinanet_target",
-    ),
-)
-_COUNT_SLOTS = ("RoisNum", "Length", "InputLength", "LogitsLength", "HypsLength", "SeqLength")
-_ROI_SLOTS = ("ROIs", "FpnRois", "MultiLevelRois")
 
 
 def read_program_desc(file: Path) -> Program:
@@ -48,10 +29,10 @@ class _Parser:
     def __init__(self, desc: Any, file: Path) -> None:
         self._desc, self._file = desc, file
         self._variables = {var.name: var for block in reversed(desc.blocks) for var in block.vars}
-        self._era = self._find_era()
         self._entered: set[int] = set()
 
     def program(self) -> Program:
+        self._check_text(*self._variables)
         ops = self._desc.blocks[0].ops
         inputs = _by_column([op for op in ops if op.type == "feed"], "outputs")
         outputs = _by_column([op for op in ops if op.type in ("fetch", "fetch_v2")], "inputs")
@@ -60,61 +41,30 @@ class _Parser:
                 f"{self._file} has no fetch operators, so it is not an inference model. "
                 "Export one with save_inference_model or paddle.jit.save."
             )
+        self._check_text(*inputs, *outputs)
         block = self._block(0, 0)
         block.results = outputs
         stored = [
             name for name, var in self._variables.items() if var.persistable and var.type.type == DENSE_TENSOR
         ]
         version = self._desc.version.version
-        written_by = f" of Paddle {version // 10**6}.{version // 1000 % 1000}" if version > 10**6 else ""
-        program = Program(
+        release = f" of Paddle {version // 10**6}.{version // 1000 % 1000}" if version > 10**6 else ""
+        shapes = {name: var.type.dense.tensor.dims for name, var in self._variables.items()}
+        return Program(
             block,
             {name: self._declared(name) for name in inputs},
             {name: self._declared(name) for name in stored},
-            "Paddle ProgramDesc" + written_by,
+            "Paddle ProgramDesc" + release,
+            written_by.eras_of_program_desc(self._desc, block, shapes),
+            shapes,
         )
-        for name in inputs:
-            if self._variables[name].type.dense.lod_level and self._lod_is_read(name):
-                self._add_lengths_input(program, name)
-        return program
-
-    def _find_era(self) -> Era:
-        version = self._desc.version.version
-        if version >= 2_005_000:
-            return "3" if version > _PADDLE_3_0 else "2.6"
-        if version < 2_000_000 and not self._desc.HasField("op_version_map"):
-            return "1.8"
-        # Development builds write the version 0.
-        has_scalars = any(
-            attribute.type >= ATTRIBUTE_FIELDS.index("scalar")
-            or (
-                op.type == "fill_constant"
-                and attribute.name == "shape"
-                and not attribute.longs
-                and not op.inputs
-            )
-            for block in self._desc.blocks
-            for op in block.ops
-            for attribute in op.attrs
-        )
-        return "2.6" if version == 0 and has_scalars else "2.4"
-
-    def _era_of(self, op_type: str, attributes: dict[str, Any]) -> Era:
-        """Paddle 3.0 has the numbers of 2.6, but Python's slices. Its betas write the same version, and show
-        themselves by ending a backward slice with -1."""
-        if self._desc.version.version != _PADDLE_3_0 or op_type not in ("strided_slice", "set_value"):
-            return self._era
-        ends, steps = attributes.get("ends"), attributes.get("strides", attributes.get("steps"))
-        if not isinstance(ends, Sequence) or not isinstance(steps, Sequence):
-            return self._era
-        pairs = zip(ends, steps, strict=False)
-        return "2.6" if any(end == -1 and isinstance(step, int) and step < 0 for end, step in pairs) else "3"
 
     def _declared(self, name: str) -> Declared:
-        if name not in self._variables or not isinstance(name, str):
+        if name not in self._variables:
             raise FileError(f"{self._file} does not declare the variable {name!r}.")
-        tensor = self._variables[name].type.dense.tensor
-        return Declared(dtype_of(tensor.data_type), tuple(None if dim < 0 else dim for dim in tensor.dims))
+        dense = self._variables[name].type.dense
+        shape = tuple(None if dim < 0 else dim for dim in dense.tensor.dims)
+        return Declared(dtype_of(dense.tensor.data_type), shape, dense.lod_level)
 
     def _block(self, index: int, depth: int) -> Block:
         if not 0 <= index < len(self._desc.blocks) or index in self._entered:
@@ -136,15 +86,17 @@ class _Parser:
     def _op(self, desc: Any, depth: int) -> Op:
         inputs, outputs = _slots(desc.inputs), _slots(desc.outputs)
         attributes = {each.name: self._attribute(each) for each in desc.attrs}
-        if not all(isinstance(name, str) for name in (desc.type, *attributes, *inputs, *outputs)):
-            raise FileError(f"{self._file} is damaged: a name in it is not text.")
+        self._check_text(
+            desc.type, *attributes, *inputs, *outputs, *flat([*inputs.values(), *outputs.values()])
+        )
         if desc.type in ("while", "conditional_block", "conditional_block_infer", "recurrent"):
             return self._control(desc.type, inputs, outputs, attributes, depth)
         if desc.type == "write_to_array":
             inputs["Array"] = outputs.get("Out", [])
         for each in desc.attrs:
             if ATTRIBUTE_FIELDS[each.type].startswith("var") and (names := attributes.pop(each.name, None)):
-                inputs[each.name] = [names] if isinstance(names, str) else list(names)
+                inputs[each.name] = _listed(names)
+                self._check_text(*inputs[each.name])
         entry = catalog.find(FLUID, desc.type)
         if entry is None or not entry.supported:
             return Op(FLUID, desc.type, list(inputs.values()), list(outputs.values()))
@@ -152,10 +104,13 @@ class _Parser:
         operands = _in_order(inputs, entry.inputs)
         # What remains is refused by name when the graph is checked.
         attributes |= {f"{slot} (an input)": names for slot, names in inputs.items()}
-        if "era" in entry.attributes:
-            attributes["era"] = self._era_of(desc.type, attributes)
         results = _in_order(outputs, entry.outputs)
         return Op(FLUID, desc.type, operands, [*results, *outputs.values()], attributes)
+
+    def _check_text(self, *names: Any) -> None:
+        """protobuf gives bytes for a string that is not UTF-8."""
+        if not all(isinstance(name, str) for name in names):
+            raise FileError(f"{self._file} is damaged: a name in it is not text.")
 
     def _control(
         self,
@@ -169,8 +124,9 @@ class _Parser:
         body = self._block(index if isinstance(index, int) else -1, depth + 1)
         if kind == "recurrent":
             sequences, results = inputs.get("inputs", []), outputs.get("outputs", [])
-            body.arguments = [*sequences, *attributes.get("ex_states", ())]
-            body.results = [*attributes.get("states", ()), *results]
+            before, after = (_listed(attributes.get(name, ())) for name in ("ex_states", "states"))
+            self._check_text(*before, *after)
+            body.arguments, body.results = [*sequences, *before], [*after, *results]
             body.own.update(body.arguments, results)
             operands: list[Operand] = [sequences, inputs.get("initial_states", [])]
             return Op(
@@ -195,33 +151,9 @@ class _Parser:
             return _scalar(value) if field == "scalar" else tuple(map(_scalar, value))
         return value if isinstance(value, int | float | str | bytes) else tuple(value)
 
-    def _lod_is_read(self, name: str) -> bool:
-        reached = {name}
-        for op in (op for block in self._desc.blocks for op in block.ops):
-            slots = _slots(op.inputs)
-            fed = [slot for slot, names in slots.items() if reached.intersection(names)]
-            has_counts = any(slot in slots for slot in _COUNT_SLOTS)
-            reads_lod = op.type.startswith(_LOD_READERS) and op.type != "sequence_mask"
-            if fed and not has_counts and (reads_lod or set(fed).intersection(_ROI_SLOTS)):
-                return True
-            if fed and not op.type.startswith("conv"):
-                reached.update(name for names in _slots(op.outputs).values() for name in names)
-        return False
 
-    def _add_lengths_input(self, program: Program, name: str) -> None:
-        levels = self._variables[name].type.dense.lod_level
-        if levels > 2:
-            raise FileError(
-                f"The input {name!r} of {self._file} has {levels} levels of LoD; two are supported."
-            )
-        names = [f"{name}.lengths", f"{name}.outer_lengths"][:levels]
-        program.inputs |= dict.fromkeys(names, Declared(dtype_of("int64"), (None,)))
-        program.block.ops.insert(0, Op(FLUID, "feed", [name, *names], [name]))
-        program.notes.append(
-            f"The input {name!r} has a LoD. Feed the length of each sequence as {names[0]!r}"
-            + "".join(f", and the number of sequences in each group as {each!r}" for each in names[1:])
-            + "."
-        )
+def _listed(attribute: Any) -> list[Any]:
+    return list(attribute) if isinstance(attribute, tuple) else [attribute]
 
 
 def _slots(slots: Any) -> dict[str, list[str]]:

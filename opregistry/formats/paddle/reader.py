@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opregistry.errors import FileError
-from opregistry.formats.paddle import intent
+from opregistry.formats.paddle import lod_interface, program_passes, written_by
 from opregistry.formats.paddle.pir import read_pir
 from opregistry.formats.paddle.program import Declared, Program
 from opregistry.formats.paddle.program_desc import read_program_desc
@@ -55,10 +55,13 @@ def find(path: Path) -> Path | None:
 
 def read(graph_file: Path, request: Request) -> LegacyGraph:
     program = _read_program(graph_file)
-    intent.free_image_sizes(program)
-    intent.thaw_batch_norms(program.block)
+    written_by.settle(program, request.era)
+    lod_interface.add_inputs(program, graph_file)
+    lod_interface.add_outputs(program, request.outputs)
+    program_passes.free_image_sizes(program)
+    program_passes.unfreeze_batch_norms(program.block)
     if not request.outputs:
-        intent.mark_last_squeezes(program.block)
+        program_passes.mark_last_squeezes(program.block)
     read_names = program.block.reads() | {name for op in program.block.walk() for name in op.reads()}
     read_names.update(program.block.results, request.outputs or ())
     needed = [name for name in program.weights if name in read_names and name not in program.inputs]

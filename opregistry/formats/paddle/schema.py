@@ -10,7 +10,9 @@ TENSOR_ARRAY = 13
 SCHEMA = Schema(
     "paddle",
     {
-        "ProgramDesc": "1 blocks BlockDesc*, 4 version Version, 5 op_version_map bytes",
+        "ProgramDesc": "1 blocks BlockDesc*, 4 version Version, 5 op_version_map OpVersions",
+        "OpVersions": "1 pair OpVersion*",
+        "OpVersion": "1 op_name string",
         "Version": "1 version int64",
         "BlockDesc": "1 idx int32, 2 parent_idx int32, 3 vars VarDesc*, 4 ops OpDesc*",
         "VarDesc": "1 name string, 2 type VarType, 3 persistable bool",

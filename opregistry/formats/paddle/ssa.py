@@ -28,7 +28,7 @@ def to_graph(program: Program, weights: Mapping[str, ir.Value], file: Path, name
         for name, each in program.inputs.items()
     }
     scope: Scope = ChainMap({**weights, **inputs})
-    converter = _Converter(file)
+    converter = _Converter(file, _stacked_arrays(program.block))
     nodes = converter.nodes(program.block, scope, set(program.block.results))
     outputs = [converter.read(scope, name) for name in program.block.results]
     stored = [value for name, value in weights.items() if name not in inputs]
@@ -38,9 +38,15 @@ def to_graph(program: Program, weights: Mapping[str, ir.Value], file: Path, name
     return graph
 
 
+def _stacked_arrays(block: Block) -> set[str]:
+    """The tensor arrays that get stacked, and whose elements therefore have one shape."""
+    joins = [op for op in block.walk() if op.type in ("array_to_tensor", "tensor_array_to_tensor")]
+    return {name for op in joins if op.attributes.get("use_stack") for name in flat(op.inputs)}
+
+
 class _Converter:
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    def __init__(self, file: Path, stacked: set[str]) -> None:
+        self._file, self._stacked = file, stacked
 
     def read(self, scope: Scope, name: str) -> ir.Value:
         if name not in scope:
@@ -72,8 +78,10 @@ class _Converter:
         carried = changed if op.is_loop else []
         graphs = {key: self._graph(block, scope, carried, changed) for key, block in op.blocks.items()}
         inputs = [[*flat(op.inputs[:1]), *carried], op.inputs[1]] if op.is_loop else op.inputs
-        outputs: list[Operand] = [[*flat(op.outputs), *changed]]
-        return [*nodes, self._node(op, inputs, outputs, op.attributes | graphs, scope)]
+        outputs, attributes = [*flat(op.outputs), *changed], op.attributes | graphs
+        if op.is_loop:
+            attributes["stacked"] = tuple(i for i, name in enumerate(outputs) if name in self._stacked)
+        return [*nodes, self._node(op, inputs, [outputs], attributes, scope)]
 
     def _graph(self, block: Block, outer: Scope, carried: list[str], changed: list[str]) -> ir.Graph:
         arguments = {name: ir.Value(name=name) for name in (*block.arguments, *carried)}

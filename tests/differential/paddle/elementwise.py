@@ -55,8 +55,10 @@ def pair(d, make):
         axis = d.int(0, len(shape) - 1)
         operands = [make(*shape), make(*shape[axis : d.int(axis + 1, len(shape))])]
         return call(*operands[:: d.choice(1, -1)], axis=axis)
-    keeps_order = d.era == "1.8" and not d.op.startswith("elementwise")
-    return call(*[make(*shape), make(*d.broadcastable(shape))][:: 1 if keeps_order else d.choice(1, -1)])
+    operands = [make(*shape), make(*d.broadcastable(shape))]
+    # In Paddle 1.8, comparing one element with several gives one element.
+    keeps_order = d.era == "1.8" and not d.op.startswith("elementwise") and operands[1].size == 1
+    return call(*operands[:: 1 if keeps_order else d.choice(1, -1)])
 
 
 @draws("add subtract multiply", "elementwise_add elementwise_sub elementwise_mul")

@@ -71,6 +71,18 @@ def handed_on(d):
     return drawn.differentiating().using(in_program=True)
 
 
+@draws("", "select_input", ["1.8"])
+def selected(d):
+    return call(
+        [d.values(2, 3) for _ in range(3)], d.whole(1, low=0, high=2, dtype="int32")
+    ).differentiating()
+
+
+@draws("", "select_output", ["1.8"])
+def routed(d):
+    return call(d.values(2, 3), np.int32([0])).differentiating().using(counts=1)
+
+
 @drawer("paddle")("copy_to")
 def copied(d):
     return call(d.values(2, 3), blocking=True).differentiating().using(slots=["x"])

@@ -18,7 +18,9 @@ def reduced(d, x):
     if d.era == "1.8" and (whole or len(axes) == x.ndim):
         # It reads past its buffers unless reduce_all and the axes agree.
         whole, axes = True, range(x.ndim)
-    return call(x, axis=list(axes), keepdim=d.flag(), reduce_all=whole)
+    # So do 2.0 to 2.3.
+    is_exact = len(axes) == x.ndim and not whole
+    return call(x, axis=list(axes), keepdim=d.flag(), reduce_all=whole).using(exactly=is_exact)
 
 
 @draws("sum max min amax amin prod", "reduce_sum reduce_max reduce_min reduce_amax reduce_amin reduce_prod")

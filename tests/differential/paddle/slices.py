@@ -35,7 +35,12 @@ def read(d):
         return (d.int(-6, 2), d.choice(d.int(-2, 6), FAR), 1) if d.op == "slice" else stepped(d, shape[axis])
 
     attributes = dict(zip(("starts", "ends", "strides"), zip(*map(bounds, axes), strict=True), strict=True))
-    return call(d.values(*shape), axes=axes, decrease_axis=dropped, infer_flags=[1] * len(axes), **attributes)
+    drawn = call(
+        d.values(*shape), axes=axes, decrease_axis=dropped, infer_flags=[1] * len(axes), **attributes
+    )
+    # Paddle 2.2 reads stray memory for a bound before the first element.
+    lowest = map(min, attributes["starts"], attributes["ends"])
+    return drawn.using(exactly=any(bound < -shape[axis] for axis, bound in zip(axes, lowest, strict=True)))
 
 
 def covered(d, start, end, step):

@@ -6,21 +6,21 @@ from functools import partial
 import numpy as np
 
 from differential.draw import drawer, flat
+from differential.paddle import ERAS
 from opregistry import catalog
 from opregistry.catalog.sources import legacy_record
 from opregistry.formats.paddle.operands import Count, Scalar, Scalars, Sizes
 from opregistry.graph.lowering import lowering_of
 
 _DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6}
-_INTERPRETERS = {"3": 0, "1.8": 1, "2.6": 2, "2.4": 3}
 
 
 def draws(pir, program_desc=None, eras=("2.6", "1.8"), dtypes=("float64",)):
     """Without `program_desc`, the names are the same. The function finds its era in `d.era`.
 
     Of a ProgramDesc, the era "3" is Paddle 3's legacy mode, which gets the draws of "2.6".
-    Now and then, the float32 inputs become one of `dtypes`, and Paddle 3 or 2.4 is asked in place of 2.6. The
-    option `exactly` prevents both.
+    Now and then, the float32 inputs become one of `dtypes`, and another release is asked in place of 2.6 or
+    3.3. The option `exactly` prevents both.
     """
 
     def declare(function):
@@ -41,7 +41,7 @@ def translated(pir, program_desc=""):
         drawn = function(d).differentiating()
         source = _spelled(lambda d: deepcopy(drawn), "paddle.fluid", "3", (), d)
         source.op, d.op = f"paddle.fluid::{d.op}", pir
-        call = _spelled(lambda d: drawn, "paddle", "3", (), d)
+        call = _spelled(lambda d: drawn.using(exactly=True), "paddle", "3", (), d)
         call.options = {"translated_from": vars(source)}
         return call
 
@@ -50,6 +50,11 @@ def translated(pir, program_desc=""):
         return function
 
     return declare
+
+
+def in_release(function, era, d):
+    """The ProgramDesc call that this release is to answer."""
+    return _spelled(lambda d: function(d).using(exactly=True), "paddle.fluid", era, (), d)
 
 
 def _spelled(function, framework, era, dtypes, d):
@@ -91,22 +96,37 @@ def _spelled(function, framework, era, dtypes, d):
         if record and (call.options.pop("in_program", False) or d.op.startswith("fusion")):
             specs = record.get("attributes", {})
             call.attributes = {k: v["default"] for k, v in specs.items() if "default" in v} | call.attributes
-            call.using(order=[*record["inputs"], *specs])
+            call.using(order=[*record.get("inputs", ()), *specs])
         if set(call.attributes) == {"dtype", "shape", "values"}:  # which the protocol takes for an array
             call.attributes["place"] = "cpu"
-        return call.using(interpreter=0)
+        era = "3" if is_exact else _stand_in_for_3(d, call)
+        if era != "3" and "era" in entry.attributes:
+            call.attributes["era"] = era
+        return call.using(interpreter=ERAS.index(era))
     for name in {"dtype", "out_dtype", "in_dtype"} & set(call.attributes):
         call.attributes[name] = _DTYPE_CODES[call.attributes[name]]
     era = _stand_in_for_2_6(d, call) if era == "2.6" and not is_exact else era
     call.attributes["era"] = era
-    return call.using(results=[name.rstrip("*?") for name in entry.outputs], interpreter=_INTERPRETERS[era])
+    return call.using(results=[name.rstrip("*?") for name in entry.outputs], interpreter=ERAS.index(era))
 
 
 def _stand_in_for_2_6(d, call):
     if "lod" not in call.attributes and d.flag(0.2):
         return "3"
     has_scalars = any(x is not None and x.ndim == 0 for x in flat(call.inputs))
-    return "2.4" if not has_scalars and d.flag(0.35) else "2.6"
+    if has_scalars or not d.flag(0.45):
+        return "2.6"
+    return "2.4" if d.flag(0.3) else _for_outputs(call, d.choice("2.0", "2.1", "2.2", "2.3"))
+
+
+def _stand_in_for_3(d, call):
+    return _for_outputs(call, d.choice("3.0b", "3.0", "3.1", "3.2")) if d.flag(0.25) else "3"
+
+
+def _for_outputs(call, era):
+    """The tables do not avoid the faults in these releases' gradients. releases.py compares some."""
+    call.differentiating()
+    return era
 
 
 def _retype(call, dtype):

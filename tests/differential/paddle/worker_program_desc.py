@@ -1,4 +1,4 @@
-"""Runs a ProgramDesc of one operator in Paddle 1.8, 2.4 or 2.6, or in the legacy mode of 3.3."""
+"""Runs a ProgramDesc of one operator in Paddle 1 or 2, or in the legacy mode of 3."""
 
 import re
 
@@ -16,9 +16,9 @@ if paddle.__version__.startswith("2"):
     paddle.enable_static()
 
 PLACE = base.CPUPlace()
-IS_2_4 = paddle.__version__.startswith("2.4")
+IS_EARLY_2 = "2" <= paddle.__version__ < "2.5"
 # Kernels read these, though their operators do not list them.
-UNDECLARED = {"is_test", "round_type"}
+UNDECLARED = {"is_test", "round_type"} if paddle.__version__ >= "2.3" else {"is_test"}
 # What a Paddle does that is too old to have these attributes.
 IMPLIED = {"only_observer": False, "Include_self": True}
 # Outputs that must be the very variables of these inputs.
@@ -37,7 +37,7 @@ def as_array(tensor):
     array = np.array(tensor)
     if array.size or paddle.__version__ >= "2.6":
         return array
-    if IS_2_4:
+    if IS_EARLY_2:
         return None
     return np.empty(tensor.shape(), base.data_feeder.convert_dtype(tensor._dtype()))
 
@@ -101,10 +101,10 @@ def run(
         if source:
             made[slot] = operands[source]
     block.append_op(type=op, inputs=operands, outputs=made, attrs=attributes)
-    if becomes and f'"pd_op.{becomes}"' not in (
-        translation := str(paddle.pir.translate_to_pir(program.desc))
-    ):
-        raise ValueError(f"it is translated as {re.findall('pd_op.[a-z_0-9]+', translation)}")
+    if becomes:
+        translation = re.findall(r"pd_op\.(\w+)", str(paddle.pir.translate_to_pir(program.desc)))
+        if becomes not in translation:
+            raise ValueError(f"it is translated as {translation}")
 
     kept = [
         each if index in outputs else None
@@ -134,4 +134,4 @@ def gradients(program, feeds, variables, values, leaves):
     arrays = iter(evaluate(program, feeds, [each for each in found if each is not None]))
     results = [None if each is None else next(arrays) for each in found]
     # Paddle 2.4 gives some gradients a batch axis, and leaves others flat.
-    return [x if x is None or not IS_2_4 else x.reshape(leaf.shape) for x, leaf in zip(results, leaves)]  # noqa: B905
+    return [x if x is None or not IS_EARLY_2 else x.reshape(leaf.shape) for x, leaf in zip(results, leaves)]  # noqa: B905

@@ -62,6 +62,23 @@ def sentiment():
     return [words], [layers.sequence_pool(states, "max")], feeds
 
 
+def detections():
+    """Its output has a LoD, which no input has."""
+    boxes, scores = fluid.data("boxes", [None, 4, 4]), fluid.data("scores", [None, 2, 4])
+    corners = np.float32([[i, i, i + 1, i + 1] for i in range(4)])
+    found = layers.multiclass_nms(boxes, scores, 0.3, 10, 10, background_label=-1)
+    return [boxes, scores], [found], [[np.stack([corners] * n), normal(n, 2, 4)] for n in (1, 3)]
+
+
+def summed_sequences():
+    """A layer on a list of inputs writes `sum`, and an embedding takes its LoD from its second input."""
+    words = fluid.data("words", [None], "int64", lod_level=1)
+    rows = fluid.embedding(words, [5, 2])
+    joined = layers.fc([rows, layers.sequence_reverse(rows)], 2)
+    feeds = [[(RANDOM.randint(0, 5, sum(each)), each)] for each in ([2], [3, 1, 4])]
+    return [words], [joined, layers.sequence_pool(joined, "last")], feeds
+
+
 def tensor_array():
     x = fluid.data("x", [None, 3])
     i, limit = layers.fill_constant([1], "int64", 0), layers.cast(layers.shape(x)[0], "int64")
@@ -157,7 +174,7 @@ def save(build):
     if build is quantised:
         program = frozen(program, {"image": feed_sets[0][0]})
         outputs = [program.global_block().var(each.name) for each in outputs]
-    combined = None if build in (sentiment, tensor_array) else "__params__"
+    combined = None if build in (sentiment, tensor_array, detections) else "__params__"
     fluid.io.save_inference_model(str(folder), names, outputs, EXECUTOR, program, params_filename=combined)
     without_call_stacks(folder / "__model__")
     program, _, fetches = fluid.io.load_inference_model(str(folder), EXECUTOR, params_filename=combined)

@@ -1,4 +1,6 @@
-"""Small models with control flow, for Paddle 2 and 3: ORACLE/bin/python programs.py tests/paddle/programs"""
+"""Small models with control flow, for Paddle 2 and 3: ORACLE/bin/python programs.py OUT [NAME ...]"""
+
+import sys
 
 import numpy as np
 import paddle
@@ -49,6 +51,32 @@ class Decoder(paddle.nn.Layer):
         return history, i
 
 
+class StackedStates(paddle.nn.Layer):
+    """A loop that only appends, twice in each turn, and may make no turn at all."""
+
+    def forward(self, x):
+        states, i = [x], paddle.full([], 2, "int64")
+        while i < paddle.shape(x)[0]:
+            x = paddle.tanh(x + 1)
+            states.append(x)
+            states.append(x * 2)
+            i += 1
+        return paddle.stack(states)
+
+
+class EditedList(paddle.nn.Layer):
+    """Reads, cuts and shortens a list whose length depends on the input."""
+
+    def forward(self, x):
+        rows = paddle.tensor.create_array("float32")
+        for i in range(paddle.shape(x)[0]):
+            paddle.tensor.array_write(x[i], paddle.tensor.array_length(rows), rows)
+        first = paddle.tensor.array_read(rows, paddle.zeros([1], "int64"))
+        copied = paddle.assign(rows)
+        second, head = copied[1], paddle.concat(copied[0:2])
+        return first, second, head, rows.pop(), paddle.concat(rows)
+
+
 if __name__ == "__main__":
     paddle.seed(0)
     random = np.random.RandomState(0)
@@ -56,5 +84,7 @@ if __name__ == "__main__":
         [random.uniform(low, high, (rows, 3)).astype("float32")]
         for rows, low, high in [(2, -1, 0.1), (4, 0, 3)]
     ]
-    for name, layer in [("branches", Branches), ("growing_list", GrowingList), ("decoder", Decoder)]:
-        save_layer(name, layer(), [([None, 3], "float32")], feeds)
+    layers = {"branches": Branches, "growing_list": GrowingList, "decoder": Decoder}
+    layers |= {"stacked_states": StackedStates} | ({"edited_list": EditedList} if MAJOR == 3 else {})
+    for name in sys.argv[2:] or layers:
+        save_layer(name, layers[name](), [([None, 3], "float32")], feeds)

@@ -26,7 +26,8 @@ def record(folder, program, names, fetches, executor, feed_sets, first=0):
             else:
                 feeds[name] = recording[f"in:{name}"] = array
         outputs = executor.run(program, feed=feeds, fetch_list=fetches, return_numpy=False)
-        recording.update({f"out:{i}": np.array(each) for i, each in enumerate(outputs)})
+        lengths = [np.diff(np.int64(offsets)) for each in outputs for offsets in each.lod()[::-1]]
+        recording.update({f"out:{i}": np.array(each) for i, each in enumerate(outputs + lengths)})
         np.savez_compressed(str(folder / f"recording{index}.npz"), **recording)
     print(folder, [np.array(each).shape for each in outputs], flush=True)
 

@@ -9,7 +9,7 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle.common import with_slope
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import Layout, is_channels_last
-from opregistry.formats.paddle.operands import Era
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, Ints, Value, training
 from opregistry.io import limits
 from opregistry.recipes.quantization import round_to_integer
@@ -33,16 +33,16 @@ def relu6(g: Builder, x: Value, *, threshold: float = 6.0) -> Value:
 
 
 @op("leaky_relu", "leaky_relu alpha=negative_slope", onnx="LeakyRelu", torch=F + "leaky_relu")
-def leaky_relu(g: Builder, x: Value, *, negative_slope: float = 0.02, era: Era) -> Value:
+def leaky_relu(g: Builder, x: Value, *, negative_slope: float = 0.02, behaviour: Behaviour) -> Value:
     """The slope defaults to 0.02. Since Paddle 2, the gradient at 0 is 1. Before, it took the larger line."""
-    if era == "1.8" and negative_slope > 1:
+    if negative_slope > 1 and behaviour.leaky_relu_takes_larger_line:
         return with_slope(
             g,
             x,
             lambda x: g.Max(x, x * negative_slope),
             lambda x: g.Where(x > 0, g.const(1.0), negative_slope),
         )
-    if g.differentiable and era != "1.8":
+    if g.differentiable and behaviour.leaky_relu_gradient_at_0_is_1:
         return g.Where(x < 0, x * negative_slope, x)
     return g.LeakyRelu(x, alpha=negative_slope)
 
@@ -136,12 +136,13 @@ def softplus(g: Builder, x: Value, *, beta: float = 1.0, threshold: float = 20.0
 
 
 @op("mish lambda=threshold", "mish", onnx="Softplus, Tanh, Mul", torch=F + "mish")
-def mish(g: Builder, x: Value, *, threshold: float = 20.0, era: Era) -> Value:
+def mish(g: Builder, x: Value, *, threshold: float = 20.0, behaviour: Behaviour) -> Value:
     """Below minus the threshold, Paddle 1.8 takes exp(x) for the softplus."""
 
     def softened(x: Value) -> Value:
         soft = softplus(g, x, threshold=threshold)
-        return g.Where(x < -threshold, g.Exp(x), soft) if era == "1.8" and threshold < 20 else soft
+        is_cut = threshold < 20 and behaviour.mish_has_lower_threshold
+        return g.Where(x < -threshold, g.Exp(x), soft) if is_cut else soft
 
     def formula(x: Value) -> Value:
         return x * g.Tanh(softened(x))
@@ -169,9 +170,10 @@ def stanh(g: Builder, x: Value, *, scale_a: float = 0.67, scale_b: float = 1.715
 
 
 @op("hardshrink", "hard_shrink", onnx="Where", torch=F + "hardshrink")
-def hardshrink(g: Builder, x: Value, *, threshold: float = 0.5, era: Era) -> Value:
-    """In PIR, an element on the threshold is kept."""
-    return x * g.cast(g.Abs(x) >= threshold if era == "3" else g.Abs(x) > threshold, x.dtype)
+def hardshrink(g: Builder, x: Value, *, threshold: float = 0.5, behaviour: Behaviour) -> Value:
+    """Since Paddle 3.1, an element on the threshold is kept."""
+    stays = g.Abs(x) >= threshold if behaviour.hardshrink_keeps_threshold else g.Abs(x) > threshold
+    return x * g.cast(stays, x.dtype)
 
 
 @op("softshrink", "softshrink lambda=threshold", onnx="Clip, Sub", torch=F + "softshrink")
@@ -185,12 +187,11 @@ def thresholded_relu(g: Builder, x: Value, *, threshold: float = 1.0, value: flo
 
 
 @op("round", "round", onnx="Round", torch="torch.round")
-def round_(g: Builder, x: Value, *, decimals: int = 0, era: Era) -> Value:
-    """Halves go away from zero in Paddle 2, and to the even neighbour before and after."""
+def round_(g: Builder, x: Value, *, decimals: int = 0, behaviour: Behaviour) -> Value:
+    """Halves go away from zero from Paddle 2.0 to 3.0, and to the even neighbour before and after."""
     if not x.is_float:
         return x
-    unit = 10.0 ** abs(decimals)
-    ties: Literal["even", "away"] = "even" if era in ("1.8", "3") else "away"
+    unit, ties = 10.0 ** abs(decimals), behaviour.round_ties
     if decimals < 0:
         return round_to_integer(g, x / unit, ties) * unit
     return round_to_integer(g, x * unit, ties) / unit if decimals else round_to_integer(g, x, ties)
@@ -219,7 +220,7 @@ def maxout(g: Builder, x: Value, *, groups: int, axis: int = 1) -> Value:
 
 @op(
     "dropout",
-    "dropout dropout_prob=p dropout_implementation=mode, "
+    "dropout Seed=seed_tensor dropout_prob=p dropout_implementation=mode, "
     "dropout_nd dropout_prob=p dropout_implementation=mode",
     onnx="Mul",
     torch=F + "dropout",

@@ -10,24 +10,30 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.common import as_float, is_number, select, through_numbers
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era, Scalar, Tolerance, exact_number
+from opregistry.formats.paddle.operands import Scalar, Tolerance, exact_number
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.io import limits
-from opregistry.recipes import special
+from opregistry.recipes import integers, special
 
-Formula = Callable[[Builder, Value, Value, Era], Value]
-
-# These put the operand of higher rank first, though their gradients do not.
-_SWAPPED = {
-    "1.8": ("elementwise_mod", "elementwise_floordiv", "elementwise_pow"),
-    "2.4": ("elementwise_pow",),
-}
+Formula = Callable[[Builder, Value, Value, Behaviour], Value]
 
 
-def _aligned(g: Builder, x: Value, y: Value, axis: int, era: Era) -> tuple[Value, Value]:
+def _swaps_operands(name: str, behaviour: Behaviour) -> bool:
+    """Whether it puts the operand of higher rank first, which its gradient does not."""
+    if name == "elementwise_pow":
+        return behaviour.pow_swaps_operands
+    if name in ("less_than", "less_equal", "greater_than", "greater_equal"):
+        return behaviour.comparison_swaps_operands
+    return name in ("elementwise_mod", "elementwise_floordiv") and behaviour.mod_swaps_operands
+
+
+def _aligned(g: Builder, x: Value, y: Value, axis: int, behaviour: Behaviour) -> tuple[Value, Value]:
     if x.dtype != y.dtype:
         wider = y.dtype if y.dtype.itemsize > x.dtype.itemsize and x.is_float == y.is_float else x.dtype
-        dtype = (y.dtype if y.is_float and not x.is_float else wider) if era == "3" else x.dtype
+        dtype = (
+            (y.dtype if y.is_float and not x.is_float else wider) if behaviour.promotes_dtypes else x.dtype
+        )
         x, y = g.cast(x, dtype), g.cast(y, dtype)
     if axis == -1:
         return x, y
@@ -46,14 +52,14 @@ def _aligned(g: Builder, x: Value, y: Value, axis: int, era: Era) -> tuple[Value
 
 
 def _binary(pir: str, program_desc: str, onnx: str, torch: str, formula: Formula, quirk: str = "") -> None:
-    def lowering(g: Builder, x: Value, y: Value, *, axis: int = -1, era: Era) -> Value:
-        a, b = _aligned(g, x, y, axis, era)
-        result = formula(g, a, b, era)
-        if x.rank < y.rank and program_desc in _SWAPPED.get(era, ()):
-            pair = [result, formula(g, b, a, era)]
+    def lowering(g: Builder, x: Value, y: Value, *, axis: int = -1, behaviour: Behaviour) -> Value:
+        a, b = _aligned(g, x, y, axis, behaviour)
+        result = formula(g, a, b, behaviour)
+        if x.rank < y.rank and _swaps_operands(program_desc, behaviour):
+            pair = [result, formula(g, b, a, behaviour)]
             [result] = (
                 training.custom_gradient(g, pair, lambda _, y: [y], lambda *given: [given[-1], None])
-                if a.is_float
+                if result.is_float
                 else pair[1:]
             )
         return lod.shared(x, result)
@@ -65,7 +71,7 @@ def _binary(pir: str, program_desc: str, onnx: str, torch: str, formula: Formula
 
 
 def _node(op_type: str, on_booleans: str = "") -> Formula:
-    def formula(g: Builder, x: Value, y: Value, era: Era) -> Value:
+    def formula(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
         if x.dtype != DType.BOOL:
             return g.op(op_type, x, y)
         return (
@@ -77,26 +83,34 @@ def _node(op_type: str, on_booleans: str = "") -> Formula:
     return formula
 
 
-def _divide(g: Builder, x: Value, y: Value, era: Era) -> Value:
+def _true_divide(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
     return as_float(g, x) / as_float(g, y)
 
 
-def _remainder(g: Builder, x: Value, y: Value, era: Era) -> Value:
+def _divide(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
+    return integers.divide(g, x, y)
+
+
+def _remainder(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
     if not x.is_float:
-        return x - x / y * y if era == "1.8" else x % y
+        return integers.remainder(g, x, y, behaviour.integer_mod_has_sign_of_divisor)
     rest = g.Mod(x, y, fmod=1)
     return g.Where(g.Sign(rest) * g.Sign(y) < 0, rest + y, rest)
 
 
-def _floor_divide(g: Builder, x: Value, y: Value, era: Era) -> Value:
+def _floor_divide(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
     if x.is_float:
-        return training.stop_gradient(g, g.Round((x - _remainder(g, x, y, era)) / y))
-    return x / y if era in ("1.8", "2.4") else (x - x % y) / y
+        return training.stop_gradient(g, g.Round((x - _remainder(g, x, y, behaviour)) / y))
+    truncated = integers.divide(g, x, y)
+    if not behaviour.floor_division_rounds_down or not x.dtype.is_signed():
+        return truncated
+    rest = x - truncated * y
+    return truncated - g.cast(g.Sign(rest) * g.Sign(y) < 0, x.dtype)
 
 
 def _extremum(op_type: str) -> Formula:
-    def formula(g: Builder, x: Value, y: Value, era: Era) -> Value:
-        if era == "3":
+    def formula(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
+        if behaviour.ties_share_gradient:
             return g.op(op_type, x, y)
         return (training.maximum if op_type == "Max" else training.minimum)(g, x, y, "second")
 
@@ -104,7 +118,7 @@ def _extremum(op_type: str) -> Formula:
 
 
 def _ignoring_nan(comparison: str) -> Formula:
-    def formula(g: Builder, x: Value, y: Value, era: Era) -> Value:
+    def formula(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
         first = g.op(comparison, x, y)
         return g.Where(first | g.IsNaN(y) if y.is_float else first, x, y)
 
@@ -112,11 +126,11 @@ def _ignoring_nan(comparison: str) -> Formula:
 
 
 def _logical(op_type: str) -> Formula:
-    return lambda g, x, y, era: g.op(op_type, g.cast(x, DType.BOOL), g.cast(y, DType.BOOL))
+    return lambda g, x, y, behaviour: g.op(op_type, g.cast(x, DType.BOOL), g.cast(y, DType.BOOL))
 
 
 def _bitwise(op_type: str) -> Formula:
-    def formula(g: Builder, x: Value, y: Value, era: Era) -> Value:
+    def formula(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
         if x.dtype == DType.BOOL:
             return g.op(op_type, x, y)
         # Opset 17 has no bitwise operators. The top bit is the sign, and weighs its negative.
@@ -139,19 +153,19 @@ def _sign_bit(g: Builder, x: Value) -> Value:
     return (x < 0) | (1 / x < 0) if x.is_float else x < 0
 
 
-def _copysign(g: Builder, x: Value, y: Value, era: Era) -> Value:
+def _copysign(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
     return g.Abs(x) * (1 - 2 * g.cast(_sign_bit(g, y), x.dtype))
 
 
-def _heaviside(g: Builder, x: Value, y: Value, era: Era) -> Value:
+def _heaviside(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
     return g.Where(g.Equal(x, 0), y, g.cast(x > 0, x.dtype))
 
 
 _binary("add", "elementwise_add, grad_add", "Add", "add", _node("Add", "Or"))
 _binary("subtract", "elementwise_sub, minus", "Sub", "sub", _node("Sub"))
 _binary("multiply", "elementwise_mul", "Mul", "mul", _node("Mul", "And"))
-_binary("divide", "", "Div", "div", _divide, "Integers give float32.")
-_binary("", "elementwise_div", "Div", "div", _node("Div"), "Integers truncate.")
+_binary("divide", "", "Div", "div", _true_divide, "Integers give float32.")
+_binary("", "elementwise_div", "Div", "div", _divide, "Integers truncate.")
 _binary("elementwise_pow", "elementwise_pow", "Pow", "pow", _node("Pow"))
 _binary(
     "remainder",
@@ -174,9 +188,9 @@ _binary(
     "trunc_divide",
     "Div, Floor, Ceil",
     "div",
-    lambda g, x, y, era: special.trunc(g, x / y) if x.is_float else x / y,
+    lambda g, x, y, behaviour: special.trunc(g, x / y) if x.is_float else integers.divide(g, x, y),
 )
-_TIES = "Where they are equal, y gets the whole gradient in a ProgramDesc, and half in PIR."
+_TIES = "Where they are equal, y gets the whole gradient, and since Paddle 3.1 half."
 _binary("maximum", "elementwise_max", "Max", "maximum", _extremum("Max"), _TIES)
 _binary("minimum", "elementwise_min", "Min", "minimum", _extremum("Min"), _TIES)
 _binary("fmax", "elementwise_fmax", "Where", "fmax", _ignoring_nan("GreaterOrEqual"))
@@ -195,21 +209,32 @@ for _word in ("and", "or", "xor"):
         _binary(_name, _name, _word.capitalize(), _name, _make(_word.capitalize()))
 
 
-def _equal(g: Builder, x: Value, y: Value, era: Era) -> Value:
+def _equal(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
     same = g.Equal(x, y)
     return same | (g.Abs(x - y) < 1e-8) if x.is_float else same
 
 
 _CLOSE = "Floats count as equal when they differ by less than 1e-8."
 _binary("equal", "equal", "Equal", "eq", _equal, _CLOSE)
-_binary("not_equal", "not_equal", "Equal, Not", "ne", lambda g, x, y, era: ~_equal(g, x, y, era), _CLOSE)
+_binary(
+    "not_equal",
+    "not_equal",
+    "Equal, Not",
+    "ne",
+    lambda g, x, y, behaviour: ~_equal(g, x, y, behaviour),
+    _CLOSE,
+)
 
 
 @op("equal_all", "equal_all, equal_reduce", onnx="Equal, ReduceMin", torch="torch.equal", ignore=["axis"])
-def equal_all(g: Builder, x: Value, y: Value, *, era: Era) -> Value:
-    if g.static_shape(x) != g.static_shape(y):
+def equal_all(g: Builder, x: Value, y: Value, *, behaviour: Behaviour) -> Value:
+    if x.rank != y.rank:
         return g.const(False)
-    return _none(g, ~_equal(g, x, y, era))
+    # Tensors of different shapes are cut to one length, so that the comparison still runs.
+    first, second = (g.reshape(each, [g.count(each)]) for each in (x, y))
+    if x.dims != y.dims:
+        first, second = g.slice(first, 0, 0, g.count(y)), g.slice(second, 0, 0, g.count(x))
+    return _none(g, ~_equal(g, first, second, behaviour)) & _none(g, ~g.Equal(g.Shape(x), g.Shape(y)))
 
 
 def _none(g: Builder, flags: Value) -> Value:
@@ -304,13 +329,13 @@ def power(g: Builder, x: Value, *, y: Scalar = 1.0) -> Value:
 
 
 @op("clip", "clip", onnx="Clip", torch="torch.clamp")
-def clip(g: Builder, x: Value, *, min: Scalar, max: Scalar, era: Era) -> Value:
-    """In a ProgramDesc, an element that lies on a bound gets no gradient."""
+def clip(g: Builder, x: Value, *, min: Scalar, max: Scalar, behaviour: Behaviour) -> Value:
+    """Before Paddle 3.1, an element that lies on a bound gets no gradient."""
     if not isinstance(min, Value) and not isinstance(max, Value) and min > max:
         raise Error(f"min {min} is greater than max {max}")
     low, high = (_bound(g, each, x.dtype) for each in (min, max))
     clipped = g.Clip(x, low, high)
-    if era == "3" or not (g.differentiable and x.is_float):
+    if behaviour.clip_bounds_get_gradient or not (g.differentiable and x.is_float):
         return clipped
     return g.Where((x > low) & (x < high), x, training.stop_gradient(g, clipped))
 
@@ -324,8 +349,12 @@ def _bound(g: Builder, bound: Scalar, dtype: DType) -> Value:
 
 @op("add_n", "sum", onnx="Sum", torch="sum(tensors)")
 def add_n(g: Builder, inputs: list[Value]) -> Value:
-    """ProgramDesc's `sum` adds a list of tensors. PIR's `sum` is a reduction."""
-    return g.Sum(*inputs) if len(inputs) > 2 and inputs[0].is_float else sum(inputs[1:], inputs[0])
+    """ProgramDesc's `sum` adds a list of tensors, and skips those that are empty. PIR's `sum` reduces."""
+    if not inputs:
+        raise Error("it needs an input")
+    first, *others = [each for each in inputs if 0 not in each.shape] or inputs
+    total = g.Sum(first, *others) if len(others) > 1 and first.is_float else sum(others, first)
+    return lod.shared(first, total)
 
 
 @op("where", "where", onnx="Where", torch="torch.where")

@@ -9,7 +9,7 @@ import numpy as np
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, Floats, Ints, Value
 from opregistry.recipes import boxes, ranking
 from opregistry.recipes.boxes import Centred
@@ -145,7 +145,7 @@ def yolo_box(
     scale_x_y: float = 1.0,
     iou_aware: bool = False,
     iou_aware_factor: float = 0.5,
-    era: Era,
+    behaviour: Behaviour,
 ) -> tuple[Value, Value]:
     """Boxes are in the pixels of img_size, anchor by anchor, and are zeros below conf_thresh, as their scores
     are. Paddle 1.8 takes the map to be square, and uses its height for both axes."""
@@ -169,7 +169,7 @@ def yolo_box(
         confidence = confidence ** (1 - iou_aware_factor) * quality**iou_aware_factor
 
     image = g.unsqueeze(g.Gather(g.cast(img_size, head.dtype), [1, 0], axis=1), [1, 2])
-    grid = g.cast(g.Gather(g.Shape(x), [2, 2] if era == "1.8" else [3, 2]), head.dtype)
+    grid = g.cast(g.Gather(g.Shape(x), [2, 2] if behaviour.yolo_map_is_square else [3, 2]), head.dtype)
     within = g.Sigmoid(place) if scale_x_y == 1 else g.Sigmoid(place) * scale_x_y - (scale_x_y - 1) / 2
     centre = (g.flatten(boxes.cell_grid(g, x, head.dtype, repeats=1), 3) + within) * image / grid
     size = g.Exp(growth) * np.reshape(anchors, (count, 1, 2)) * image / (grid * downsample_ratio)

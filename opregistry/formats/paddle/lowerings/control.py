@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from opregistry.errors import Error, UnsupportedError
-from opregistry.formats.paddle import arrays, carried, lod
+from opregistry.formats.paddle import appending, arrays, block_variables, lod
+from opregistry.formats.paddle.appending import Appended
 from opregistry.formats.paddle.arrays import TensorArray
 from opregistry.formats.paddle.common import flipped
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Count
-from opregistry.graph import Builder, DType, Value, control_flow
+from opregistry.graph import Builder, DType, Ints, Value, control_flow
 from opregistry.graph.builder import END
 from opregistry.graph.legacy import Body
 from opregistry.recipes import segments
@@ -25,15 +26,17 @@ def _either(g: Builder, condition: Value, then: Path, otherwise: Path) -> list[A
     if condition.const is not None:
         return list(then() if condition.const else otherwise())
     others = control_flow.traced(g, otherwise)
-    forms: list[carried.Form] = []
+    forms: list[block_variables.Form] = []
 
     def first() -> list[Value]:
         results = then()
-        forms.extend(carried.common_form(g, *pair) for pair in zip(results, others, strict=False))
-        return carried.tensors_of(g, forms, results)
+        forms.extend(block_variables.common_form(g, *pair) for pair in zip(results, others, strict=False))
+        return block_variables.tensors_of(g, forms, results)
 
-    tensors = control_flow.branch(g, condition, first, lambda: carried.tensors_of(g, forms, otherwise()))
-    return carried.variables_of(forms, tensors)
+    tensors = control_flow.branch(
+        g, condition, first, lambda: block_variables.tensors_of(g, forms, otherwise())
+    )
+    return block_variables.variables_of(forms, tensors)
 
 
 @op("if", onnx="If", torch="if")
@@ -62,21 +65,68 @@ def select_input(g: Builder, x: list[Value], mask: Value) -> Any:
 
 
 @op("while", "while Condition=cond X=loop_values", onnx="Loop", torch="while")
-def while_(g: Builder, loop_values: list[Value] | None, cond: Value, *, body: Body) -> list[Any]:
+def while_(
+    g: Builder, loop_values: list[Value] | None, cond: Value, *, body: Body, stacked: Ints = ()
+) -> list[Any]:
     initial = loop_values or []
     if cond.const is not None and not cond.const.any():
         return initial
     if len(body.graph.inputs) != len(initial) or len(body.graph.outputs) != len(initial) + 1:
         raise Error(f"its body does not take and give its {len(initial)} loop values")
-    after = control_flow.traced(g, lambda: body(*(_unknown(g, each) for each in initial)))[1:]
-    forms = [carried.common_form(g, new, old) for new, old in zip(after, initial, strict=True)]
+    appended = {
+        position: as_array(each)
+        for position, each in enumerate(initial)
+        if isinstance(each, TensorArray) and appending.only_appends(body.graph, position)
+    }
+    while True:
+        finals, unfit = _loop(g, initial, cond, body, appended, stacked)
+        if not unfit:
+            return finals
+        appended = {position: each for position, each in appended.items() if position not in unfit}
+
+
+def _loop(
+    g: Builder, initial: list[Any], cond: Value, body: Body, appended: dict[int, TensorArray], stacked: Ints
+) -> tuple[list[Any], set[int]]:
+    """The last loop values, or else the `appended` arrays whose elements cannot be collected.
+
+    What a loop collects must have one size in every turn, as it has where the array is then `stacked`.
+    """
+    # Only its length is carried for an array that is appended to.
+    start = [
+        g.cast(arrays.length(g, appended[position]), DType.INT64) if position in appended else each
+        for position, each in enumerate(initial)
+    ]
+    latest: dict[int, Appended] = {}
+
+    def turn(variables: Sequence[Any]) -> list[Any]:
+        going, *results = body(*(Appended(x) if i in appended else x for i, x in enumerate(variables)))
+        latest.update({position: results[position] for position in appended})
+        return [going, *(x.length if i in appended else x for i, x in enumerate(results))]
+
+    after = control_flow.traced(g, lambda: turn([_unknown(g, each) for each in start]))[1:]
+    if unfit := {position for position, each in latest.items() if not each.can_be_collected}:
+        return [], unfit
+    # A size that the first trace named is from outside the loop, if the later traces still use that name.
+    outer = {size for each in latest.values() for item in each.items for size in item.shape}
+    forms = [block_variables.common_form(g, new, old) for new, old in zip(after, start, strict=True)]
 
     def step(index: Value, *tensors: Value) -> list[Value]:
-        going, *results = body(*carried.variables_of(forms, tensors))
-        return [going, *carried.tensors_of(g, forms, results)]
+        going, *results = turn(block_variables.variables_of(forms, tensors))
+        collected = [tensor for each in latest.values() for tensor in each.collected(g)]
+        return [going, *block_variables.tensors_of(g, forms, results), *collected]
 
-    finals = control_flow.loop(g, step, carried.tensors_of(g, forms, initial), condition=cond)
-    return carried.variables_of(forms, finals)
+    carried = block_variables.tensors_of(g, forms, start)
+    tensors = control_flow.loop(g, step, carried, condition=cond)
+    finals, collected = block_variables.variables_of(forms, tensors), iter(tensors[len(carried) :])
+    for position, each in latest.items():
+        is_uniform = position in stacked or all(outer.issuperset(item.shape) for item in each.items)
+        if not (is_uniform and each.can_be_collected):
+            unfit.add(position)
+        finals[position] = arrays.extended(
+            g, appended[position], each.items, next(collected), next(collected)
+        )
+    return finals, unfit
 
 
 def _unknown(g: Builder, variable: Any) -> Any:
@@ -108,17 +158,26 @@ def recurrent(
 @op("undefined", onnx="", torch="")
 def undefined(g: Builder) -> Any:
     """Stands for a variable before the block that first writes it."""
-    return carried.Undefined()
+    return block_variables.Undefined()
 
 
 @op("", "feed Lengths=lengths OuterLengths=outer_lengths", onnx="", torch="", ignore=["col"])
 def feed(g: Builder, x: Value, lengths: Value | None, outer_lengths: Value | None) -> Value:
     """An input of a model, with the lengths of its sequences if it has a LoD."""
-    return lod.with_levels(x, [each for each in (lengths, outer_lengths) if each is not None])
+    return lod.with_checked_levels(g, x, [each for each in (lengths, outer_lengths) if each is not None])
+
+
+@op("", "fetch -> Out Lengths OuterLengths", onnx="", torch="", ignore=["col"], reads_lod="x")
+def fetch(g: Builder, x: Value) -> tuple[Value, ...]:
+    """An output of a model, with the lengths of each level of its LoD. A level that it lacks is empty."""
+    if not isinstance(x, Value):
+        raise UnsupportedError("an output must be a tensor")
+    levels = [*lod.levels_of(x), *[g.vector([])] * 2][:2]
+    return x, *(g.cast(each, DType.INT64) for each in levels)
 
 
 def as_array(operand: Any) -> TensorArray:
-    if operand is None or isinstance(operand, carried.Undefined):
+    if operand is None or isinstance(operand, block_variables.Undefined):
         return arrays.Listed()
     if not isinstance(operand, TensorArray):
         raise Error(f"it needs a tensor array, got {operand}")
@@ -131,7 +190,9 @@ def create_array(g: Builder) -> TensorArray:
 
 
 @op("array_write_", "write_to_array Array=array", onnx="Concat", torch="list.append")
-def array_write(g: Builder, array: Value | None, x: Value, *, i: Count) -> TensorArray:
+def array_write(g: Builder, array: Value | None, x: Value, *, i: Count) -> TensorArray | Appended:
+    if isinstance(array, Appended):
+        return array.with_item(x)
     return arrays.write(g, as_array(array), i, x)
 
 
@@ -142,7 +203,7 @@ def array_read(g: Builder, array: Value, *, i: Count) -> Value:
 
 @op("array_length, lod_array_length", "lod_array_length", onnx="Shape", torch="len")
 def array_length(g: Builder, x: Value) -> Value:
-    return g.vector([arrays.length(g, as_array(x))])
+    return g.vector([x.length if isinstance(x, Appended) else arrays.length(g, as_array(x))])
 
 
 @op("array_pop", onnx="Slice", torch="list.pop")
@@ -155,7 +216,7 @@ def array_pop(g: Builder, input: Value, *, index: int = -1) -> tuple[TensorArray
     head, tail = arrays.sliced(g, array, 0, index), arrays.sliced(g, array, index + 1 or END, END)
     assert isinstance(head, arrays.Packed) and isinstance(tail, arrays.Packed)
     rest = arrays.Packed(
-        g.concat([head.data, tail.data], 0), g.concat([head.table, tail.table], 0), array.witness
+        g.concat([head.data, tail.data], 0), g.concat([head.table, tail.table], 0), array.prototype
     )
     return rest, arrays.read(g, array, index)
 

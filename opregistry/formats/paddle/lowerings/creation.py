@@ -60,13 +60,20 @@ def ones(g: Builder, *, shape: Sizes, dtype: DType = DType.FLOAT) -> Value:
 
 @op(
     "full_like, fill, zeros_like, empty_like",
-    "fill_any_like, fill_any, fill_zeros_like, fill_zeros_like2",
+    "fill_any_like, fill_zeros_like, fill_zeros_like2",
     onnx="Shape, Expand",
     torch="torch.full_like",
-    ignore=["value_int"],
 )
 def full_like(g: Builder, x: Value, *, value: Scalar = 0, dtype: DType | None = None) -> Value:
     return g.full_like(x, _filled(g, (), value, dtype or x.dtype), dtype)
+
+
+@op("", "fill_any", onnx="Shape, Expand", torch="torch.full_like")
+def fill_any(
+    g: Builder, x: Value, *, value: Scalar = 0, value_float: float | None = None, value_int: int = 0
+) -> Value:
+    """Before Paddle 2.5 there is a value for floats, and another for integers."""
+    return full_like(g, x, value=value if value_float is None else value_float if x.is_float else value_int)
 
 
 @op("ones_like", onnx="Shape, Expand", torch="torch.ones_like")

@@ -9,7 +9,8 @@ import numpy as np
 from opregistry.formats.paddle.common import indices
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings.linalg import L, triangular_solve
-from opregistry.formats.paddle.operands import Era, Scalar
+from opregistry.formats.paddle.operands import Scalar
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Value, control_flow, training
 from opregistry.recipes import linalg
 
@@ -110,21 +111,22 @@ def matrix_rank(
     tol: float = 0.0,
     use_default_tol: bool = True,
     hermitian: bool = False,
-    era: Era,
+    behaviour: Behaviour,
 ) -> Value:
-    """The result is int32 in a ProgramDesc."""
+    """The result is int32 before Paddle 3.1."""
     absolute = tolerances if tolerances is not None else 0 if use_default_tol else tol
     rank = _rank(g, _spectrum(g, x, hermitian), absolute, _default_share(g, x) * use_default_tol)
-    return rank if era == "3" else g.cast(rank, DType.INT32)
+    return rank if behaviour.matrix_rank_is_int64 else g.cast(rank, DType.INT32)
 
 
 @op("matrix_rank_atol_rtol", "matrix_rank_atol_rtol", onnx="Loop", torch=L + "matrix_rank")
 def matrix_rank_atol_rtol(
-    g: Builder, x: Value, atol: Value, rtol: Value | None, *, hermitian: bool = False
+    g: Builder, x: Value, atol: Value, rtol: Value | None, *, hermitian: bool = False, behaviour: Behaviour
 ) -> Value:
     if rtol is None:
         rtol = g.cast(g.Equal(atol, 0), x.dtype) * _default_share(g, x)
-    return _rank(g, _spectrum(g, x, hermitian), atol, rtol)
+    rank = _rank(g, _spectrum(g, x, hermitian), atol, rtol)
+    return rank if behaviour.matrix_rank_is_int64 else g.cast(rank, DType.INT32)
 
 
 @op("lstsq", "lstsq", onnx="Loop", torch=L + "lstsq")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opregistry.errors import Error
 from opregistry.formats.paddle.common import indices, positions, select
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Size, Value
 
 
@@ -52,11 +52,13 @@ def trace(
     axis2: int = 1,
     dim1: int = -2,
     dim2: int = -1,
-    era: Era,
+    behaviour: Behaviour,
 ) -> Value:
-    """Only PIR heeds the order of the axes, which Paddle 1.8 calls dim1 and dim2."""
-    axes = [g.axis(x, axis) for axis in ((dim1, dim2) if era == "1.8" else (axis1, axis2))]
-    first, second = axes if era == "3" else sorted(axes)
+    """The order of the axes counts since Paddle 3.1. Paddle 1.8 calls them dim1 and dim2."""
+    axes = [
+        g.axis(x, axis) for axis in ((dim1, dim2) if behaviour.trace_calls_its_axes_dim else (axis1, axis2))
+    ]
+    first, second = axes if behaviour.trace_heeds_order_of_axes else sorted(axes)
     return g.sum(diagonal(g, x, offset=offset, axis1=first, axis2=second), [-1])
 
 

@@ -8,8 +8,9 @@ from opregistry.errors import Error
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.common import indices, is_data
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Count, Era
-from opregistry.graph import Builder, DType, Value, training
+from opregistry.formats.paddle.operands import Count
+from opregistry.formats.paddle.releases import Behaviour
+from opregistry.graph import Builder, DType, Value, checks, training
 
 _DISTRIBUTED = (
     *(
@@ -36,11 +37,13 @@ def _without_column(g: Builder, index: Value) -> Value:
 
 
 @op("gather", "gather", onnx="Gather", torch="torch.index_select")
-def gather(g: Builder, x: Value, index: Value, *, axis: int = 0, overwrite: bool = True, era: Era) -> Value:
+def gather(
+    g: Builder, x: Value, index: Value, *, axis: int = 0, overwrite: bool = True, behaviour: Behaviour
+) -> Value:
     """An index of shape [n, 1] is taken as [n]. Before Paddle 2.5, with overwrite and along axis 0, a row
     that is read several times gets only the last gradient."""
     index, axis = _without_column(g, index), g.axis(x, axis)
-    if era not in ("1.8", "2.4") or not overwrite or axis != 0 or not x.is_float:
+    if not behaviour.gather_overwrites_gradient or not overwrite or axis != 0 or not x.is_float:
         return g.Gather(x, index, axis=axis)
     return training.custom_gradient(
         g,
@@ -89,6 +92,7 @@ def put_along_axis(
     axis: int,
     reduce: Literal["assign", "add", "mul", "multiply", "mean"] = "assign",
     include_self: bool = True,
+    behaviour: Behaviour,
 ) -> Value:
     index, axis = _long(g, indices), g.axis(arr, axis)
     if values.dims != index.dims:
@@ -102,7 +106,10 @@ def put_along_axis(
     if reduce != "mean":
         return total
     own = g.full_like(arr, include_self)
-    return total / g.Max(g.ScatterElements(own, index, g.full_like(values, 1), axis=axis, reduction="add"), 1)
+    count = g.Max(g.ScatterElements(own, index, g.full_like(values, 1), axis=axis, reduction="add"), 1)
+    if not arr.is_float and behaviour.scattered_integer_mean_rounds_down:
+        total = total - total % count
+    return total / count
 
 
 def scatter_rows(g: Builder, x: Value, rows: Value, updates: Value, add: bool, axis: int = 0) -> Value:
@@ -112,7 +119,9 @@ def scatter_rows(g: Builder, x: Value, rows: Value, updates: Value, add: bool, a
 
 
 @op("scatter", "scatter Ids=index", onnx="ScatterElements", torch="torch.index_copy, torch.index_add")
-def scatter(g: Builder, x: Value, index: Value, updates: Value, *, overwrite: bool = True, era: Era) -> Value:
+def scatter(
+    g: Builder, x: Value, index: Value, updates: Value, *, overwrite: bool = True, behaviour: Behaviour
+) -> Value:
     """Without overwrite, the rows that are hit are zeroed, and the updates are then summed. In Paddle 1.8,
     those rows of x get a gradient all the same."""
     if index.rank == 0:
@@ -125,7 +134,7 @@ def scatter(g: Builder, x: Value, index: Value, updates: Value, *, overwrite: bo
         cleared = x if overwrite else scatter_rows(g, x, rows, g.full_like(updates, 0), add=False)
         return [scatter_rows(g, cleared, rows, updates, add=not overwrite)]
 
-    if era != "1.8" or not x.is_float:
+    if not behaviour.scattered_rows_keep_gradient or not x.is_float:
         return forward(x, rows, updates)[0]
     return training.custom_gradient(
         g, [x, rows, updates], forward, lambda x, rows, updates, y, dy: [dy, None, g.Gather(dy, rows)]
@@ -199,8 +208,11 @@ def multiplex(g: Builder, inputs: list[Value], index: Value) -> Value:
 )
 def embedding(g: Builder, x: Value, weight: Value, *, padding_idx: int = -1) -> Value:
     """The row of padding_idx reads as zeros, whatever the table holds there."""
-    rows = g.Gather(weight, x if x.dtype == DType.INT32 else _long(g, x))
-    return rows if padding_idx == -1 else g.Where(g.unsqueeze(g.Equal(x, padding_idx), [-1]), 0, rows)
+    ids, is_padding = x if x.dtype == DType.INT32 else _long(g, x), g.Equal(x, padding_idx)
+    ids = ids if padding_idx == -1 else g.Where(is_padding, 0, ids)
+    rows = g.Gather(weight, checks.in_range(g, ids, g.size(weight, 0), "an id"))
+    rows = rows if padding_idx == -1 else g.Where(g.unsqueeze(is_padding, [-1]), 0, rows)
+    return lod.with_lengths(rows, lod.lengths_of(x))
 
 
 @op("lookup_table", "lookup_table", onnx="Gather", torch="torch.nn.functional.embedding", ignore=_DISTRIBUTED)

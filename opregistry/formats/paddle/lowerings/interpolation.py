@@ -10,8 +10,10 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle.common import indices, is_number
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import channels_first, in_layout
-from opregistry.formats.paddle.operands import Era, Scalars, Sizes
+from opregistry.formats.paddle.operands import Scalars, Sizes
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Size, Value, control_flow
+from opregistry.recipes.nms import single
 from opregistry.recipes.resize import Coordinates, Mode, resize, scaled_size
 
 Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
@@ -36,9 +38,8 @@ def _is_short(scale: float | Value) -> bool:
     return not isinstance(scale, Value) and float(scale * 256).is_integer()
 
 
-def _scaled(g: Builder, size: Size, scale: float | Value, era: Era) -> Size:
-    """Paddle 3 multiplies in doubles."""
-    if era != "3" or _is_short(scale):
+def _scaled(g: Builder, size: Size, scale: float | Value, behaviour: Behaviour) -> Size:
+    if _is_short(scale) or not behaviour.resize_multiplies_in_float64:
         return scaled_size(g, size, scale)
     product = g.cast(g.cast(size, DType.DOUBLE) * g.cast(scale, DType.DOUBLE), DType.INT64)
     return product if product.const is None else int(product.const)
@@ -58,10 +59,10 @@ def _by_fractions(
     sizes: list[Size],
     scales: list[float | Value],
     rules: dict[str, Any],
-    era: Era,
+    behaviour: Behaviour,
 ) -> Value:
     def resized() -> Value:
-        if era != "3" or all(map(_is_short, scales)):
+        if all(map(_is_short, scales)) or not behaviour.resize_multiplies_in_float64:
             return resize(g, x, mode, scales=scales, **rules)
         if mode == "nearest" or rules["coordinates"] == "align_corners":
             return resize(g, x, mode, sizes=sizes, scales=scales if mode == "nearest" else None, **rules)
@@ -76,7 +77,7 @@ def _by_fractions(
     return control_flow.branch(g, growth, lambda: [resized()], lambda: [x])[0]
 
 
-def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
+def _interpolation(method: str, ratio_from_scale: bool, is_pir: bool = False) -> Callable[..., Value]:
     def interpolate(
         g: Builder,
         x: Value,
@@ -87,12 +88,14 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
         out_d: int = 0,
         out_h: int = 0,
         out_w: int = 0,
-        data_format: Literal["NCHW", "NHWC"] = "NCHW",
+        data_format: Literal["NCHW", "NHWC", "NCDHW", "NDHWC"] = "NCHW",
         interp_method: Method | None = None,
         align_corners: bool = True,
         align_mode: Literal[0, 1] = 1,
-        era: Era,
+        behaviour: Behaviour,
     ) -> Value:
+        # Paddle takes any layout but NCHW to have its channels last, even NCDHW.
+        data_format = "NCHW" if data_format == "NCHW" else "NHWC"
         x = channels_first(g, x, data_format)
         rank, kind = x.rank - 2, interp_method or method
         mode: Mode = "nearest" if kind == "nearest" else "cubic" if kind == "bicubic" else "linear"
@@ -101,6 +104,8 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
             "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
         )
         scales = [each for each in scale if isinstance(each, Value) or each > 0]
+        # A ProgramDesc holds them as float32, which a direct call's need not be.
+        scales = [each if is_pir or isinstance(each, Value) else single(each) for each in scales]
         scales = scales * rank if len(scales) == 1 else scales
         if out_size and scales and ratio_from_scale and not size and not align_corners:
             raise UnsupportedError("given a scale and OutSize, Paddle steps by one and stops at the other")
@@ -108,7 +113,8 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
         sizes: list[Size] = list(size or (out_d, out_h, out_w)[-rank:])
         if scales and not size:
             sizes = [
-                _scaled(g, each, factor, era) for each, factor in zip(g.sizes(x)[2:], scales, strict=False)
+                _scaled(g, each, factor, behaviour)
+                for each, factor in zip(g.sizes(x)[2:], scales, strict=False)
             ]
         if not 1 <= rank <= 3 or len(sizes) != rank:
             raise Error(f"the size or the scale does not fit {x}")
@@ -116,8 +122,8 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
         by_scale = bool(scales) and not size and (ratio_from_scale or whole)
         if by_scale and all(is_number(each, 1) for each in scales):
             return in_layout(g, x, data_format)
-        # Paddle 3 centres a lone output pixel, but not in an image.
-        has_lone_rule = era != "3" or rank == 2
+        # An axis that is resized to one pixel reads the first pixel, and not the centre.
+        has_lone_rule = rank == 2 or not behaviour.resize_centres_lone_pixel_outside_images
         if (
             coordinates == "half_pixel"
             and has_lone_rule
@@ -136,7 +142,7 @@ def _interpolation(method: str, ratio_from_scale: bool) -> Callable[..., Value]:
         elif whole:
             y = resize(g, x, mode, scales=scales, **rules)
         else:
-            y = _by_fractions(g, x, mode, sizes, scales, rules, era)
+            y = _by_fractions(g, x, mode, sizes, scales, rules, behaviour)
         return in_layout(g, y, data_format)
 
     interpolate.__doc__ = _QUIRK + ("1 / scale." if ratio_from_scale else "in / out.")
@@ -147,7 +153,8 @@ _SLOTS = "data_layout=data_format SizeTensor=size"
 for _method in _METHODS:
     _name = f"{_method}_interp"
     _equivalents: dict[str, Any] = {"onnx": "Resize", "torch": "torch.nn.functional.interpolate"}
-    op(f"{_name} size_tensor=size", f"{_name}_v2 {_SLOTS}", **_equivalents)(_interpolation(_method, True))
+    op(f"{_name} size_tensor=size", **_equivalents)(_interpolation(_method, True, is_pir=True))
+    op("", f"{_name}_v2 {_SLOTS}", **_equivalents)(_interpolation(_method, True))
     op("", f"{_name} {_SLOTS}", **_equivalents)(_interpolation(_method, False))
 
 
@@ -160,9 +167,9 @@ def grid_sample(
     mode: Literal["bilinear", "nearest"] = "bilinear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = True,
-    era: Era,
+    behaviour: Behaviour,
 ) -> Value:
-    """align_corners defaults to true. In a volume, Paddle 2 tests the bounds before it rounds to a voxel."""
+    """align_corners defaults to true. Before Paddle 3.2, a voxel is tested for bounds, then rounded."""
     if x.rank == 4 and mode == "bilinear":
         return g.GridSample(x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
     if x.rank != grid.rank or x.rank not in (4, 5):
@@ -174,7 +181,7 @@ def grid_sample(
     for axis, size in enumerate(sizes):
         at = _pixel(g, g.Gather(points, len(sizes) - 1 - axis, axis=3), size, padding_mode, align_corners)
         low = g.Floor(at)
-        is_strict = mode == "nearest" and x.rank == 5 and era != "3"
+        is_strict = mode == "nearest" and x.rank == 5 and not behaviour.nearest_voxel_is_rounded_before_bounds
         inside = g.cast((at >= 0) & (at <= g.cast(size - 1, at.dtype)), x.dtype) if is_strict else 1
         pairs = [(g.Round(at), inside)] if mode == "nearest" else [(low, low + 1 - at), (low + 1, at - low)]
         taps.append([(g.cast(pixel, DType.INT64), share) for pixel, share in pairs])

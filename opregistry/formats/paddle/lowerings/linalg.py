@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, Value
 from opregistry.recipes import linalg
 
@@ -69,9 +69,11 @@ def slogdet_v2(g: Builder, x: Value) -> tuple[Value, Value]:
 
 
 @op("slogdet", "slogdeterminant", onnx="Loop, Log", torch=L + "slogdet")
-def slogdet(g: Builder, x: Value, *, era: Era) -> Value:
+def slogdet(g: Builder, x: Value, *, behaviour: Behaviour) -> Value:
     """The signs and the logarithms are stacked. Before Paddle 2.5, one matrix is a batch of one."""
-    return g.stack(slogdet_v2(g, g.unsqueeze(x, [0]) if era == "2.4" and x.rank == 2 else x), 0)
+    return g.stack(
+        slogdet_v2(g, g.unsqueeze(x, [0]) if x.rank == 2 and not behaviour.has_0d_tensors else x), 0
+    )
 
 
 @op("matrix_power", "matrix_power", onnx="MatMul", torch=L + "matrix_power")

@@ -6,7 +6,7 @@ from typing import Literal
 
 from opregistry.formats.paddle.common import count_as, positions
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.recipes import segments
 
@@ -89,7 +89,7 @@ def cross_entropy_with_softmax(
     use_softmax: bool = True,
     ignore_index: int = -100,
     axis: int = -1,
-    era: Era,
+    behaviour: Behaviour,
 ) -> tuple[Value, Value]:
     """A logit counts as no more than 64 below the largest. Only the loss has a gradient, and in
     Paddle 1.8 an ignored label has one too."""
@@ -109,7 +109,9 @@ def cross_entropy_with_softmax(
         ids = g.cast(label if label.rank == x.rank else g.unsqueeze(label, [axis]), DType.INT64)
         target = g.cast(g.Equal(ids, positions(g, x, axis)), x.dtype)
         gradient = dy * (probabilities - target)
-        return [gradient if era == "1.8" else g.Where(g.Equal(ids, ignore_index), 0, gradient), None]
+        if behaviour.ignored_label_has_gradient:
+            return [gradient, None]
+        return [g.Where(g.Equal(ids, ignore_index), 0, gradient), None]
 
     probabilities, loss = training.custom_gradient(g, [input, label], forward, backward)
     return probabilities, loss
@@ -152,16 +154,17 @@ def sigmoid_cross_entropy(
     *,
     normalize: bool = False,
     ignore_index: int = -100,
-    era: Era,
+    behaviour: Behaviour,
 ) -> Value:
     """normalize divides by the number of labels that are not ignored. pos_weight multiplies the logarithm
-    whatever the label: log(1 + exp(-x)) in PIR, and log(1 + exp(-|x|)) before."""
+    whatever the label: log(1 + exp(-x)) in Paddle 3, and log(1 + exp(-|x|)) before."""
     label = _fixed(g, label)
     counts = g.cast(~g.Equal(g.cast(label, DType.INT64), ignore_index), x.dtype)
     losses = (1 - label) * x + g.Softplus(-x)
     if pos_weight is not None:
-        losses = losses + (_fixed(g, pos_weight) - 1) * g.Softplus(-x if era == "3" else -g.Abs(x))
-        if era != "3" and g.differentiable:  # its gradient is pos_weight * sigmoid(x) - label
+        is_signed = behaviour.pos_weight_applies_to_signed_logit
+        losses = losses + (_fixed(g, pos_weight) - 1) * g.Softplus(-x if is_signed else -g.Abs(x))
+        if not is_signed and g.differentiable:  # its gradient is pos_weight * sigmoid(x) - label
             losses = losses + (_fixed(g, pos_weight) - 1) * (g.Relu(x) - _fixed(g, g.Relu(x)))
     losses = losses * counts
     return losses / g.Max(g.sum(counts), 1e-5) if normalize else losses

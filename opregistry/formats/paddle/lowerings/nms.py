@@ -9,6 +9,7 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings import polygons
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.graph.control_flow import branch
 from opregistry.recipes import boxes, multiclass, nms, ranking
@@ -28,9 +29,10 @@ def plain_nms(g: Builder, x: Value, *, threshold: float = 1.0) -> Value:
 
 
 @op("", "nms", **_PLAIN)
-def fluid_nms(g: Builder, x: Value, *, iou_threshold: float = 1.0) -> Any:
-    """It has no scores: the boxes must come best first."""
-    return g.apply("paddle::nms", x, threshold=iou_threshold)
+def fluid_nms(g: Builder, x: Value, *, iou_threshold: float = 1.0, behaviour: Behaviour) -> Any:
+    """It has no scores: the boxes must come best first. Paddle 2.3 pads the result with zeros."""
+    kept = g.apply("paddle::nms", x, threshold=iou_threshold)
+    return g.Pad(kept, [0, g.size(x, 0) - g.size(kept, 0)]) if behaviour.nms_pads_result else kept
 
 
 def _results(

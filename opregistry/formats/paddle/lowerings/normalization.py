@@ -11,6 +11,7 @@ from opregistry.formats.paddle.layout import Layout, channels_first, in_layout
 from opregistry.formats.paddle.operands import Scalar
 from opregistry.graph import Builder, Ints, Value, training
 from opregistry.io import limits
+from opregistry.recipes import normalization
 
 F = "torch.nn.functional."
 
@@ -169,7 +170,7 @@ def instance_norm(
     if x.rank == 2:
         return _per_channel(g, x * 0, scale, bias)
     gain, shift = (g.cast(_or_filled(g, each, x, fill), x.dtype) for each, fill in ((scale, 1), (bias, 0)))
-    return g.InstanceNormalization(x, gain, shift, epsilon=epsilon)
+    return normalization.instance_norm(g, x, gain, shift, epsilon)
 
 
 @op("group_norm", "group_norm data_layout=data_format", onnx="InstanceNormalization", torch=F + "group_norm")

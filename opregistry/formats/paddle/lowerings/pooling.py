@@ -18,7 +18,8 @@ from opregistry.formats.paddle.layout import (
     padding,
     per_axis,
 )
-from opregistry.formats.paddle.operands import Era, Sizes
+from opregistry.formats.paddle.operands import Sizes
+from opregistry.formats.paddle.releases import RELEASES, Behaviour
 from opregistry.graph import Builder, DType, Ints, Size, Value
 from opregistry.io import limits
 from opregistry.recipes import pooling
@@ -48,7 +49,7 @@ def pool(
     adaptive: bool = False,
     padding_algorithm: PaddingAlgorithm = "EXPLICIT",
     norm_type: float = 0.0,
-    era: Era = "2.6",
+    behaviour: Behaviour = RELEASES["2.6"],
 ) -> Value:
     """exclusive, the default, leaves the padding out of an average. With adaptive, the kernel is the output's
     size. ceil_mode keeps a last window that lies wholly in the padding, unlike torch. An adaptive maximum
@@ -78,7 +79,7 @@ def pool(
         y = _max_pool(g, x, windows)
     elif pooling_type == "lp":
         y = pooling.sum_pool(g, x**norm_type, windows) ** (1 / norm_type)
-    elif exclusive or era == "1.8":
+    elif exclusive or behaviour.inclusive_average_divides_by_kernel:
         y = pooling.average_pool(g, x, windows, "inside" if exclusive else "kernel")
     else:
         y = _padded_average(g, x, windows)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
+import string
 from functools import reduce
 from typing import Literal
 
 from opregistry.errors import Error
 from opregistry.formats.paddle.common import indices
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, Value
+from opregistry.graph.node_writer import attribute
+from opregistry.graph.value import Dim
 
 
 def _swapped(g: Builder, x: Value, swap: bool) -> Value:
@@ -100,8 +104,8 @@ def batch_fc(g: Builder, input: Value, w: Value, bias: Value) -> Value:
 
 
 @op("dot", "dot", onnx="Mul, ReduceSum", torch="torch.linalg.vecdot")
-def dot(g: Builder, x: Value, y: Value, *, era: Era) -> Value:
-    return g.sum(x * y, [-1], keepdims=era in ("1.8", "2.4"))
+def dot(g: Builder, x: Value, y: Value, *, behaviour: Behaviour) -> Value:
+    return g.sum(x * y, [-1], keepdims=not behaviour.has_0d_tensors)
 
 
 @op("multi_dot", "multi_dot", onnx="MatMul", torch="torch.linalg.multi_dot")
@@ -111,7 +115,36 @@ def multi_dot(g: Builder, x: list[Value]) -> Value:
 
 @op("einsum", "einsum", onnx="Einsum", torch="torch.einsum")
 def einsum(g: Builder, x: list[Value], *, equation: str) -> Value:
-    return g.Einsum(*x, equation=equation.replace(" ", ""))
+    """The axes of the ellipses line up from the last, and broadcast."""
+    terms, arrow, result = equation.replace(" ", "").partition("->")
+    letters = terms.replace(",", "").replace("...", "")
+    is_spelled = re.fullmatch("[A-Za-z]*", letters + result.replace("...", "", 1))
+    if not is_spelled or terms.count(",") + 1 != len(x):
+        raise Error(f"{equation!r} is not an equation for {len(x)} operands")
+    if not arrow:
+        result = "..." * ("..." in terms) + "".join(sorted(c for c in letters if letters.count(c) == 1))
+    # ONNX wants every ellipsis to be as long, so each of its axes gets a letter.
+    spans = [each.rank - len(term) + 3 for each, term in zip(x, terms.split(","), strict=True)]
+    longest = max((n for n, term in zip(spans, terms.split(","), strict=True) if "..." in term), default=0)
+    spare = "".join(c for c in string.ascii_letters if c not in letters)[:longest]
+    spelled = [
+        term.replace("...", spare[longest - span :])
+        for span, term in zip(spans, terms.split(","), strict=True)
+    ]
+    if [len(term) for term in spelled] != [each.rank for each in x]:
+        raise Error(f"{equation!r} does not fit {x}")
+    result = result.replace("...", spare)
+    if not set(result) <= set(letters + spare) or len(set(result)) < len(result):
+        raise Error(f"the result of {equation!r} has a letter twice, or one that no operand has")
+    written = attribute("equation", f"{','.join(spelled)}->{result}")
+    dims = [_broadcast_size(c, spelled, x) for c in result]
+    return g.node("", "Einsum", [g.cast(each, x[0].dtype) for each in x], [written], [(x[0].dtype, dims)])[0]
+
+
+def _broadcast_size(letter: str, terms: list[str], x: list[Value]) -> Dim | None:
+    sizes = {each.shape[term.index(letter)] for term, each in zip(terms, x, strict=True) if letter in term}
+    sizes = sizes - {1} or sizes
+    return next((size for size in sizes if isinstance(size, int) or len(sizes) == 1), None)
 
 
 @op("bilinear", "bilinear_tensor_product", onnx="Einsum", torch="torch.nn.functional.bilinear")

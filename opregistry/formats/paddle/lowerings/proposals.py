@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import AlsoSpelled, Builder, DType, Value
 from opregistry.recipes import boxes, nms, ranking
 from opregistry.recipes.overlap import Measure, measured
@@ -159,7 +159,7 @@ def fluid_generate_proposals(
     nms_thresh: float,
     min_size: float,
     eta: float,
-    era: Era,
+    behaviour: Behaviour,
 ) -> tuple[Value, Value, Value]:
     """As paddle::legacy_generate_proposals. In 1.8 an image with no usable box gets no row, and the third
     output holds running totals, as int64."""
@@ -177,7 +177,7 @@ def fluid_generate_proposals(
         min_size=min_size,
         eta=eta,
     )
-    if era != "1.8":
+    if behaviour.proposals_fill_empty_images:
         return rois, scores, counts
     filler = g.Equal(g.sum(g.Abs(g.concat([rois, scores], 1)), [1]), 0)
     real = g.squeeze(g.NonZero(~filler), [0])

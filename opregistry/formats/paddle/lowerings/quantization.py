@@ -6,7 +6,7 @@ from typing import Literal
 
 from opregistry.errors import UnsupportedError
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Ints, Value, training
 from opregistry.recipes.quantization import per_axis, quantize, round_to_integer, straight_through
 
@@ -195,10 +195,10 @@ def dequantize_log(g: Builder, x: Value, dict: Value) -> Value:
     return g.Where(codes < 0, -magnitude, magnitude)
 
 
-def _linear_top(bit_length: int, qmax: int, era: Era) -> int:
+def _linear_top(bit_length: int, qmax: int, behaviour: Behaviour) -> int:
     if qmax in _FP8_MAXIMA:
         raise UnsupportedError(f"qmax {qmax} stands for an 8-bit float type, which is not supported")
-    return qmax if era == "3" or qmax != 127 else _top(bit_length)
+    return qmax if behaviour.quantisation_always_reads_qmax or qmax != 127 else _top(bit_length)
 
 
 @op("quantize_linear", "quantize_linear", onnx=_ONNX, torch=_TORCH, ignore=["qmin"])
@@ -217,7 +217,7 @@ def quantize_linear(
     is_test: bool = True,
     only_observer: bool = False,
     moving_rate: float = 0.9,
-    era: Era,
+    behaviour: Behaviour,
 ) -> tuple[Value | None, ...]:
     """Unlike ONNX's, the scale is the largest magnitude, the zero point is unused and the result is float."""
     axis = None if quant_axis < 0 else quant_axis
@@ -228,7 +228,7 @@ def quantize_linear(
         scale = _largest(g, x, axis)
     if only_observer:
         return x, in_state, in_accum, scale
-    top = _linear_top(bit_length, qmax, era)
+    top = _linear_top(bit_length, qmax, behaviour)
 
     def backward(x: Value, scale: Value, y: Value, dy: Value) -> list[Value | None]:
         return [dy * top / g.Max(per_axis(g, scale, x, axis), 1e-30), None]
@@ -258,11 +258,11 @@ def dequantize_linear(
     bit_length: int = 8,
     qmax: int = 127,
     only_observer: bool = False,
-    era: Era,
+    behaviour: Behaviour,
 ) -> tuple[Value | None, ...]:
     """Unlike ONNX's, the scale is the largest magnitude, and the zero point is unused."""
     training.freeze(scale)
     if only_observer:
         return x if x.is_float else g.cast(x, scale.dtype), in_state, in_accum, scale
     axis = None if quant_axis < 0 else quant_axis
-    return _restored(g, x, scale, axis, _linear_top(bit_length, qmax, era)), in_state, in_accum, scale
+    return _restored(g, x, scale, axis, _linear_top(bit_length, qmax, behaviour)), in_state, in_accum, scale

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from opregistry.formats.paddle.common import count_as, flipped, indices, positions, through_numbers
 from opregistry.formats.paddle.framework import op
-from opregistry.formats.paddle.operands import Era
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Ints, Value, control_flow, training
 
 Reducer = Callable[[Builder, Value, Sequence[int], bool], Value]
@@ -31,11 +31,12 @@ def _reduction(pir: str, program_desc: str, onnx: str, torch: str, reducer: Redu
         keepdim: bool = False,
         reduce_all: bool = False,
         dtype: DType | None = None,
-        era: Era,
+        behaviour: Behaviour,
     ) -> Value:
-        if reducer is _sum and dtype is None and era != "1.8" and x.dtype in (DType.BOOL, DType.INT32):
-            dtype = DType.INT64
-        reduce = _node(onnx) if era == "3" and pir in ("max", "min") else reducer
+        dtype = dtype if reducer in (_sum, _nansum) else None  # the others take the attribute, and ignore it
+        if reducer is _sum and dtype is None and x.dtype in (DType.BOOL, DType.INT32):
+            dtype = DType.INT64 if behaviour.sum_widens_int32 else None
+        reduce = _node(onnx) if pir in ("max", "min") and behaviour.ties_share_gradient else reducer
         return reduce(g, g.cast(x, dtype or x.dtype), axes_of(g, x, axis, reduce_all), keepdim)
 
     lowering.__doc__ = quirk
@@ -86,8 +87,8 @@ def _nansum(g: Builder, x: Value, axes: Sequence[int], keep: bool) -> Value:
     return _sum(g, g.Where(g.IsNaN(x), 0, x) if x.is_float else x, axes, keep)
 
 
-_ALL_TIES = "Each of several equal extremes gets the whole gradient, except in PIR, where they share it."
-_reduction("sum", "reduce_sum", "ReduceSum", "sum", _sum, "Since Paddle 2.5, bool and int32 sum to int64.")
+_ALL_TIES = "Each of several equal extremes gets the whole gradient, which since Paddle 3.1 they share."
+_reduction("sum", "reduce_sum", "ReduceSum", "sum", _sum, "Since Paddle 2.3, bool and int32 sum to int64.")
 _reduction("mean, mean_all", "reduce_mean", "ReduceMean", "mean", _mean)
 _reduction("max", "reduce_max", "ReduceMax", "amax", _extremum_for_all_ties("ReduceMax"), _ALL_TIES)
 _reduction("min", "reduce_min", "ReduceMin", "amin", _extremum_for_all_ties("ReduceMin"), _ALL_TIES)
@@ -108,12 +109,17 @@ def mean_all(g: Builder, x: Value) -> Value:
     return g.mean(x)
 
 
-@op("logsumexp", "logsumexp", onnx="ReduceLogSumExp", torch="torch.logsumexp")
-def logsumexp(
-    g: Builder, x: Value, *, axis: Ints = (), keepdim: bool = False, reduce_all: bool = False, era: Era
+@op("logsumexp", onnx="ReduceLogSumExp", torch="torch.logsumexp", ignore=["reduce_all"])
+def logsumexp(g: Builder, x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value:
+    """PIR's ignores reduce_all."""
+    return g.reduce("ReduceLogSumExp", x, axes_of(g, x, axis), keepdim)
+
+
+@op("", "logsumexp", onnx="ReduceLogSumExp", torch="torch.logsumexp")
+def fluid_logsumexp(
+    g: Builder, x: Value, *, axis: Ints = (), keepdim: bool = False, reduce_all: bool = False
 ) -> Value:
-    """Paddle 3 overlooks reduce_all."""
-    return g.reduce("ReduceLogSumExp", x, axes_of(g, x, axis, reduce_all and era != "3"), keepdim)
+    return logsumexp(g, x, axis=() if reduce_all else axis, keepdim=keepdim)
 
 
 @op("var", "var", onnx="ReduceMean, ReduceSum", torch="torch.var", ignore=["unbiased"])

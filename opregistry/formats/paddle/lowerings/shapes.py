@@ -7,7 +7,9 @@ from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.common import flipped, indices, is_data, is_number
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Sizes
-from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph import Builder, DType, Ints, Size, Value, checks
+from opregistry.graph.node_writer import attribute
+from opregistry.recipes import segments
 
 _AXES = "axes=axis AxesTensor=axis AxesTensorList=axis"
 
@@ -68,24 +70,37 @@ def squeeze(g: Builder, x: Value, *, axis: Ints = (), is_last: bool = False) -> 
     """An axis whose size is not 1 is skipped. No axes stand for all."""
     if x.rank == 0:
         return x
-    if not axis and is_last and any(isinstance(d, int) and d != 1 for d in x.shape):
-        # Nothing reads the result, so its rank may vary from run to run.
-        return g.node("", "Squeeze", [x], [], [(x.dtype, [size for size in x.shape if size != 1])])[0]
-    if not axis:
-        return g.squeeze(x, [each for each in range(x.rank) if _is_one(g, x, each, otherwise=False)])
-    axes = sorted({g.axis(x, each) for each in axis})
-    return g.squeeze(x, [each for each in axes if _is_one(g, x, each, otherwise=True)])
+    axes = sorted({g.axis(x, each) for each in axis}) or list(range(x.rank))
+    free = [each for each in axes if isinstance(x.shape[each], str)]
+    kept = [size for each, size in enumerate(x.shape) if each not in axes or size != 1]
+    if free and is_last and len(kept) > len(free):
+        return _squeezed_when_run(g, x, axes, len(kept) - len(free) * bool(axis))
+    ones = [each for each in axes if _is_one(g, x, each, is_listed=bool(axis))]
+    if g.differentiable and (assumed := [g.size(x, each) for each in ones if each in free]):
+        # ONNX's Squeeze fails on another size, while PyTorch's would skip the axis.
+        x = checks.require(g, x, g.Equal(g.vector(assumed), 1), "a free size to squeeze is not 1")
+    return g.squeeze(x, ones)
 
 
-def _is_one(g: Builder, x: Value, axis: int, otherwise: bool) -> bool:
-    """A free size is taken for what Paddle's own shape inference takes it for, unless an example tells.
+def _squeezed_when_run(g: Builder, x: Value, axes: list[int], likely_rank: int) -> Value:
+    """Its rank depends on the sizes. An ONNX output must declare one, which runtimes take as a hint."""
+    types = [(x.dtype, [None] * likely_rank)]
+    if len(axes) == x.rank:
+        return g.node("", "Squeeze", [x], [], types)[0]
+    stays = ~g.Equal(g.Shape(x), 1) | g.const([each not in axes for each in range(x.rank)])
+    sizes = g.Gather(g.Shape(x), segments.true_positions(g, stays))
+    return g.node("", "Reshape", [x, sizes], [attribute("allowzero", 1)], types)[0]
 
-    A listed axis of a model is never pinned, so that the model's image size stays free.
+
+def _is_one(g: Builder, x: Value, axis: int, is_listed: bool) -> bool:
+    """Paddle's shape inference takes a free size for 1 if its axis is listed, and so do the later operators.
+
+    Such an axis of a model is not pinned to an example's size, so that the model's image size stays free.
     """
-    size = x.shape[axis]
-    if isinstance(size, int) or (g.symbols.origins([size]) and (g.output_count is None or not otherwise)):
+    size, is_direct_call = x.shape[axis], g.output_count is None
+    if isinstance(size, int) or (g.symbols.origins([size]) and (is_direct_call or not is_listed)):
         return g.static_size(x, axis) == 1
-    return otherwise
+    return is_listed
 
 
 @op(

@@ -11,8 +11,9 @@ from opregistry.formats.paddle.common import indices, is_number
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings.creation import Numbers, constant
 from opregistry.formats.paddle.lowerings.indexing import scatter_rows
-from opregistry.formats.paddle.operands import Era, Sizes
-from opregistry.graph import Builder, DType, Floats, Ints, Size, Value
+from opregistry.formats.paddle.operands import Sizes
+from opregistry.formats.paddle.releases import Behaviour, Undecided
+from opregistry.graph import Builder, DType, Floats, Ints, Size, Value, checks
 from opregistry.graph.builder import BEFORE_START, END
 
 _BOUNDS = "StartsTensorList=starts StartsTensor=starts EndsTensorList=ends EndsTensor=ends"
@@ -81,7 +82,7 @@ def strided_slice(
     ends: Sizes = (),
     strides: Sizes = (),
     decrease_axis: Ints = (),
-    era: Era,
+    behaviour: Behaviour,
 ) -> Value:
     """Before Paddle 3, going backwards, an end of -1 means "through the first element", which Paddle 2
     reaches with no other end. Paddle 1.8 counts backward strides from the end, and not from the start.
@@ -89,9 +90,12 @@ def strided_slice(
     if any(is_number(stride, 0) for stride in strides):
         raise Error("a stride must not be 0")
     bounds = _bounds(g, x, axes, starts, ends, strides)
-    bounds = _with_ends_of_era(g, x, bounds, era, stops_on_first=era in ("2.4", "2.6"))
+    x, bounds = _in_onnx_terms(
+        g, _without_stray_memory(g, x, bounds, behaviour), bounds, behaviour, reads=True
+    )
     for index, (axis, start, end, step) in enumerate(bounds):
-        if era == "1.8" and (isinstance(step, Value) or step < -1) and axis not in decrease_axis:
+        may_skip = (isinstance(step, Value) or step < -1) and axis not in decrease_axis
+        if may_skip and behaviour.backward_slice_counts_from_end:
             step = g.cast(step, DType.INT64)
             x = _sliced(g, x, [(axis, start, end, g.Sign(step))])
             skipped = g.Where(step < 0, (g.size(x, axis) - 1) % g.Abs(step), 0)
@@ -100,15 +104,44 @@ def strided_slice(
     return g.unsqueeze(result, [0]) if decrease_axis and result.rank == 0 else result
 
 
-def _with_ends_of_era(g: Builder, x: Value, bounds: list[Any], era: Era, stops_on_first: bool) -> list[Any]:
+def _without_stray_memory(g: Builder, x: Value, bounds: list[Any], behaviour: Behaviour) -> Value:
+    """Paddle 2.2 does not clamp a bound that lies before the first element, so that is an error."""
+    for axis, start, end, _ in bounds:
+        if all(isinstance(each, int) and each >= -1 for each in (start, end)):
+            continue
+        try:
+            if not behaviour.slice_before_start_reads_stray_memory:
+                return x
+            message = "Paddle 2.2 reads stray memory for this bound; give 2.1 or 2.3 as era= or --era"
+        except Undecided as undecided:
+            message = str(undecided)
+        x = checks.require(g, x, g.Min(g.cast(start, DType.INT64), end) >= -g.size(x, axis), message)
+    return x
+
+
+def _in_onnx_terms(
+    g: Builder, x: Value, bounds: list[Any], behaviour: Behaviour, reads: bool
+) -> tuple[Value, list[Any]]:
+    """`x`, and the bounds with which Slice covers what this release does."""
     result = []
     for axis, start, end, step in bounds:
         size = g.size(x, axis)
-        if era != "3":
-            end = _backward_end(g, end, step, size if stops_on_first else None)
-        # Like ONNX, older versions move a start before the first element onto it.
-        result.append((axis, start, g.python_stop(size, start if era == "3" else 0, end, step), step))
-    return result
+        if isinstance(step, Value) or step < 0:
+            try:
+                is_python = behaviour.backward_slice_has_python_bounds
+                may_be_clamped = reads and (isinstance(end, Value) or end < -1)
+                can_miss_first = may_be_clamped and behaviour.backward_slice_can_miss_first_element
+            except Undecided as undecided:
+                # All releases agree on bounds that lie inside the axis.
+                first, last, stride = (g.cast(each, DType.INT64) for each in (start, end, step))
+                agreed = (stride > 0) | ((first >= -size) & (last >= -size) & ~g.Equal(last, -1))
+                x, is_python, can_miss_first = checks.require(g, x, agreed, str(undecided)), True, False
+            if not is_python:
+                end = _backward_end(g, end, step, size if can_miss_first else None)
+            # Like ONNX, the older releases move a start before the first element onto it.
+            end = g.python_stop(size, start if is_python else 0, end, step)
+        result.append((axis, start, end, step))
+    return x, result
 
 
 def _backward_end(g: Builder, end: Size, step: Size, size: Size | None) -> Size:
@@ -148,14 +181,15 @@ def set_value(
     fp64_values: Floats = (),
     int32_values: Ints = (),
     int64_values: Ints = (),
-    era: Era,
+    behaviour: Behaviour,
 ) -> Value:
     """Before Paddle 3, going backwards, an end of -1 means "through the first element"."""
     if tensor is None:
         spellings = (values, bool_values, fp16_values, fp32_values, fp64_values, int32_values, int64_values)
         tensor = constant(g, shape, x.dtype, *spellings)
     listed = _bounds(g, x, axes, starts, ends, steps or (1,) * len(axes))
-    by_axis = {axis: rest for axis, *rest in _with_ends_of_era(g, x, listed, era, stops_on_first=False)}
+    x, listed = _in_onnx_terms(g, x, listed, behaviour, reads=False)
+    by_axis = {axis: rest for axis, *rest in listed}
     tensor = g.cast(tensor, x.dtype)
     if len(by_axis) == 1 and not none_axes:
         [(axis, bounds)] = by_axis.items()

@@ -7,7 +7,8 @@ from typing import Any, Literal
 from opregistry.errors import Error
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings.reductions import along_line, axes_of
-from opregistry.formats.paddle.operands import Count, Era
+from opregistry.formats.paddle.operands import Count
+from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Ints, Value, training
 
 
@@ -20,12 +21,12 @@ def _arg_extremum(pir: str, program_desc: str, op_type: str) -> None:
         keepdims: bool = False,
         flatten: bool = False,
         dtype: DType | None = None,
-        era: Era,
+        behaviour: Behaviour,
     ) -> Value:
         line, axis = along_line(g, x, axis, flatten)
         index = g.op(op_type, line, axis=axis, keepdims=keepdims)
         if line is not x:
-            index = g.reshape(index, [1] * x.rank if keepdims and era != "2.4" else [])
+            index = g.reshape(index, [1] * x.rank if keepdims and behaviour.flat_argmax_keeps_rank else [])
         return g.cast(index, dtype or DType.INT64)
 
     op(pir, program_desc, onnx=op_type, torch=f"torch.{pir}")(lowering)

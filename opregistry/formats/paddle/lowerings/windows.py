@@ -108,13 +108,14 @@ def send_and_receive(
     *,
     message_op: Message = "ADD",
     reduce_op: Literal["SUM", "MEAN", "MAX", "MIN"] = "SUM",
+    pool_type: Literal["SUM", "MEAN", "MAX", "MIN"] | None = None,
     out_size: Sizes = (0,),
 ) -> Value:
-    """A node that receives nothing gets 0."""
+    """A node that receives nothing gets 0. Before Paddle 2.4, reduce_op was called pool_type."""
     sources = g.Gather(x, src_index)
     messages = sources if y is None else _combined(g, sources, y, message_op)
     wanted = g.cast(out_size[0] if out_size else 0, DType.INT64)
     targets = g.cast(dst_index, DType.INT64)
     counts = segments.sizes(g, targets, g.Where(wanted > 0, wanted, g.size(x, 0)))
     order = g.ops("TopK", 2, targets, g.Shape(targets), largest=0)[1]
-    return pooled_runs(g, g.Gather(messages, order), counts, reduce_op, 0)
+    return pooled_runs(g, g.Gather(messages, order), counts, pool_type or reduce_op, 0)

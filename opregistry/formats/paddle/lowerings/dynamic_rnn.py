@@ -58,8 +58,8 @@ def lod_tensor_to_array(g: Builder, x: Value, rank_table: Value) -> arrays.Packe
     rows, counts = _rows_by_step(g, _table(rank_table))
     rest = g.sizes(x)[1:]
     columns = [counts * g.count(x, range(1, x.rank)), counts, *(g.full_like(counts, size) for size in rest)]
-    witness = g.full([0, g.sum(g.slice(counts, 0, 0, 1)), *rest], 0, x.dtype)
-    return arrays.Packed(g.reshape(g.Gather(x, rows), [-1]), g.stack(columns, 1), witness)
+    prototype = g.full([0, g.sum(g.slice(counts, 0, 0, 1)), *rest], 0, x.dtype)
+    return arrays.Packed(g.reshape(g.Gather(x, rows), [-1]), g.stack(columns, 1), prototype)
 
 
 @op("", "array_to_lod_tensor", onnx="Gather", torch="torch.nn.utils.rnn.unpack_sequence")

@@ -126,7 +126,7 @@ def unzip(g: Builder, x: Value, offsets: Value, *, len: int = 1) -> Value:
     )
 
 
-@op("reindex_graph", "graph_reindex", onnx="Unique", torch="torch.unique")
+@op("reindex_graph", "graph_reindex", onnx="Unique", torch="torch.unique", ignore=["flag_buffer_hashtable"])
 def reindex_graph(
     g: Builder,
     x: Value,
