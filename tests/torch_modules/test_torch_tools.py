@@ -11,6 +11,8 @@ from torch import nn
 from torch.ao.quantization import fuse_modules
 
 import opregistry
+import opregistry.torch
+from opregistry import core
 from opregistry.backends.torch.module import to_module
 from opregistry.graph import training
 from support.built_graphs import built, normal, weight
@@ -67,6 +69,12 @@ def test_a_trace_keeps_a_custom_gradient():
     y = torch.fx.symbolic_trace(to_module(built(build, [normal(3)])))(x)
     y.sum().backward()
     assert (y.tolist(), x.grad.tolist()) == ([2] * 3, [5] * 3)
+
+
+def test_a_traced_plugin_layer_still_hears_of_training():
+    layer = opregistry.torch.PluginLayer(lambda x, **options: x + options[core.TRAINING])
+    traced = torch.fx.symbolic_trace(nn.Sequential(layer))
+    assert [traced.train(mode)(torch.zeros(1)).item() for mode in (False, True)] == [0, 1]
 
 
 def test_a_buffer_is_cut_and_expanded_by_traced_sizes():

@@ -32,7 +32,8 @@ def names_in(node: ast.AST) -> frozenset[str]:
 @cache
 def helpers() -> dict[str, Helper]:
     found = {}
-    files = (Path(__file__).parents[1] / "runtime").glob("*.py")
+    # A plugin's layer needs opregistry anyway, so it is imported and never copied.
+    files = [file for file in (Path(__file__).parents[1] / "runtime").glob("*.py") if file.stem != "plugins"]
     # The decorators in tooling.py must be defined before the classes that use them.
     for file in sorted(files, key=lambda file: (file.stem != "tooling", file)):
         text = file.read_text(encoding="utf-8")

@@ -43,7 +43,11 @@ class Signature:
             if name not in self.positional:
                 value = arguments[name]
                 # A variable says what it is, so it needs no keyword where its place is next.
-                by_place = by_place and name in ("stride", "padding") and value.startswith((name, "kernel"))
+                by_place = (
+                    by_place
+                    and name in self.defaults.keys() & {"stride", "padding"}
+                    and value.startswith((name, "kernel"))
+                )
                 if value != self.defaults.get(name):
                     listed.append(value if by_place else f"{name}={value}")
         return f"{function}({', '.join(listed)})"

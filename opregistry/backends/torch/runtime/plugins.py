@@ -4,9 +4,11 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from opregistry import core
+from opregistry.backends.torch.runtime.tooling import traced_call
 
 
 class PluginLayer(nn.Module):
@@ -18,6 +20,8 @@ class PluginLayer(nn.Module):
         self._hold_state(attributes.get(core.STATE))
 
     def forward(self, *inputs: Tensor | None) -> Any:
+        if any(isinstance(x, torch.fx.Proxy) for x in inputs):
+            return traced_call(self, *inputs)
         return self.operator(
             *inputs, **{**self.attributes, core.TRAINING: self.training}
         )

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 
-def traced_call(layer: nn.Module, x: torch.fx.Proxy) -> Any:
+def traced_call(layer: nn.Module, *inputs: Any) -> Any:
     """One node for the whole layer, so that a traced copy follows train()."""
-    tracer: Any = x.tracer
-    return tracer.create_proxy("call_module", tracer.path_of_module(layer), (x,), {})
+    tracer: Any = next(x.tracer for x in inputs if isinstance(x, torch.fx.Proxy))
+    return tracer.create_proxy("call_module", tracer.path_of_module(layer), inputs, {})
 
 
 def bind(function: Callable[..., Any], *first: Any, **fixed: Any) -> Callable[..., Any]:
