@@ -72,6 +72,57 @@ def test_what_cannot_be_right_is_refused(name, attributes, words):
         opregistry.lookup(f"paddle.fluid::{name}")(np.ones((2, 2), "float32"), **attributes)
 
 
+TABLE, MINUS_ONE = np.float32([[0.25, 0.75], [0.5, 0.5]]), np.int64([[0], [-1]])
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "attributes"),
+    [
+        ("lookup_table", [TABLE, MINUS_ONE], {}),
+        ("lookup_table_v2", [MINUS_ONE, TABLE], {"padding_idx": 0}),
+        ("gather", [TABLE, MINUS_ONE], {}),
+        ("gather_nd", [TABLE, MINUS_ONE], {}),
+        ("index_sample", [TABLE, MINUS_ONE], {"era": "3"}),
+        ("scatter", [TABLE, MINUS_ONE, TABLE], {}),
+        ("scatter_nd_add", [TABLE, np.int64([[0, 2]]), TABLE[0, :1]], {"era": "3"}),
+        ("one_hot", [MINUS_ONE], {"depth": 2}),
+        ("cross_entropy", [TABLE, MINUS_ONE], {}),
+        ("softmax_with_cross_entropy", [TABLE, MINUS_ONE], {}),
+        ("nll_loss", [TABLE, MINUS_ONE[:, 0]], {}),
+        ("bincount", [MINUS_ONE[:, 0]], {}),
+        ("segment_pool", [TABLE, np.int64([1, 0])], {}),
+        ("sequence_unpad", [TABLE, np.int64([3, 1])], {}),
+        ("sequence_pad", [TABLE, TABLE[0]], {"lod": [2], "padded_length": 1}),
+        ("sequence_slice", [TABLE, np.int64([0, 0]), np.int64([2, 1])], {"lod": [1, 1]}),
+        ("elementwise_floordiv", [MINUS_ONE, MINUS_ONE], {}),
+    ],
+)
+@pytest.mark.parametrize("convert", [np.array, torch.tensor])
+def test_where_paddle_stops_at_an_id_or_a_length_there_is_no_result(name, inputs, attributes, convert):
+    with pytest.raises(opregistry.Error, match=r"out of range|negative|outside|divided by 0"):
+        opregistry.lookup(f"paddle.fluid::{name}")(*map(convert, inputs), **attributes)
+
+
+def test_an_id_that_is_set_aside_may_be_negative():
+    lookup = opregistry.lookup
+    assert lookup("paddle.fluid::cross_entropy")(TABLE, MINUS_ONE, ignore_index=-1)[1] == 0
+    assert lookup("paddle.fluid::one_hot")(MINUS_ONE, depth=2, allow_out_of_range=True).tolist() == [
+        [1, 0],
+        [0, 0],
+    ]
+    assert lookup("paddle::gather")(TABLE, MINUS_ONE, 0).tolist() == TABLE.tolist()
+
+
+def test_the_least_integer_over_minus_one_wraps_round():
+    assert opregistry.lookup("paddle::floor_divide")(np.int64([-(2**63)]), np.int64([-1])) == -(2**63)
+
+
+def test_a_nan_stays():
+    x = np.float32([1, np.nan, 3])
+    np.testing.assert_equal(opregistry.lookup("paddle::cummax")(x), ([1, np.nan, np.nan], [0, 1, 1]))
+    np.testing.assert_equal(opregistry.lookup("paddle::thresholded_relu")(x, threshold=2.0), [0, np.nan, 3])
+
+
 def test_a_larger_polygon_that_crosses_itself_is_refused():
     star = np.float32([[np.cos(3 * k * np.pi / 4), np.sin(3 * k * np.pi / 4)] for k in range(8)])
     rules = {"score_threshold": 0.0, "nms_top_k": -1, "keep_top_k": -1, "background_label": -1}

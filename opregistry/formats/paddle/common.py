@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opregistry.graph import Builder, DType, Size, Value, training
+from opregistry.graph import Builder, DType, Size, Value, checks, training
 from opregistry.graph.builder import BEFORE_START
+
+_KEEPS_VALUES = ("Cast", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+# By operator and output.
+_GIVES_POSITIONS = (("NonZero", 0), ("ArgMax", 0), ("ArgMin", 0), ("TopK", 1))
 
 
 def is_number(scalar: Any, number: float) -> bool:
@@ -62,9 +66,20 @@ def with_slope(
     )[0]
 
 
-def checked(g: Builder, x: Value, faults: Value, message: str) -> Value:
-    """`x`, unless the 0-d count of faults is positive. ONNX cannot raise, so a node of this name fails."""
-    prefix, g.prefix = g.prefix, f"{g.prefix}: {message}"
-    result = g.Gather(g.unsqueeze(x, [0]), faults)
-    g.prefix = prefix
-    return result
+def in_range(g: Builder, ids: Value, count: Size, what: str = "an index") -> Value:
+    """`ids`, which must lie in [0, count). What a search gave is never negative, and is not checked."""
+    source = ids.inner
+    while (node := source.producer()) is not None:
+        if (node.op_type, source.index()) in _GIVES_POSITIONS:
+            return ids
+        if node.op_type not in _KEEPS_VALUES or node.inputs[0] is None:
+            break
+        source = node.inputs[0]
+    return checks.in_range(g, ids, count, what)
+
+
+def lengths_within(g: Builder, lengths: Value, longest: Size) -> Value:
+    """Those of a padded batch, as a vector of int64."""
+    lengths = g.cast(g.reshape(lengths, [-1]), DType.INT64)
+    fit = (lengths >= 0) & (lengths <= longest)
+    return checks.require(g, lengths, fit, "a length is negative, or exceeds that of the padded batch")

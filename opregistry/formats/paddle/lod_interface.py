@@ -67,7 +67,7 @@ _DROPPERS = _words(
     shape size stack target_assign tensor_array_to_tensor unique warpctc where_index"""
 )
 # The input that lends its LoD, where that is not the first.
-_LENDERS = {"lookup_table": "Ids", "lookup_table_v2": "Ids", "box_coder": "PriorBox TargetBox"}
+_LENDERS = {"lookup_table": "Ids", "box_coder": "PriorBox TargetBox"}
 
 
 def add_inputs(program: Program, file: Path) -> None:

@@ -16,7 +16,7 @@ Era: TypeAlias = Literal["1.8", "2.0", "2.1", "2.2", "2.3", "2.4", "2.6", "3.0b"
 class Behaviour:
     """The defaults are those of Paddle 1.8."""
 
-    # Shapes
+    # Shapes and indices
     checks_fed_sizes: bool = False
     # Without them, a single number has the shape [1], except from the operators that are listed next.
     has_0d_tensors: bool = False
@@ -25,6 +25,7 @@ class Behaviour:
     )
     flat_argmax_keeps_rank: bool = True
     counting_nms_sets_lod: bool = True
+    takes_negative_indices: bool = False
 
     # Arithmetic
     promotes_dtypes: bool = False
@@ -114,7 +115,11 @@ _CHANGES: dict[Era, dict[str, Any]] = {
         "pos_weight_applies_to_signed_logit": True,
         "quantisation_always_reads_qmax": True,
     },
-    "3.0": {"backward_slice_has_python_bounds": True, "backward_slice_can_miss_first_element": False},
+    "3.0": {
+        "takes_negative_indices": True,
+        "backward_slice_has_python_bounds": True,
+        "backward_slice_can_miss_first_element": False,
+    },
     "3.1": {
         "round_ties": "even",
         "matrix_rank_is_int64": True,

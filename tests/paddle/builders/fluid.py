@@ -71,7 +71,7 @@ def detections():
 
 
 def summed_sequences():
-    """A layer on a list of inputs writes `sum`, and an embedding takes its LoD from its second input."""
+    """A layer on a list of inputs writes `sum`, which keeps the LoD."""
     words = fluid.data("words", [None], "int64", lod_level=1)
     rows = fluid.embedding(words, [5, 2])
     joined = layers.fc([rows, layers.sequence_reverse(rows)], 2)

@@ -183,7 +183,7 @@ def softshrink(g: Builder, x: Value, *, threshold: float = 0.5) -> Value:
 
 @op("thresholded_relu", "thresholded_relu", onnx="Where", torch=F + "threshold")
 def thresholded_relu(g: Builder, x: Value, *, threshold: float = 1.0, value: float = 0.0) -> Value:
-    return g.Where(x > threshold, x, value)
+    return g.Where(x <= threshold, value, x)
 
 
 @op("round", "round", onnx="Round", torch="torch.round")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opregistry.formats.paddle import lod
-from opregistry.formats.paddle.common import flipped, indices
+from opregistry.formats.paddle.common import flipped, in_range, indices, lengths_within
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings.sequences import kept_rows
 from opregistry.graph import Builder, DType, Size, Value, control_flow, training
@@ -42,7 +42,7 @@ def viterbi_decode(
     include_bos_eos_tag: bool = True,
 ) -> tuple[Value, Value]:
     """With include_bos_eos_tag, the last two rows of the transitions score the stop and the start."""
-    zero, lengths = g.const(0, potentials.dtype), g.cast(lengths, DType.INT64)
+    zero, lengths = g.const(0, potentials.dtype), lengths_within(g, lengths, g.size(potentials, 1))
     first, last = (g.Gather(transition_params, row) if include_bos_eos_tag else zero for row in (-1, -2))
     return _viterbi(g, potentials, transition_params, first, last, lengths, g.max(lengths))
 
@@ -53,7 +53,9 @@ def crf_decoding(
 ) -> Value:
     """Row 0 of the transitions scores the start, and row 1 the end. Given labels, it marks the right tags."""
     lengths = (
-        lod.required_lengths(g, emission) if length is None else g.cast(g.reshape(length, [-1]), DType.INT64)
+        lod.required_lengths(g, emission)
+        if length is None
+        else lengths_within(g, length, g.size(emission, 1))
     )
     batch = lod.padded(g, emission, lengths) if length is None else emission
     ends = g.Gather(transition, 0), g.Gather(transition, 1)
@@ -81,7 +83,7 @@ def ctc_align(
     if input_length is None:
         lengths, tokens = lod.required_lengths(g, input), g.reshape(input, [-1])
     else:
-        lengths = g.cast(g.reshape(input_length, [-1]), DType.INT64)
+        lengths = lengths_within(g, input_length, g.size(input, 1))
         tokens = lod.unpadded(g, input, lengths)
     keep = ~g.Equal(tokens, blank)
     if merge_repeated:
@@ -99,7 +101,7 @@ def ctc_align(
 @op("gather_tree", "gather_tree", onnx="Loop, GatherElements", torch="torch.gather")
 def gather_tree(g: Builder, ids: Value, parents: Value) -> Value:
     """Follows each beam back from the last step."""
-    steps = g.size(ids, 0)
+    steps, parents = g.size(ids, 0), in_range(g, parents, g.size(ids, 2), "a parent")
 
     def back(step: Value, beams: Value) -> list[Value]:
         earlier, tokens = (
@@ -124,7 +126,7 @@ def edit_distance(
     """Gives the number of sequences, and then their Levenshtein distances."""
 
     def batch(x: Value, given: Value | None) -> tuple[Value, Value]:
-        lengths = lod.required_lengths(g, x) if given is None else g.reshape(given, [-1])
+        lengths = lod.required_lengths(g, x) if given is None else lengths_within(g, given, g.size(x, 1))
         return lod.padded(g, g.reshape(x, [-1]), lengths) if given is None else x, g.unsqueeze(lengths, [1])
 
     (guesses, guess_lengths), (truths, truth_lengths) = batch(hyps, hyps_length), batch(refs, refs_length)

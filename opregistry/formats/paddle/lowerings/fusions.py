@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
-from opregistry.formats.paddle.common import indices
+from opregistry.formats.paddle.common import in_range, indices
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings import indexing, recurrent, sequences, windows
 from opregistry.formats.paddle.lowerings.activations import gelu
@@ -208,7 +208,10 @@ def embedding_lstm(
     candidate_activation: Activation = "tanh",
 ) -> tuple[Value, ...]:
     """The table is already projected and biased, so only the peepholes of Bias are read."""
-    rows = lod.with_lengths(g.Gather(embeddings, g.reshape(ids, [-1])), lod.lengths_of(ids))
+    rows = lod.with_lengths(
+        g.Gather(embeddings, in_range(g, g.reshape(ids, [-1]), g.size(embeddings, 0), "an id")),
+        lod.lengths_of(ids),
+    )
     peepholes = g.Where(indices(g, g.size(bias, -1)) < g.size(weight_h, 1), 0, bias)
     rules = _lstm_rules(use_peepholes, is_reverse, gate_activation, cell_activation, candidate_activation)
     return recurrent.lstm(g, rows, h0, c0, weight_h, None, peepholes, **rules)

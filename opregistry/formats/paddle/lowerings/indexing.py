@@ -6,11 +6,11 @@ from typing import Literal
 
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
-from opregistry.formats.paddle.common import indices, is_data
+from opregistry.formats.paddle.common import in_range, indices, is_data
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Count
-from opregistry.formats.paddle.releases import Behaviour
-from opregistry.graph import Builder, DType, Value, checks, training
+from opregistry.formats.paddle.releases import Behaviour, Undecided
+from opregistry.graph import Builder, DType, Size, Value, checks, training
 
 _DISTRIBUTED = (
     *(
@@ -32,6 +32,15 @@ def _long(g: Builder, index: Value) -> Value:
     return g.cast(index, DType.INT64)
 
 
+def _valid(g: Builder, index: Value, size: Size, behaviour: Behaviour) -> Value:
+    """The index, which must not be negative in a release that does not count from the end."""
+    try:
+        counts_from_end = behaviour.takes_negative_indices
+    except Undecided:  # only one of the releases gives a result
+        counts_from_end = True
+    return index if counts_from_end else in_range(g, index, size)
+
+
 def _without_column(g: Builder, index: Value) -> Value:
     return g.squeeze(index, [1]) if index.rank == 2 else index
 
@@ -43,6 +52,7 @@ def gather(
     """An index of shape [n, 1] is taken as [n]. Before Paddle 2.5, with overwrite and along axis 0, a row
     that is read several times gets only the last gradient."""
     index, axis = _without_column(g, index), g.axis(x, axis)
+    index = _valid(g, index, g.size(x, axis), behaviour)
     if not behaviour.gather_overwrites_gradient or not overwrite or axis != 0 or not x.is_float:
         return g.Gather(x, index, axis=axis)
     return training.custom_gradient(
@@ -54,27 +64,30 @@ def gather(
 
 
 @op("index_select", "index_select dim=axis", onnx="Gather", torch="torch.index_select")
-def index_select(g: Builder, x: Value, index: Value, *, axis: int = 0) -> Value:
+def index_select(g: Builder, x: Value, index: Value, *, axis: int = 0, behaviour: Behaviour) -> Value:
+    index = _valid(g, index, g.size(x, axis), behaviour)
     return g.Gather(
         x, _without_column(g, index) if index.rank else g.unsqueeze(index, [0]), axis=g.axis(x, axis)
     )
 
 
 @op("gather_nd", "gather_nd", onnx="GatherND", torch="x[tuple(index.unbind(-1))]")
-def gather_nd(g: Builder, x: Value, index: Value) -> Value:
-    if g.static_size(index, -1) == 0:
+def gather_nd(g: Builder, x: Value, index: Value, *, behaviour: Behaviour) -> Value:
+    if (depth := g.static_size(index, -1)) == 0:
         return g.Expand(x, g.vector([*g.sizes(index)[:-1], *g.sizes(x)]))
-    return g.GatherND(x, _long(g, index))
+    return g.GatherND(x, _valid(g, _long(g, index), g.slice(g.Shape(x), 0, 0, depth), behaviour))
 
 
 @op("index_sample", "index_sample", onnx="GatherElements", torch="torch.gather")
 def index_sample(g: Builder, x: Value, index: Value) -> Value:
-    return g.GatherElements(x, _long(g, index), axis=1)
+    return g.GatherElements(x, in_range(g, _long(g, index), g.size(x, 1)), axis=1)
 
 
 @op("take_along_axis", "take_along_axis Index=indices Axis=axis", onnx="GatherElements", torch="torch.gather")
-def take_along_axis(g: Builder, arr: Value, indices: Value, *, axis: int) -> Value:
-    return g.GatherElements(arr, _long(g, indices), axis=g.axis(arr, axis))
+def take_along_axis(g: Builder, arr: Value, indices: Value, *, axis: int, behaviour: Behaviour) -> Value:
+    return g.GatherElements(
+        arr, _valid(g, _long(g, indices), g.size(arr, axis), behaviour), axis=g.axis(arr, axis)
+    )
 
 
 @op(
@@ -94,7 +107,7 @@ def put_along_axis(
     include_self: bool = True,
     behaviour: Behaviour,
 ) -> Value:
-    index, axis = _long(g, indices), g.axis(arr, axis)
+    index, axis = _valid(g, _long(g, indices), g.size(arr, axis), behaviour), g.axis(arr, axis)
     if values.dims != index.dims:
         values = g.Slice(values, [0] * index.rank, g.Shape(index), list(range(index.rank)))
     if reduce == "assign":
@@ -126,7 +139,7 @@ def scatter(
     those rows of x get a gradient all the same."""
     if index.rank == 0:
         index, updates = g.unsqueeze(index, [0]), g.reshape(updates, [1, *g.sizes(x)[1:]])
-    rows = _without_column(g, index)
+    rows = _valid(g, _without_column(g, index), g.size(x, 0), behaviour)
     if updates.shape[0] != rows.shape[0]:
         updates = g.slice(updates, 0, 0, g.size(rows, 0))
 
@@ -142,7 +155,10 @@ def scatter(
 
 
 @op("index_add", "index_add", onnx="ScatterElements", torch="torch.index_add")
-def index_add(g: Builder, x: Value, index: Value, add_value: Value, *, axis: int = 0) -> Value:
+def index_add(
+    g: Builder, x: Value, index: Value, add_value: Value, *, axis: int = 0, behaviour: Behaviour
+) -> Value:
+    index = _valid(g, index, g.size(x, axis), behaviour)
     return scatter_rows(g, x, index, add_value, add=True, axis=g.axis(x, axis))
 
 
@@ -150,6 +166,8 @@ def _scatter_at(g: Builder, x: Value, coordinates: list[Value], updates: Value, 
     """The coordinates index the leading axes, and broadcast together."""
     sizes, places = g.sizes(x), g.const(0)
     for size, coordinate in zip(sizes, coordinates, strict=False):
+        # One that is too large would land in the next row.
+        coordinate = checks.in_range(g, coordinate, size, from_end=True)
         places = places * size + g.Where(coordinate < 0, coordinate + size, coordinate)
     rest, count = sizes[len(coordinates) :], g.count(places)
     rows = g.reshape(g.Expand(updates, g.vector([*g.sizes(places), *rest])), [count, *rest])
@@ -158,10 +176,11 @@ def _scatter_at(g: Builder, x: Value, coordinates: list[Value], updates: Value, 
 
 
 @op("scatter_nd_add", "scatter_nd_add", onnx="ScatterElements", torch="torch.index_put")
-def scatter_nd_add(g: Builder, x: Value, index: Value, updates: Value) -> Value:
+def scatter_nd_add(g: Builder, x: Value, index: Value, updates: Value, *, behaviour: Behaviour) -> Value:
     if (depth := g.static_size(index, -1)) == 0:
         return x + g.sum(updates, range(index.rank - 1))
-    return _scatter_at(g, x, [g.Gather(_long(g, index), i, axis=-1) for i in range(depth)], updates, add=True)
+    index = _valid(g, _long(g, index), g.slice(g.Shape(x), 0, 0, depth), behaviour)
+    return _scatter_at(g, x, [g.Gather(index, i, axis=-1) for i in range(depth)], updates, add=True)
 
 
 @op("index_put", "index_put", onnx="ScatterElements", torch="torch.index_put")
@@ -195,7 +214,7 @@ def nonzero(g: Builder, condition: Value) -> Value:
 
 @op("multiplex", "multiplex Ids=index", onnx="GatherND", torch="torch.gather")
 def multiplex(g: Builder, inputs: list[Value], index: Value) -> Value:
-    choices = g.reshape(_long(g, index), [-1])
+    choices = in_range(g, g.reshape(_long(g, index), [-1]), len(inputs))
     return g.GatherND(g.stack(inputs, 0), g.stack([choices, indices(g, g.size(choices, 0))], 1))
 
 
@@ -210,9 +229,8 @@ def embedding(g: Builder, x: Value, weight: Value, *, padding_idx: int = -1) -> 
     """The row of padding_idx reads as zeros, whatever the table holds there."""
     ids, is_padding = x if x.dtype == DType.INT32 else _long(g, x), g.Equal(x, padding_idx)
     ids = ids if padding_idx == -1 else g.Where(is_padding, 0, ids)
-    rows = g.Gather(weight, checks.in_range(g, ids, g.size(weight, 0), "an id"))
-    rows = rows if padding_idx == -1 else g.Where(g.unsqueeze(is_padding, [-1]), 0, rows)
-    return lod.with_lengths(rows, lod.lengths_of(x))
+    rows = g.Gather(weight, in_range(g, ids, g.size(weight, 0), "an id"))
+    return rows if padding_idx == -1 else g.Where(g.unsqueeze(is_padding, [-1]), 0, rows)
 
 
 @op("lookup_table", "lookup_table", onnx="Gather", torch="torch.nn.functional.embedding", ignore=_DISTRIBUTED)
@@ -249,6 +267,7 @@ def tdm_child(
     """The children of each node, and which of them are items. A row is item, layer, parent, children."""
     if tree_info.rank != 2 or not 0 < child_nums <= g.static_size(tree_info, 1) - 3:
         raise Error(f"the tree {tree_info} does not hold {child_nums} children for each node")
+    x = in_range(g, x, g.size(tree_info, 0), "a node")
     children = g.Gather(g.slice(tree_info, 1, 3, 3 + child_nums), x)
     is_parent = ~(g.unsqueeze(g.Equal(x, 0), [-1]) | g.Equal(g.slice(children, -1, 0, 1), 0))
     is_item = is_parent & ~g.Equal(g.Gather(g.Gather(tree_info, 0, axis=1), children), 0)
@@ -258,30 +277,24 @@ def tdm_child(
 _DEPTH = "depth=num_classes depth_tensor=num_classes"
 
 
-@op(
-    "one_hot",
-    f"one_hot_v2 {_DEPTH}",
-    onnx="Range, Equal",
-    torch="torch.nn.functional.one_hot",
-    ignore=["allow_out_of_range"],
-)
-def one_hot(g: Builder, x: Value, *, num_classes: Count, dtype: DType = DType.FLOAT) -> Value:
-    """The result is float32. An id that is out of range gives zeros."""
+@op("one_hot", f"one_hot_v2 {_DEPTH}", onnx="Range, Equal", torch="torch.nn.functional.one_hot")
+def one_hot(
+    g: Builder, x: Value, *, num_classes: Count, dtype: DType = DType.FLOAT, allow_out_of_range: bool = False
+) -> Value:
+    """The result is float32. With allow_out_of_range, an id that is out of range gives zeros."""
     if isinstance(num_classes, int) and num_classes < 1:
         raise Error(f"the number of classes must be positive, got {num_classes}")
-    return g.cast(g.Equal(g.unsqueeze(_long(g, x), [-1]), indices(g, num_classes)), dtype)
+    ids = _long(g, x) if allow_out_of_range else checks.in_range(g, _long(g, x), num_classes, "an id")
+    return g.cast(g.Equal(g.unsqueeze(ids, [-1]), indices(g, num_classes)), dtype)
 
 
-@op(
-    "",
-    f"one_hot {_DEPTH}",
-    onnx="Range, Equal",
-    torch="torch.nn.functional.one_hot",
-    ignore=["allow_out_of_range"],
-)
-def one_hot_of_column(g: Builder, x: Value, *, num_classes: Count, dtype: DType = DType.FLOAT) -> Value:
+@op("", f"one_hot {_DEPTH}", onnx="Range, Equal", torch="torch.nn.functional.one_hot")
+def one_hot_of_column(
+    g: Builder, x: Value, *, num_classes: Count, dtype: DType = DType.FLOAT, allow_out_of_range: bool = False
+) -> Value:
     """The ids end in an axis of size 1, which the classes replace."""
-    return one_hot(g, g.squeeze(x, [-1]), num_classes=num_classes, dtype=dtype)
+    ids = g.squeeze(x, [-1])
+    return one_hot(g, ids, num_classes=num_classes, dtype=dtype, allow_out_of_range=allow_out_of_range)
 
 
 @op("shard_index", "shard_index", onnx="Div, Mod, Where", torch="torch.where")
@@ -290,6 +303,7 @@ def shard_index(
 ) -> Value:
     if nshards < 1 or index_num < 1:
         raise Error("index_num and nshards must be positive")
+    input = checks.in_range(g, input, index_num, "an id")
     width = -(-index_num // nshards)
     return g.Where(g.Equal(input // width, shard_id), input % width, ignore_value)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from opregistry.formats.paddle.common import count_as, positions
+from opregistry.formats.paddle.common import count_as, in_range, positions
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Value, training
@@ -49,7 +49,8 @@ def _of_label(g: Builder, scores: Value, label: Value, axis: int, ignore_index: 
     """The score of each label, and whether the label counts. Both keep the axis."""
     label = g.cast(label if label.rank == scores.rank else g.unsqueeze(label, [axis]), DType.INT64)
     counts = ~g.Equal(label, ignore_index)
-    return g.GatherElements(scores, g.Where(counts, label, 0), axis=axis), counts
+    label = in_range(g, g.Where(counts, label, 0), g.size(scores, axis), "a label")
+    return g.GatherElements(scores, label, axis=axis), counts
 
 
 @op("", "cross_entropy", onnx="GatherElements, Log", torch=F + "nll_loss")
@@ -232,7 +233,7 @@ def margin_rank_loss(
 @op("", "bpr_loss", onnx="Softplus, ReduceSum", torch=F + "logsigmoid")
 def bpr_loss(g: Builder, x: Value, label: Value) -> Value:
     """The mean over the wrong classes."""
-    right = g.GatherElements(x, label, axis=-1)
+    right = g.GatherElements(x, in_range(g, label, g.size(x, -1), "a label"), axis=-1)
     losses = g.Where(g.Equal(label, positions(g, x, -1)), 0, g.Softplus(x - right))
     return g.sum(losses, [-1], keepdims=True) / (count_as(g, x, [-1]) - 1)
 
@@ -275,7 +276,7 @@ def margin_cross_entropy(
     nranks: Literal[1] = 1,
 ) -> tuple[Value, Value]:
     """The right class's cosine becomes cos(margin1 * angle + margin2) - margin3."""
-    ids = g.cast(g.reshape(label, [-1, 1]), DType.INT64)
+    ids = in_range(g, g.cast(g.reshape(label, [-1, 1]), DType.INT64), g.size(logits, 1), "a label")
     right = g.GatherElements(logits, ids, axis=1)
     if (margin1, margin2) != (1, 0):
         right = g.Cos(margin1 * g.Acos(right) + margin2)
@@ -289,6 +290,7 @@ def mean_iou(
 ) -> tuple[Value, Value, Value]:
     """The mean is over the classes that occur."""
     guessed, true = (g.cast(g.reshape(each, [-1]), DType.INT64) for each in (predictions, labels))
+    guessed, true = (in_range(g, each, num_classes, "a class") for each in (guessed, true))
     right = segments.sums(g, g.cast(g.Equal(guessed, true), DType.INT64), true, num_classes)
     wrong = segments.sizes(g, g.concat([guessed, true], 0), num_classes) - 2 * right
     union = g.cast(right + wrong, DType.FLOAT)

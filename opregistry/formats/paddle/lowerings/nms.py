@@ -12,7 +12,7 @@ from opregistry.formats.paddle.lowerings import polygons
 from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.graph.control_flow import branch
-from opregistry.recipes import boxes, multiclass, nms, ranking
+from opregistry.recipes import boxes, multiclass, nms, ranking, segments
 from opregistry.recipes.overlap import Measure
 
 _MULTICLASS: dict[str, Any] = {"onnx": "TopK, NonMaxSuppression", "torch": "torchvision.ops.batched_nms"}
@@ -73,6 +73,8 @@ def multiclass_nms3(
     bboxes, scores = boxes.detached(g, bboxes, scores)
     per_roi = scores.rank == 2
     if per_roi:
+        if rois_num is not None:
+            rois_num = segments.covering(g, g.reshape(rois_num, [-1]), g.size(scores, 0))
         table = multiclass.ragged_table(
             g, scores, score_threshold, bboxes, ranking.images_of(g, scores, rois_num)
         )

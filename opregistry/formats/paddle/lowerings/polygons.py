@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from opregistry.formats.paddle.common import checked
-from opregistry.graph import Builder, DType, Value
+from opregistry.graph import Builder, DType, Value, checks
 from opregistry.graph.control_flow import loop
 from opregistry.recipes import linalg, multiclass, nms, overlap, ranking
 
@@ -56,7 +55,9 @@ def _outlines(g: Builder, polygons: Value, valid: Any = True) -> Value:
     if polygons.shape[-1] == 8:
         return g.concat([areas, _untwisted(g, polygons)], -1)
     crossed = g.sum(g.cast(_crossings(g, edges)[0], DType.INT64), [-2, -1]) * g.cast(valid, DType.INT64)
-    areas = checked(g, areas, g.sum(crossed), "a polygon of more than four corners crosses itself")
+    areas = checks.require(
+        g, areas, g.Equal(crossed, 0), "a polygon of more than four corners crosses itself"
+    )
     return g.concat([areas, g.cast(polygons, DType.DOUBLE)], -1)
 
 

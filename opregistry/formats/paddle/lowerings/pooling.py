@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from opregistry.errors import Error, UnsupportedError
-from opregistry.formats.paddle.common import indices
+from opregistry.formats.paddle.common import in_range, indices
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import (
     Layout,
@@ -186,9 +186,8 @@ def unpool(
         output_size = tuple((size - 1) * strides[i] - 2 * pads[i] + ksize[i] for i, size in enumerate(sizes))
     flat = [batch, channels, -1]
     zeros = g.reshape(g.full([batch, channels, *output_size], 0, x.dtype), flat)
-    placed = g.ScatterElements(
-        zeros, g.cast(g.reshape(indices, flat), DType.INT64), g.reshape(x, flat), axis=2
-    )
+    places = in_range(g, g.cast(g.reshape(indices, flat), DType.INT64), g.size(zeros, 2))
+    placed = g.ScatterElements(zeros, places, g.reshape(x, flat), axis=2)
     return g.reshape(placed, [batch, channels, *output_size])
 
 

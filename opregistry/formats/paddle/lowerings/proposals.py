@@ -10,7 +10,7 @@ from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import AlsoSpelled, Builder, DType, Value
-from opregistry.recipes import boxes, nms, ranking
+from opregistry.recipes import boxes, nms, ranking, segments
 from opregistry.recipes.overlap import Measure, measured
 
 _PROPOSALS: dict[str, Any] = {
@@ -189,7 +189,7 @@ def fluid_generate_proposals(
 def _images(g: Builder, rois: Value, counts: Value | None) -> Value:
     if counts is None:
         return g.full([g.size(rois, 0)], 0, DType.INT64)
-    return ranking.image_of_each_row(g, rois, counts)
+    return ranking.image_of_each_row(g, rois, segments.covering(g, g.reshape(counts, [-1]), g.size(rois, 0)))
 
 
 def _counts(g: Builder, images: Value, lengths: Value | None) -> Value:

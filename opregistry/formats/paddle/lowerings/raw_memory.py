@@ -9,11 +9,11 @@ import numpy as np
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
-from opregistry.formats.paddle.common import checked, indices
+from opregistry.formats.paddle.common import in_range, indices
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings.windows import as_strided, strided_places
 from opregistry.formats.paddle.operands import Scalar
-from opregistry.graph import Builder, DType, Ints, Value, training
+from opregistry.graph import Builder, DType, Ints, Value, checks, training
 from opregistry.io import limits
 
 # The five primes of xxHash64.
@@ -35,7 +35,7 @@ def _bits(g: Builder, x: Value) -> Value:
     if not x.is_float:
         return g.cast(x, DType.INT64)
     info, wide = _float_format(x.dtype), g.cast(training.stop_gradient(g, x), DType.DOUBLE)
-    wide = checked(g, wide, g.sum(g.cast(g.IsNaN(wide), DType.INT64)), "the bits of a NaN cannot be read")
+    wide = checks.require(g, wide, ~g.IsNaN(wide), "the bits of a NaN cannot be read")
     size, two = g.Min(g.Abs(wide), float(info.max)), g.const(2, DType.DOUBLE)
     normal = g.Max(size, float(info.tiny))
     exponent = g.Min(g.Round(g.Log(normal) / math.log(2)), info.maxexp - 1)
@@ -93,6 +93,9 @@ def view_dtype(g: Builder, input: Value, *, dtype: DType) -> Value:
 def lookup_table_dequant(g: Builder, w: Value, ids: Value, *, padding_idx: int = -1) -> Value:
     """A row is its least and its greatest value, and then bytes, four to each float."""
     rows = g.squeeze(ids, [-1])
+    rows = in_range(
+        g, g.Where(g.Equal(rows, padding_idx), 0, rows) if padding_idx != -1 else rows, g.size(w, 0), "an id"
+    )
     low, high = g.split(g.Gather(g.slice(training.stop_gradient(g, w), 1, 0, 2), rows), 2, -1)
     levels = g.cast(g.Gather(g.slice(_bytes(g, w), 1, 8), rows), w.dtype)
     found = g.Where(g.Equal(ids, padding_idx), 0, (high - low) / 256 * levels + low)

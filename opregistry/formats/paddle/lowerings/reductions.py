@@ -252,11 +252,12 @@ def logcumsumexp(
 
 def _running_extremum(name: str, op_type: str, sign: int) -> None:
     def lowering(g: Builder, x: Value, *, axis: int = -1, dtype: DType = DType.INT64) -> tuple[Value, Value]:
-        """Of equal extremes, the index is the last one's."""
+        """Of equal extremes, the index is the last one's. A NaN beats any number."""
         axis, plain = g.axis(x, axis), training.stop_gradient(g, x)
         limit = math.inf if x.is_float else 2 ** (x.dtype.bitwidth - 1) - 1
         best = _scan(g, plain, axis, lambda a, b: g.op(op_type, a, b), -sign * limit)
-        index = _scan(g, g.Where(g.Equal(plain, best), positions(g, x, axis), 0), axis, g.Max, 0)
+        leads = g.Equal(plain, best) | g.IsNaN(plain) if x.is_float else g.Equal(plain, best)
+        index = _scan(g, g.Where(leads, positions(g, x, axis), 0), axis, g.Max, 0)
         return g.GatherElements(x, index, axis=axis), g.cast(index, dtype)
 
     op(name, name, onnx=f"Loop, {op_type}", torch=f"torch.{name}")(lowering)

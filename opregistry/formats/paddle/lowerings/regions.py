@@ -21,7 +21,14 @@ def _regions(g: Builder, x: Value, boxes: Value, counts: Value | None, bins: Int
     if boxes.rank != 2 or (isinstance(boxes.shape[1], int) and boxes.shape[1] != 4):
         raise Error(f"the boxes are {boxes} but must be a matrix with 4 columns")
     if (counts := lod.lengths_of(boxes, counts)) is not None:
-        return Regions.on(g, x, segments.ids(g, g.reshape(counts, [-1])), boxes, bins, scale)
+        return Regions.on(
+            g,
+            x,
+            segments.ids(g, segments.covering(g, g.reshape(counts, [-1]), g.size(boxes, 0))),
+            boxes,
+            bins,
+            scale,
+        )
     if g.static_size(x, 0) != 1:
         raise Error("with several images, the boxes need a count for each of them")
     return Regions.on(g, x, g.full([g.size(boxes, 0)], 0, DType.INT64), boxes, bins, scale)

@@ -6,11 +6,12 @@ from typing import Literal
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import lod
-from opregistry.formats.paddle.common import indices
+from opregistry.formats.paddle.common import indices, lengths_within
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings.indexing import scatter_rows
-from opregistry.graph import Builder, DType, Ints, Value, training
+from opregistry.graph import Builder, DType, Ints, Value, checks, training
 from opregistry.io import limits
+from opregistry.recipes import segments
 
 _NESTED = "torch.nested"
 PoolType = Literal["AVERAGE", "MEAN", "SUM", "SQRT", "MAX", "MIN", "FIRST", "LAST"]
@@ -25,6 +26,8 @@ def lod_reset(g: Builder, x: Value, y: Value | None, *, target_lod: Ints = (), a
         raise UnsupportedError("its input Y has no LoD, and holds no offsets")
     offsets = g.vector(target_lod) if y is None else g.reshape(y, [-1])
     lengths = g.slice(offsets, 0, 1) - g.slice(offsets, 0, 0, -1)
+    if not append:
+        lengths = segments.covering(g, lengths, g.size(x, 0))
     return lod.with_levels(x, [lengths, *(lod.levels_of(x) if append else ())])
 
 
@@ -80,6 +83,8 @@ def sequence_pool(g: Builder, x: Value, *, pooltype: PoolType = "AVERAGE", pad_v
 def segment_pool(g: Builder, x: Value, segment_ids: Value, *, pooltype: PoolType = "SUM") -> Value:
     """The ids are sorted. A segment with no rows gives 0."""
     ids = g.cast(segment_ids, DType.INT64)
+    is_sorted = ids >= g.slice(g.vector([0, ids]), 0, 0, -1)
+    ids = checks.require(g, ids, is_sorted, "the segment ids must be sorted, and not negative")
     zeros = g.full([g.Gather(ids, -1) + 1], 0, DType.INT64)
     return pooled_runs(g, x, scatter_rows(g, zeros, ids, g.full_like(ids, 1), add=True), pooltype, 0)
 
@@ -101,14 +106,13 @@ def sequence_softmax(g: Builder, x: Value) -> Value:
 def sequence_pad(g: Builder, x: Value, pad_value: Value, *, padded_length: int = -1) -> tuple[Value, Value]:
     lengths = lod.required_lengths(g, x)
     fill = training.stop_gradient(g, pad_value)
+    lengths = lengths if padded_length == -1 else lengths_within(g, lengths, padded_length)
     return lod.padded(g, x, lengths, fill, None if padded_length == -1 else padded_length), lengths
 
 
 @op("", "sequence_unpad", onnx="GatherND", torch="torch.nn.utils.rnn.unpad_sequence")
 def sequence_unpad(g: Builder, x: Value, length: Value) -> Value:
-    return lod.unpadded(
-        g, g.unsqueeze(x, [2]) if x.rank == 2 else x, g.cast(g.reshape(length, [-1]), DType.INT64)
-    )
+    return lod.unpadded(g, g.unsqueeze(x, [2]) if x.rank == 2 else x, lengths_within(g, length, g.size(x, 1)))
 
 
 @op("", "sequence_reverse", onnx="Gather", torch="torch.flip", reads_lod="x")
@@ -124,8 +128,10 @@ def sequence_reshape(g: Builder, x: Value, *, new_dim: int) -> Value:
 
 @op("", "sequence_slice", onnx="Gather", torch="torch.narrow", reads_lod="x")
 def sequence_slice(g: Builder, x: Value, offset: Value, length: Value) -> Value:
-    firsts = lod.starts(g, lod.required_lengths(g, x)) + g.reshape(offset, [-1])
-    return lod.runs(g, x, firsts, g.reshape(length, [-1]))
+    wholes, offsets, lengths = lod.required_lengths(g, x), g.reshape(offset, [-1]), g.reshape(length, [-1])
+    inside = (offsets >= 0) & (lengths >= 0) & (offsets + lengths <= wholes)
+    lengths = checks.require(g, lengths, inside, "a slice lies outside its sequence")
+    return lod.runs(g, x, lod.starts(g, wholes) + offsets, lengths)
 
 
 @op("", "sequence_concat", onnx="Concat, Gather", torch="torch.cat", reads_lod="x")
@@ -208,7 +214,7 @@ def sequence_erase(g: Builder, x: Value, *, tokens: Ints) -> Value:
 def sequence_scatter(g: Builder, x: Value, ids: Value, updates: Value) -> Value:
     """The i-th sequence of updates is added to row i."""
     rows = lod.run_of_each_row(g, lod.required_lengths(g, ids))
-    places = rows * g.size(x, 1) + g.cast(g.reshape(ids, [-1]), DType.INT64)
+    places = rows * g.size(x, 1) + checks.in_range(g, g.cast(g.reshape(ids, [-1]), DType.INT64), g.size(x, 1))
     return g.reshape(
         scatter_rows(g, g.reshape(x, [-1]), places, g.reshape(updates, [-1]), add=True), g.Shape(x)
     )

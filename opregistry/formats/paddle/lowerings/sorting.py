@@ -9,7 +9,7 @@ from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings.reductions import along_line, axes_of
 from opregistry.formats.paddle.operands import Count
 from opregistry.formats.paddle.releases import Behaviour
-from opregistry.graph import Builder, DType, Ints, Value, training
+from opregistry.graph import Builder, DType, Ints, Value, checks, training
 
 
 def _arg_extremum(pir: str, program_desc: str, op_type: str) -> None:
@@ -177,7 +177,7 @@ def unique_consecutive(
 
 @op("bincount", "bincount", onnx="ScatterElements", torch="torch.bincount")
 def bincount(g: Builder, x: Value, weights: Value | None, *, minlength: Count = 0) -> Value:
-    ids = g.cast(x, DType.INT64)
+    ids = g.cast(checks.require(g, x, x >= 0, "a number to count is negative"), DType.INT64)
     amounts = g.full_like(ids, 1) if weights is None else weights
     amounts = amounts if weights is None or weights.dtype == DType.FLOAT else g.cast(amounts, DType.DOUBLE)
     bins = g.Max(g.max(g.vector([-1, ids])) + 1, minlength)

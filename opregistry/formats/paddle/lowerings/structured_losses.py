@@ -6,19 +6,19 @@ import numpy as np
 
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
-from opregistry.formats.paddle.common import indices
+from opregistry.formats.paddle.common import in_range, indices, lengths_within
 from opregistry.formats.paddle.framework import op
-from opregistry.graph import Builder, DType, Ints, Value, control_flow, training
+from opregistry.graph import Builder, DType, Ints, Value, checks, control_flow, training
 from opregistry.recipes import boxes, segments
 
 # The logarithm of a probability of 0. It is finite, so that gradients are.
 _IMPOSSIBLE = -1e30
 
 
-def _batch(g: Builder, x: Value, given: Value | None) -> tuple[Value, Value]:
+def _batch(g: Builder, x: Value, given: Value | None, axis: int = 1) -> tuple[Value, Value]:
     """A padded batch and its lengths, from one or from a LoD."""
     if given is not None:
-        return x, g.cast(g.reshape(given, [-1]), DType.INT64)
+        return x, lengths_within(g, given, g.size(x, axis))
     return lod.padded(g, x, lod.required_lengths(g, x)), lod.required_lengths(g, x)
 
 
@@ -39,7 +39,7 @@ def warpctc(
     norm_by_times: bool = False,
 ) -> Value:
     """It takes scores, time-major if padded. norm_by_times divides the gradient alone."""
-    scores, steps = _batch(g, logits, logits_length)
+    scores, steps = _batch(g, logits, logits_length, axis=0)
     labels, counts = _batch(g, label, labels_length)
     scores = g.move_axis(scores, 0, 1) if logits_length is None else scores
     # MXNet's operator wants the blank first.
@@ -73,7 +73,7 @@ def linear_chain_crf(
 
     [reach] = control_flow.loop(g, advance, [g.Gather(scores, 0, axis=1) + start], count=steps - 1)
     inside = indices(g, steps) < column
-    tags = g.Where(inside, tags, 0)
+    tags = in_range(g, g.Where(inside, tags, 0), g.size(moves, 0), "a label")
     moved = g.Gather(g.reshape(moves, [-1]), g.slice(tags, 1, 0, -1) * g.size(moves, 1) + g.slice(tags, 1, 1))
     emitted = g.squeeze(g.GatherElements(scores, g.unsqueeze(tags, [2]), axis=2), [2])
     path = g.Where(inside, emitted + g.concat([g.Gather(start, g.slice(tags, 1, 0, 1)), moved], 1), 0)
@@ -228,7 +228,7 @@ def hierarchical_sigmoid(
     if path is None or code is None:
         if not 1 < num_classes < 2**62:
             raise Error(f"without a path and a code it needs at least two classes, got {num_classes}")
-        leaves = g.reshape(label, [-1, 1]) + num_classes
+        leaves = checks.in_range(g, g.reshape(label, [-1, 1]), num_classes, "a label") + num_classes
         nodes = leaves // g.const(2 ** np.arange((num_classes - 1).bit_length()))
         path, code = nodes // 2 - 1, nodes % 2
     taken = g.Equal(g.CumSum(g.cast(path < 0, DType.INT64), 1), 0)
@@ -246,6 +246,7 @@ def center_loss(
 ) -> tuple[Value, Value, Value]:
     """A centre moves by the rate times the sum of its differences, over one more than their number."""
     labels, centers, count = g.reshape(label, [-1]), training.stop_gradient(g, centers), g.size(centers, 0)
+    labels = in_range(g, labels, count, "a label")
     differences = g.flatten(x) - g.Gather(centers, labels)
     if need_update:
         members = g.unsqueeze(g.cast(segments.sizes(g, labels, count), x.dtype), [1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from opregistry.errors import Error
-from opregistry.formats.paddle.common import indices
+from opregistry.formats.paddle.common import in_range, indices
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.lowerings.sequences import pooled_runs
 from opregistry.formats.paddle.operands import Sizes
@@ -80,6 +80,10 @@ def cvm(g: Builder, x: Value, cvm: Value | None, *, use_cvm: bool = True) -> Val
     return g.concat([shows, clicks - shows, g.slice(x, 1, 2)], 1)
 
 
+def _of_nodes(g: Builder, x: Value, nodes: Value) -> Value:
+    return g.Gather(x, in_range(g, nodes, g.size(x, 0), "a node"))
+
+
 def _combined(g: Builder, first: Value, second: Value, message_op: Message) -> Value:
     rank = max(first.rank, second.rank)
     first, second = (g.unsqueeze(each, range(1, 1 + rank - each.rank)) for each in (first, second))
@@ -90,7 +94,7 @@ def _combined(g: Builder, first: Value, second: Value, message_op: Message) -> V
 def send_uv(
     g: Builder, x: Value, y: Value, src_index: Value, dst_index: Value, *, message_op: Message = "ADD"
 ) -> Value:
-    return _combined(g, g.Gather(x, src_index), g.Gather(y, dst_index), message_op)
+    return _combined(g, _of_nodes(g, x, src_index), _of_nodes(g, y, dst_index), message_op)
 
 
 @op(
@@ -112,10 +116,11 @@ def send_and_receive(
     out_size: Sizes = (0,),
 ) -> Value:
     """A node that receives nothing gets 0. Before Paddle 2.4, reduce_op was called pool_type."""
-    sources = g.Gather(x, src_index)
+    sources = _of_nodes(g, x, src_index)
     messages = sources if y is None else _combined(g, sources, y, message_op)
     wanted = g.cast(out_size[0] if out_size else 0, DType.INT64)
-    targets = g.cast(dst_index, DType.INT64)
-    counts = segments.sizes(g, targets, g.Where(wanted > 0, wanted, g.size(x, 0)))
+    nodes = g.Where(wanted > 0, wanted, g.size(x, 0))
+    targets = in_range(g, g.cast(dst_index, DType.INT64), nodes, "a node")
+    counts = segments.sizes(g, targets, nodes)
     order = g.ops("TopK", 2, targets, g.Shape(targets), largest=0)[1]
     return pooled_runs(g, g.Gather(messages, order), counts, pool_type or reduce_op, 0)
