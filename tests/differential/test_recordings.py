@@ -55,7 +55,7 @@ def test_what_the_framework_refused(call, answer):
         on_tensors(call, {"outputs": [], "gradients": None})
 
 
-@pytest.mark.parametrize("format_name", sorted(set(map(format_of, BUILT_IN)) - {"onnx"}))
+@pytest.mark.parametrize("format_name", sorted(set(map(format_of, BUILT_IN))))
 def test_every_lowering_has_a_recorded_call_or_a_reason_and_another_test(format_name):
     sampled = {each.id for each in recorded(recordings.SAMPLE)}
     own = {entry.qualified_name: entry for entry in BUILT_IN if format_of(entry) == format_name}

@@ -108,7 +108,7 @@ def data_and_lengths(d):
 def padding(d):
     counts = lengths(d)[0] + (0 if d.op == "AddPadding" else 4)
     inputs = [d.values(counts.sum(), 2), counts, d.values(2), d.values(2)]
-    count = d.int(1, 4 if d.op == "AddPadding" else 2)
+    count = d.int(1 + (d.op == "GatherPadding"), 4 if d.op == "AddPadding" else 2)
     return call(*inputs[:count], padding_width=d.maybe(2), end_padding_width=d.maybe(0, 1)).using(outputs=2)
 
 
