@@ -230,3 +230,9 @@ def test_a_missing_member_of_a_list():
     ):
         with pytest.raises(opregistry.Error, match=r"cannot be|is missing"):
             opregistry.InferenceSession(model.SerializeToString())
+
+
+def test_pytorch_1_8_assigns_to_a_selected_row(tmp_path):
+    expected, indices = X.copy(), [np.array([[0], [1]]), np.array([[2]])]
+    expected[:, 2] = X[:, 0]
+    check_both_ports(*as_file("index_put", [X, indices, X[:, 0], False], version="1.8"), expected, tmp_path)

@@ -266,3 +266,11 @@ def test_a_resize_that_lost_its_channels_last_order_is_refused():
     model = parse(text, 9, {"scales": np.float32([1, 1, 2, 2])}, producer="onnx-caffe2")
     with pytest.raises(opregistry.UnsupportedError, match="NHWC ResizeNearest"):
         opregistry.InferenceSession(model.SerializeToString())
+
+
+def test_the_split_info_of_caffe2s_concat(tmp_path):
+    text = """g (float[2, 3] x) => (int32[2] sizes) {
+        joined = Concat <axis = 0> (x, x)
+        sizes = Constant <value = int32[2] {9, 9}> ()
+    }"""
+    check_every_route(parse(text, 9, producer="onnx-caffe2"), {"x": normal(2, 3)}, np.int32([2, 2]), tmp_path)

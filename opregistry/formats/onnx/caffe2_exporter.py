@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import onnx
 
 from opregistry import catalog
@@ -25,8 +27,7 @@ def is_from_caffe2(model: onnx.ModelProto) -> bool:
 
 def repair_expansions(graph: FileGraph, report: Report) -> None:
     """The operators that it wrote as several nodes, or without their layout."""
-    nodes = graph.nodes
-    read = {name for node in graph.all_nodes() for name in node.inputs} | {x.name for x in graph.proto.output}
+    nodes, read = graph.nodes, _read(graph)
     channels_last: set[str] = set()
     for node, following in zip(nodes, [*nodes[1:], None], strict=False):
         reads_channels_last = bool(node.inputs) and node.inputs[0] in channels_last
@@ -45,6 +46,22 @@ def repair_expansions(graph: FileGraph, report: Report) -> None:
             following.inputs = node.inputs[:1]
             if read.intersection(following.outputs):
                 report.of_node(node, "its second output is the shape of its input, as in Caffe2")
+
+
+def repair_split_info(graph: FileGraph, report: Report) -> None:
+    """Concat's second output follows it as a Constant, which is wrong if the axis was left at its default."""
+    read = _read(graph)
+    for concat, sizes in pairwise(list(graph.nodes)):
+        value = sizes.attributes.get("value")
+        is_int32 = isinstance(value, onnx.TensorProto) and value.data_type == value.INT32
+        if (concat.op_type, sizes.op_type) == ("Concat", "Constant") and is_int32 and read & {*sizes.outputs}:
+            concat.outputs += sizes.outputs
+            graph.nodes.remove(sizes)
+            report.of_node(concat, "its second output is the sizes of its inputs, as in Caffe2")
+
+
+def _read(graph: FileGraph) -> set[str]:
+    return {name for node in graph.all_nodes() for name in node.inputs} | {x.name for x in graph.proto.output}
 
 
 def pass_on_scales(nodes: list[FileNode]) -> None:

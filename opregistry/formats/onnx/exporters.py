@@ -38,6 +38,7 @@ class Exporters:
         from_caffe2 = caffe2_exporter.is_from_caffe2(self._model)
         if from_caffe2:
             caffe2_exporter.repair_expansions(self._graph, self._report)
+            caffe2_exporter.repair_split_info(self._graph, self._report)
         for node in nodes:
             if node.op_type.startswith("FakeQuantize") and "Perchannel" in node.op_type:
                 self._restore_channel_axis(node, nodes)

@@ -191,6 +191,11 @@ def index_put(
 ) -> Value:
     # Indexing the elements' own numbers tells where each value goes.
     places = index(g, g.reshape(g.Range(0, g.count(self), 1), g.Shape(self)), indices)
+    if 0 < values.rank < places.rank:
+        # For x[:, 0] = y, PyTorch 1.8 keeps the selected axis in the indices, but not in the values.
+        own = g.vector([*[1] * (places.rank - values.rank), g.Shape(values)])
+        fills = g.Equal(*(g.cast(g.count(each), DType.INT64) for each in (values, places)))
+        values = g.reshape(values, g.Where(fills, g.Shape(places), own))
     updates = g.reshape(g.Expand(g.cast(values, self.dtype), g.Shape(places)), [-1])
     flat = g.ScatterElements(
         g.reshape(self, [-1]), g.reshape(places, [-1]), updates, reduction="add" if accumulate else None
