@@ -47,7 +47,8 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
 
     mappings: the operators that home-made nodes stand for, as in `load`.
 
-    `repairs` lists what was changed. A failure raises an error that is both opregistry's and onnxruntime's.
+    `repairs` lists what was changed, and `notes` what the file could not tell.
+    A failure raises an error that is both opregistry's and onnxruntime's.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             raise Error(f"Give the model as a path or as bytes, not as {type(path_or_bytes).__name__}.")
         self.repairs: list[str] = []
+        self.notes: list[str] = []
         self._given_options = sess_options
         self._arguments = {"providers": providers, "provider_options": provider_options, **kwargs}
         # For a file that can be repaired only once its input sizes are known.
@@ -86,7 +88,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         if sess_options is not None:
             self._supplied = _as_inputs(file)
         plan = make_plan(file, mappings)
-        self.repairs = plan.repairs
+        self.repairs, self.notes = plan.repairs, plan.notes
         try:
             if not plan.runs_as_it_is:
                 self._start_repaired(plan, path_or_bytes)

@@ -202,7 +202,9 @@ def mxnet_graph(text, opset, weights):
 def test_the_dropped_fix_gamma_is_named(opset, tmp_path):
     def notes(gamma):
         text = "(float[2, 3] x) => (float[2, 3] y) { y = BatchNormalization (x, gamma, c, c, c) }"
-        return loaded(mxnet_graph(text, opset, {"gamma": gamma, "c": C * C}), tmp_path).notes
+        model = mxnet_graph(text, opset, {"gamma": gamma, "c": C * C})
+        assert opregistry.InferenceSession(model.SerializeToString()).notes == loaded(model, tmp_path).notes
+        return loaded(model, tmp_path).notes
 
     [note] = notes(C)
     assert "fix_gamma" in note and "checkpoint" in note and "'y'" in note

@@ -158,3 +158,9 @@ def test_an_output_of_another_type_than_is_declared(declared, tmp_path):
     assert_same(
         stock(loaded(model, tmp_path).to_onnx(), {"x": C}), -C.astype("d" if declared == "double" else "f")
     )
+
+
+def test_a_setting_that_is_both_an_attribute_and_an_input():
+    model, _ = one_node("Split", 1, [C, stored([1, 2])], 2, split=[2, 1])
+    with pytest.raises(opregistry.Error, match="attribute split"):
+        opregistry.InferenceSession(model.SerializeToString())

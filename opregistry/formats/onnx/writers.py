@@ -106,6 +106,8 @@ def inputs_of(node: ir.Node, values: dict[ir.Value, Any]) -> list[Any]:
 def _emit(g: Builder, node: Draft) -> list[Value]:
     opset = OPSET if g.target.runtime == "torch" else max(OPSET, node.opset)
     schema = onnx.defs.get_schema(node.op_type, opset)
+    if left := node.attributes.keys() - schema.attributes.keys():
+        raise Error(f"attribute {min(left)} does not go with its other attributes and inputs")
     count = len(node.used)
     while count > 1 and not node.used[count - 1] and _is_optional(schema, count - 1):
         count -= 1
