@@ -6,7 +6,8 @@ if(NOT TARGET opregistry::plugin)
   add_library(opregistry::plugin SHARED IMPORTED)
   set_target_properties(opregistry::plugin PROPERTIES IMPORTED_LOCATION "${opregistry_root}/libopregistry.so")
   target_include_directories(opregistry::plugin INTERFACE "${opregistry_headers}"
-    "${opregistry_headers}/mxnet/src/operator" "${opregistry_headers}/mxnet/src/operator/tensor")
+    "${opregistry_headers}/mxnet/src/operator" "${opregistry_headers}/mxnet/src/operator/tensor"
+    "${opregistry_headers}/mxnet/src/operator/tensor/util")
   target_compile_features(opregistry::plugin INTERFACE cxx_std_17)
   target_compile_definitions(opregistry::plugin INTERFACE OPREGISTRY_PLUGIN)
   target_compile_options(opregistry::plugin INTERFACE "SHELL:-include opregistry/plugin.h"

@@ -1,9 +1,10 @@
 // Turns what NNVM_REGISTER_OP declares into registry entries.
+#include "core/nnvm.h"
+
 #include <algorithm>
 #include <mutex>
 
 #include "core/plugin.h"
-#include "mxnet/op_attr_types.h"
 
 namespace mxnet {
 
@@ -18,6 +19,8 @@ constexpr std::pair<DType, TypeFlag> kFlags[] = {
     {DType::UInt16, kUint16},     {DType::Int16, kInt16},     {DType::Int32, kInt32},
     {DType::Int64, kInt64},       {DType::Bool, kBool}};
 
+}  // namespace
+
 int flag_of(DType dtype) {
   for (const auto& [type, flag] : kFlags) {
     if (type == dtype) return flag;
@@ -29,16 +32,21 @@ DType dtype_of_flag(int wanted) {
   for (const auto& [type, flag] : kFlags) {
     if (flag == wanted) return type;
   }
-  throw opregistry::Error("FInferType left an output without a dtype");
+  throw opregistry::Error("its source leaves a tensor without a dtype");
 }
 
-}  // namespace
-
-TBlob::TBlob(const opregistry::Tensor& tensor)
-    : dptr_(const_cast<void*>(tensor.raw())),
-      shape_(tensor.shape().begin(), tensor.shape().end()),
-      type_flag_(flag_of(tensor.dtype())),
-      dtype(tensor.dtype()) {}
+Dictionary dictionary_of(const opregistry::Attributes& attributes) {
+  Dictionary dictionary;
+  for (const auto& [name, value] : attributes.entries()) {
+    if (name == "req" || opregistry::is_reserved(name)) continue;
+    std::string text = opregistry::to_string(value);
+    // Python gave lists as tuples, and parsers of a source's own expect that.
+    if (opregistry::type_of(value) > opregistry::AttributeType::String)
+      text.front() = '(', text.back() = ')';
+    dictionary.emplace_back(name, std::move(text));
+  }
+  return dictionary;
+}
 
 std::vector<OpReqType> requests(const opregistry::Attributes& attributes, size_t output_count) {
   const std::string list = attributes.get<std::string>("req", "write");
@@ -75,10 +83,7 @@ opregistry::Operator& entry_of(const Op& op) {
 NodeAttrs node_attrs(const Op& op, const Attributes& attributes, bool with_dict) {
   NodeAttrs attrs{&op, op.name, {}, {}, &attributes};
   if (with_dict || op.attr_parser) {
-    for (const auto& [name, value] : attributes.entries()) {
-      if (name != "req" && !opregistry::is_reserved(name))
-        attrs.dict[name] = opregistry::to_string(value);
-    }
+    for (auto& [name, text] : mxnet::dictionary_of(attributes)) attrs.dict[name] = std::move(text);
   }
   if (op.attr_parser) op.attr_parser(&attrs);
   return attrs;
@@ -131,22 +136,25 @@ void add_compute(const Op& op, mxnet::FCompute compute) {
     const auto req = mxnet::requests(call.attributes, call.outputs.size());
     std::vector<mxnet::TBlob> inputs, outputs;
     for (const opregistry::Tensor& input : call.inputs) {
-      if (input.present()) inputs.emplace_back(input);
+      if (input.present()) inputs.emplace_back(input, call.device);
     }
     for (size_t i = 0; i < call.outputs.size(); ++i) {
       if (is_open) {
-        outputs.emplace_back(call.outputs[i]);
+        outputs.emplace_back(call.outputs[i], call.device);
         continue;
       }
       const auto& port = entry.schema.outputs[std::min(i, entry.schema.outputs.size() - 1)];
       OPREGISTRY_CHECK(req[i] != mxnet::kAddTo || call.host.output_is_given(i), "req is add for ",
                        port.name, ", so `out` must hold the tensor to add to");
       call.outputs[i].allocate(port.dtypes.empty() ? call.dtype : port.dtypes[0]);
-      outputs.emplace_back(call.outputs[i]);
+      outputs.emplace_back(call.outputs[i], call.device);
     }
     mshadow::Stream<xpu> stream(call.host);
-    compute(node_attrs(op, call.attributes, !entry.schema.declared),
-            {false, false, call.layout, &stream}, inputs, req, outputs);
+    const NodeAttrs attrs = node_attrs(op, call.attributes, !entry.schema.declared);
+    const bool trains = is_open && call.attributes.get(opregistry::kTraining, false);
+    mxnet::OpContext context{trains, trains, call.layout, {mxnet::context_of(call), &stream}};
+    if (is_open) context.requested.resize(op.count_resources ? op.count_resources(attrs) : 1);
+    compute(attrs, context, inputs, req, outputs);
   };
   entry.add_kernel(xpu::Executor::kDevice, opregistry::DType::Undefined, kernel);
 }
@@ -212,9 +220,15 @@ class GradientTracer {
       }
       // Values that came from the forward call get their types back.
       for (const auto& [name, value] : node.attrs.dict) {
+        const auto original = forward_->attrs.dict.find(name);
         const opregistry::Attribute* typed = forward_->attrs.typed->find(name);
-        step.attributes.set(name, typed && opregistry::to_string(*typed) == value ? *typed : value);
+        const bool is_same = original != forward_->attrs.dict.end() && original->second == value;
+        step.attributes.set(name, typed && is_same ? *typed : value);
       }
+      const opregistry::Operator* entry = opregistry::find_operator("mxnet", step.op);
+      const opregistry::Attribute* trains = forward_->attrs.typed->find(opregistry::kTraining);
+      if (trains && entry && !entry->schema.declared)
+        step.attributes.set(opregistry::kTraining, *trains);
       positions_[&node] = steps.size();
       steps.push_back(std::move(step));
     }
@@ -302,6 +316,11 @@ Op& Op::set_attr_parser(std::function<void(NodeAttrs*)> parser) {
 Op& Op::store(const std::string& key, std::any value) {
   if (key == "FCompute<cpu>") add_compute<mxnet::cpu>(*this, get<mxnet::FCompute>(value));
   if (key == "FCompute<gpu>") add_compute<mxnet::gpu>(*this, get<mxnet::FCompute>(value));
+  if (key == "FResourceRequest") {
+    count_resources = [list = get<mxnet::FResourceRequest>(value)](const NodeAttrs& attrs) {
+      return list(attrs).size();
+    };
+  }
   if (key == "FInferType") infer_type = get<FInferType>(value);
   if (key == "FInferShape") {
     infer_shape = get<FInferShape>(value);

@@ -123,7 +123,9 @@ def _with_kernel(described: Entry, kernel: _core.Operator) -> Entry:
             is_open=True,
             inputs=tuple(inputs) or described.inputs,
             outputs=tuple(outputs) or described.outputs,
-            attributes={name: Attribute(name) for name in attributes} | dict(described.attributes),
+            attributes={name: Attribute(name) for name in attributes}
+            | dict(described.attributes)
+            | {name: _attribute(name, default=value) for name, value in kernel.legacy_defaults.items()},
             quirk=" ".join(schema.quirk.split()) or described.quirk,
         )
     return dataclasses.replace(

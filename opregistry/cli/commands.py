@@ -226,16 +226,19 @@ def recorder(framework: Annotated[options.Recorded, Argument(help="The old frame
 
 @app.command()
 def build(
-    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="An operator's .cc and .cu files.")],
+    sources: Annotated[
+        list[Path], Argument(metavar="SOURCE...", help="An operator's .cc and .cu files, or a folder.")
+    ],
     output: Annotated[Path, Option("-o", "--output", metavar="PLUGIN.so")],
     include_dirs: Annotated[
         list[Path] | None, Option("-I", metavar="FOLDER", help="Look for headers here.")
     ] = None,
     defines: Annotated[list[str] | None, Option("-D", metavar="NAME[=VALUE]", help="Define a macro.")] = None,
+    libraries: Annotated[list[str] | None, Option("-l", metavar="NAME", help="Link a library.")] = None,
 ) -> None:
     """Compile your own Caffe2, MXNet or Paddle operators, unmodified, into a plugin."""
     from opregistry import plugins
 
     with working(f"Building {output}"):
-        plugins.build(sources, output, include_dirs or [], defines or [])
+        plugins.build(sources, output, include_dirs or [], defines or [], libraries or [])
     say(f"Wrote {output}. Load it with --plugin {output}.")

@@ -44,8 +44,11 @@ def open_node(
     }
     if kept:
         kept[core.ATTRIBUTE_NAMES] = ",".join(kept)
-    if sum("*" in port for port in input_ports) > 1 and core.LIST_LENGTHS not in kept:
-        kept[core.LIST_LENGTHS] = [1 if length is None else length for length in lists.lengths_of(inputs)]
+    has_gaps = any(value is None for value in values) and kernel.framework == "paddle"
+    if (has_gaps or sum("*" in port for port in input_ports) > 1) and core.LIST_LENGTHS not in kept:
+        # onnxruntime takes no gap in a list of inputs, so a port that is left out has a length of 0.
+        kept[core.LIST_LENGTHS] = [sum(x is not None for x in lists.flat([each])) for each in inputs]
+        values = [value for value in values if value is not None]
     list_ports = [index for index, port in enumerate(output_ports) if "*" in port]
     if g.output_count and (kernel.framework == "caffe2" or list_ports):
         kept[core.OUTPUT_COUNT] = g.output_count

@@ -11,17 +11,26 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from opregistry.core import _core, installed_folder
 from opregistry.errors import Error, FileError, UnsupportedError
-from opregistry.io.files import StrPath, read_bytes, replacing
+from opregistry.io.files import StrPath, replacing
+from opregistry.plugins.diagnosis import explained
+from opregistry.plugins.source_tree import (
+    HEADERS,
+    MXNET_FOLDERS,
+    SUFFIXES,
+    SourceTree,
+    is_for_cuda,
+    sources_in,
+)
 
 _PACKAGE = installed_folder()
-_HEADERS = _PACKAGE / "include"
-_MXNET_TREE = _HEADERS / "mxnet" / "src" / "operator"
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
-_HELP = "docs/plugins.md lists what the headers provide."
+_EIGEN = Path("/usr/include/eigen3")
+# Compilers of the sources' day took these.
+_LENIENT = ["-w", "-fpermissive", "-Wno-narrowing"]
 
 
 def cmake_dir() -> Path:
@@ -34,72 +43,78 @@ def build(
     output: StrPath,
     include_dirs: Sequence[StrPath] = (),
     defines: Sequence[str] = (),
+    libraries: Sequence[str] = (),
 ) -> None:
-    """Compiles .cc and .cu files into a plugin. An object whose text and flags are unchanged is reused."""
-    files, target = [Path(source).resolve() for source in sources], Path(output)
-    for file in files:
-        if file.suffix not in (".cc", ".cpp", ".cxx", ".cu"):
-            raise FileError(f"{file} is not a .cc, .cpp or .cu file. Headers are found beside the sources.")
+    """Compiles .cc and .cu files, or folders of them, into a plugin.
+
+    A folder's CUDA sources are left out where they cannot be built. An object whose text and flags are
+    unchanged is reused. `libraries` are linked by name, as with -l.
+    """
+    files, target = _files_of(sources), Path(output)
     if not files or target.resolve() in files:
         raise Error("Name at least one source, and an output that is none of them.")
-    texts, renamed = _own_files(files)
-    everything = "\n".join(texts.values())
-    on_gpu = [file for file in files if file.suffix == ".cu" or "REGISTER_CUDA_OPERATOR" in texts[file]]
+    on_gpu = list(filter(is_for_cuda, files))
     if on_gpu and not _core.WITH_CUDA:
         raise UnsupportedError(f"{on_gpu[0]} is for CUDA, and this opregistry was built without it.")
-    flags = ["-std=c++17", "-O2", "-DOPREGISTRY_PLUGIN", *(f"-D{each}" for each in defines)]
-    flags += ["-DPADDLE_WITH_CUDA", "-DMXNET_USE_CUDA=1"] * bool(on_gpu)
-    flags += ["-DOPREGISTRY_CAFFE2_TENSOR_TEMPLATE"] * bool(re.search(r"\bTensor<\w*Context>", everything))
-    folders = [*include_dirs, _shims(renamed), _HEADERS, _MXNET_TREE, _MXNET_TREE / "tensor"]
-    flags += [*(f"-I{folder}" for folder in folders), "-include", "opregistry/plugin.h"]
-    host = [*_host_compiler(), "-fPIC", "-fvisibility=hidden", "-w"]
+    tree = SourceTree.of(files)
+    if _builds_cuda():
+        # Some sources make their operator for the GPU in the .cc file.
+        on_gpu += [file for file in files if re.search(r"CreateOp<gpu>\([^;]*\{", tree.code[file])]
+    # Where two files define the same template, the linker keeps the first, which must be nvcc's.
+    files.sort(key=lambda file: file not in on_gpu)
+    root, flags = _laid_out(tree), _flags(tree, bool(on_gpu), include_dirs, defines)
+    host = [*_host_compiler(), "-fPIC", "-fvisibility=hidden", *_LENIENT]
     device = _device_compiler() if on_gpu else []
-    host += [f"-I{Path(device[0]).resolve().parents[1] / 'include'}"] if device else []
+    host += [f"-I{_cuda_headers(device[0])}"] if device else []
+    flags += [f"-I{root / 'renamed'}"]
+
+    def compiled(file: Path) -> Path:
+        return _object(file, _place_of(file, tree, root), [*(device if file in on_gpu else host), *flags])
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(
-            pool.map(lambda file: _object(file, [*(device if file in on_gpu else host), *flags]), files)
-        )
+        objects = list(pool.map(compiled, files))
     linker = [device[0], "-Xlinker=--no-undefined"] if device else [*_host_compiler(), "-Wl,--no-undefined"]
+    linked = [f"-L{_PACKAGE}", "-lopregistry", *(f"-l{name}" for name in libraries)]
+    rpath = ["-Xlinker", "-rpath", "-Xlinker", str(_PACKAGE)]
     with replacing(target) as temporary:
-        rpath = ["-Xlinker", "-rpath", "-Xlinker", str(_PACKAGE)]
-        _run(
-            [
-                *linker,
-                "-shared",
-                *map(str, objects),
-                f"-L{_PACKAGE}",
-                "-lopregistry",
-                *rpath,
-                "-o",
-                str(temporary),
-            ],
-            target,
-        )
+        _run([*linker, "-shared", *map(str, objects), *linked, *rpath, "-o", str(temporary)], target)
 
 
-def _own_files(sources: Sequence[Path]) -> tuple[dict[Path, str], dict[str, Path]]:
-    """The sources and the headers beside them, and those that they include by a path of the legacy tree."""
-    texts: dict[Path, str] = {}
-    renamed: dict[str, Path] = {}
-    pending = list(sources)
-    while pending:
-        if (file := pending.pop()) in texts:
-            continue
-        texts[file] = read_bytes(file).decode(errors="replace")
-        for name in _INCLUDE.findall(texts[file]):
-            beside = [each.parent / Path(name).name for each in (file, *sources)]
-            if (file.parent / name).is_file():
-                pending.append((file.parent / name).resolve())
-            elif (
-                "/" in name
-                and ".." not in name
-                and name[0] != "/"
-                and not (_HEADERS / name).exists()
-                and (found := next(filter(Path.is_file, beside), None))
-            ):
-                renamed[name] = found
-                pending.append(found)
-    return texts, renamed
+def _files_of(sources: Sequence[StrPath]) -> list[Path]:
+    files: list[Path] = []
+    for path in (Path(source).resolve() for source in sources):
+        if path.is_dir():
+            found = sources_in(path)
+            for_cpu = [file for file in found if not is_for_cuda(file)]
+            files += found if _builds_cuda() or not for_cpu else for_cpu
+        elif path.suffix in SUFFIXES:
+            files.append(path)
+        else:
+            raise FileError(
+                f"{path} is not a folder, or a .cc, .cpp or .cu file. Headers are found beside these."
+            )
+    return list(dict.fromkeys(files))
+
+
+def _flags(
+    tree: SourceTree, has_cuda: bool, include_dirs: Sequence[StrPath], defines: Sequence[str]
+) -> list[str]:
+    """The same for all of a plugin's files, which must agree on what the headers define."""
+    macros = ["OPREGISTRY_PLUGIN", *defines]
+    macros += ["PADDLE_WITH_CUDA", "MXNET_USE_CUDA=1"] * has_cuda
+    if tree.mentions(r"\bcaffe2\b"):
+        macros += ["OPREGISTRY_CAFFE2_TENSOR_TEMPLATE"] * tree.mentions(r"\bTensor\s*<\s*[\w:]+\s*>")
+        macros += ["OPREGISTRY_WITH_EIGEN"] * tree.mentions(r"Eigen(::|\w*Map\b)")
+    if any((Path(folder) / "mshadow/tensor.h").is_file() for folder in include_dirs):
+        macros += ["MSHADOW_STAND_ALONE=1"] * (not any(each.startswith("MSHADOW_USE_") for each in defines))
+    folders = [*include_dirs, HEADERS, *MXNET_FOLDERS, *filter(Path.is_dir, [_EIGEN])]
+    return [
+        "-std=c++17",
+        "-O2",
+        *(f"-D{macro}" for macro in macros),
+        *(f"-I{folder}" for folder in folders),
+        *("-include", "opregistry/plugin.h"),
+    ]
 
 
 def _cache() -> Path:
@@ -110,12 +125,26 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _shims(renamed: dict[str, Path]) -> Path:
-    folder = _cache() / "include" / _digest(sorted(renamed.items()))
-    for name, file in renamed.items():
-        with replacing(folder / name) as temporary:
-            temporary.write_text(f'#include "{file}"\n')
-    return folder
+def _laid_out(tree: SourceTree) -> Path:
+    """A folder of links to the headers that are included by other paths.
+
+    A compiler looks beside a file first. So sources in a checkout of MXNet are compiled through links too,
+    which have none of MXNet's headers beside them.
+    """
+    root = _cache() / "trees" / _digest(sorted(tree.renamed.items()), sorted(tree.code))
+    for name, file in tree.renamed.items():
+        with replacing(root / "renamed" / name) as temporary:
+            temporary.write_bytes(b'#include "%s"\n' % bytes(_place_of(file, tree, root)))
+    for file in tree.code:
+        if (link := _place_of(file, tree, root)) != file:
+            link.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                link.symlink_to(file)
+    return root
+
+
+def _place_of(file: Path, tree: SourceTree, root: Path) -> Path:
+    return root / "links" / file.relative_to(file.anchor) if tree.lies_in_mxnet else file
 
 
 def _host_compiler() -> list[str]:
@@ -125,12 +154,24 @@ def _host_compiler() -> list[str]:
     return command
 
 
-def _device_compiler() -> list[str]:
+def _nvcc() -> str | None:
     home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
-    nvcc = next(
-        filter(None, map(shutil.which, [os.environ.get("CUDACXX") or "nvcc", f"{home}/bin/nvcc"])), None
-    )
-    if nvcc is None:
+    return shutil.which(os.environ.get("CUDACXX") or "nvcc") or shutil.which(f"{home}/bin/nvcc")
+
+
+def _builds_cuda() -> bool:
+    return _core.WITH_CUDA and _nvcc() is not None
+
+
+def _cuda_headers(nvcc: str) -> Path:
+    """nvcc says where it lies, as the one on the PATH may be a script that calls it."""
+    plan = subprocess.run([nvcc, "--dryrun", "-E", "a.cu"], capture_output=True, text=True, check=False)
+    found = re.search(r'INCLUDES="-I([^"]+)"', plan.stderr)
+    return Path(found[1]) if found else Path(nvcc).resolve().parents[1] / "include"
+
+
+def _device_compiler() -> list[str]:
+    if (nvcc := _nvcc()) is None:
         raise Error("There is no nvcc. Set CUDA_HOME, or leave the CUDA sources out.")
     numbers = re.findall(r"\d+", os.environ.get("CUDAARCHS", ""))
     # With no GPU named, the driver compiles the PTX for whichever there is.
@@ -144,18 +185,18 @@ def _device_compiler() -> list[str]:
         "-w",
         "--extended-lambda",
         "--expt-relaxed-constexpr",
-        "-Xcompiler=-fPIC,-fvisibility=hidden",
+        f"-Xcompiler=-fPIC,-fvisibility=hidden,{','.join(_LENIENT)}",
         *architectures,
     ]
 
 
-def _object(source: Path, command: list[str]) -> Path:
+def _object(source: Path, place: Path, command: list[str]) -> Path:
     """The preprocessed text is the cache's key, so a change to any header counts."""
-    text = _run([*command, "-E", str(source)], source)
+    text = _run([*command, "-E", str(place)], source)
     cached = _cache() / "objects" / f"{_digest(command, _run([command[0], '--version'], source), text)}.o"
     if not cached.exists():
         with tempfile.TemporaryDirectory() as folder, replacing(cached) as temporary:
-            _run([*command, "-c", str(source), "-o", f"{folder}/source.o"], source)
+            _run([*command, "-c", str(place), "-o", f"{folder}/source.o"], source)
             shutil.copy(f"{folder}/source.o", temporary)
     return cached
 
@@ -166,19 +207,6 @@ def _run(command: list[str], subject: Path) -> str:
         command, capture_output=True, text=True, errors="replace", env=environment, check=False
     )
     if done.returncode:
-        raise Error(_explained(done.stderr, subject))
+        links = re.escape(str(_cache() / "trees")) + r"/\w+/links"
+        raise Error(explained(re.sub(links, "", done.stderr), subject))
     return done.stdout
-
-
-def _explained(log: str, subject: Path) -> str:
-    if missing := re.search(r"fatal error: '?([^:'\n]+)(?:: No such file|' file not found)", log):
-        return (
-            f"{subject} needs the header {missing[1]}, which opregistry does not provide. If it is yours, "
-            f"put it beside the source or give its folder with -I. {_HELP}"
-        )
-    errors = [line for line in log.splitlines() if re.search(r"\berror\b|undefined reference", line)]
-    unknown = re.search(
-        r"not declared|not a member|no member|is undefined|does not name|undefined reference", log
-    )
-    hint = [f"It may use something that opregistry does not provide. {_HELP}"] if unknown else []
-    return "\n".join([f"{subject} does not build:", *(errors or log.splitlines())[:6], *hint])

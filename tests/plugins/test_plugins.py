@@ -52,6 +52,20 @@ def test_what_caffe2_operators_rely_on(tmp_path):
     scenario("caffe2_semantics", tmp_path, SOURCES / "caffe2_semantics.cc", script="caffe2_scenarios.py")
 
 
+@pytest.mark.parametrize("name", ["mxnet_properties", "caffe2_math", "paddle_styles"])
+def test_a_folder_in_each_style(name, tmp_path):
+    scenario(name, tmp_path, SOURCES / name, script="style_scenarios.py")
+
+
+def test_a_source_in_a_checkout_of_mxnet(tmp_path):
+    (folder := tmp_path / "src" / "operator" / "contrib").mkdir(parents=True)
+    (folder.parent / "mshadow_op.h").write_text("#error this needs all of MXNet\n")
+    (folder.parent / "own.h").write_text("using Own = mxnet::op::mshadow_op::relu;\n")
+    (folder / "a.cc").write_text('#include "../mshadow_op.h"\n#include "../own.h"\nOwn own = absent;\n')
+    with pytest.raises(opregistry.Error, match=rf"(?s)a.cc uses absent.*\n{folder}/a.cc:3"):
+        plugins.build([folder], tmp_path / "a.so")
+
+
 def test_lowerings_in_python(tmp_path):
     python(HERE / "scenarios.py", "lowerings", shutil.copy(EXAMPLES / "lowerings.py", tmp_path))
     assert "smooth leaky" in python(
@@ -90,8 +104,17 @@ def test_objects_are_reused_until_a_header_changes(tmp_path, cache):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('#include "caffe2/utils/eigen_utils.h"\n', "needs the header caffe2/utils/eigen_utils.h"),
-        ("namespace math {}\nvoid f() { math::Im2Col(); }\n", "(?s)Im2Col.*does not provide"),
+        ('#include "caffe2/core/db.h"\n', "needs the header caffe2/core/db.h"),
+        ("#include <cutlass/absent.h>\n", "needs CUTLASS"),
+        (
+            "struct Op : ConvPoolOpBase<int> {};\nConvPoolOpBase x;\n",
+            "(?s)uses Caffe2's ConvPoolOpBase.*error: ",
+        ),
+        (
+            "namespace math {}\nvoid f() { math::Moments(); }\n",
+            "uses Moments, which opregistry does not provide",
+        ),
+        ("void g();\nvoid f() { g(); }\n", r"lacks the definition of g\(\)"),
     ],
 )
 def test_what_is_not_provided(text, message, tmp_path):

@@ -2,20 +2,35 @@
 #pragma once
 
 #include <cmath>
+#include <iomanip>
 #include <limits>
 #include <map>
 #include <memory>
 #include <optional>
 
 #include "mxnet/tensor_blob.h"
+#include "nnvm/node.h"
 #include "opregistry/checks.h"
 
 namespace dmlc {
 
+using nnvm::get;
+using std::any;
 using std::nullopt;
 using std::optional;
 
+template <class T>
+T GetEnv(const char* name, T fallback) {
+  if (const char* text = std::getenv(name)) std::istringstream(text) >> fallback;
+  return fallback;
+}
+
 namespace detail {
+
+template <class T, class = void>
+constexpr bool is_list = false;
+template <class T>
+constexpr bool is_list<T, std::void_t<decltype(std::declval<T>().emplace_back())>> = true;
 
 template <class T>
 bool parse(const std::string& text, T& value) {
@@ -35,6 +50,9 @@ bool parse(const std::string& text, T& value) {
     }
     value = static_cast<T>(number);
     return whole && (std::is_floating_point_v<T> || value == number);
+  } else if constexpr (!is_list<T>) {
+    std::istringstream stream(text);
+    return stream >> value, !stream.fail();
   } else {
     value.clear();
     for (size_t at = 0; (at = text.find_first_not_of("()[], ", at)) != std::string::npos;) {
@@ -51,10 +69,20 @@ bool parse(const std::string& text, optional<T>& value) {
   return text == "None" ? (value.reset(), true) : parse(text, value.emplace());
 }
 
+template <class T>
+std::string printed(const T& value) {
+  return opregistry::text(std::setprecision(17), value);
+}
+template <class T>
+std::string printed(const optional<T>& value) {
+  return value ? printed(*value) : "None";
+}
+
 struct AnyField {
   virtual ~AnyField() = default;
   // Null if the attribute was not given.
   virtual void fill(const std::string* text) = 0;
+  virtual std::string text() const = 0;
   std::string name;
 };
 
@@ -70,6 +98,13 @@ class Field : public AnyField {
   Field& set_range(double least, double most) { return least_ = least, most_ = most, *this; }
   Field& set_expect_ndim(size_t count) { return length_ = count, *this; }
   Field& enforce_nonzero() { return *this; }
+
+  std::string text() const override {
+    for (const auto& [word, number] : words_) {
+      if (printed(number) == printed(value_)) return word;
+    }
+    return printed(value_);
+  }
 
   void fill(const std::string* text) override {
     if (!text) {
@@ -103,6 +138,7 @@ struct Fields {
   }
 
   std::vector<std::unique_ptr<AnyField>> all;
+  std::map<std::string, std::string> aliases;  // to their fields' names
 };
 
 }  // namespace detail
@@ -111,15 +147,31 @@ template <class Derived>
 struct Parameter {
   template <class Pairs>
   void Init(const Pairs& pairs) {
-    std::map<std::string, std::string> given(pairs.begin(), pairs.end());
+    for (const auto& [name, text] : InitAllowUnknown(pairs))
+      OPREGISTRY_CHECK(name.rfind("__", 0) == 0, "it has no attribute ", name);
+  }
+
+  template <class Pairs>
+  std::vector<std::pair<std::string, std::string>> InitAllowUnknown(const Pairs& pairs) {
     detail::Fields fields;
     static_cast<Derived*>(this)->declare_fields(fields);
+    std::map<std::string, std::string> given;
+    for (const auto& [name, text] : pairs)
+      given[fields.aliases.count(name) ? fields.aliases[name] : name] = text;
     for (const auto& field : fields.all) {
       const auto text = given.extract(field->name);
       field->fill(text ? &text.mapped() : nullptr);
     }
-    for (const auto& [name, text] : given)
-      OPREGISTRY_CHECK(name.rfind("__", 0) == 0, "it has no attribute ", name);
+    return {given.begin(), given.end()};
+  }
+
+  std::map<std::string, std::string> __DICT__() const {
+    Derived copy = static_cast<const Derived&>(*this);
+    detail::Fields fields;
+    copy.declare_fields(fields);
+    std::map<std::string, std::string> texts;
+    for (const auto& field : fields.all) texts[field->name] = field->text();
+    return texts;
   }
 
   static std::vector<std::string> __FIELDS__() {
@@ -137,4 +189,7 @@ struct Parameter {
 #define DMLC_DECLARE_PARAMETER(Name) \
   void declare_fields([[maybe_unused]] ::dmlc::detail::Fields& dmlc_fields)
 #define DMLC_DECLARE_FIELD(name) dmlc_fields.add(#name, this->name)
+#define DMLC_DECLARE_ALIAS(name, alias) dmlc_fields.aliases[#alias] = #name
+#define DMLC_ATTRIBUTE_UNUSED __attribute__((unused))
+#define DMLC_USE_CXX11 1
 #define DMLC_REGISTER_PARAMETER(Name) static_assert(true)

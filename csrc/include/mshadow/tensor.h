@@ -1,130 +1,88 @@
-// mshadow's device tags, element types, and tensors as plain views. There are no expressions.
+// mshadow::Tensor, a view whose rows may lie `stride_` apart.
 #pragma once
 
-#include <ostream>
-
-#include "opregistry/host.h"
-
-#define MSHADOW_XINLINE OPREGISTRY_INLINE
-#define MSHADOW_FORCE_INLINE inline
+#include "mshadow/base.h"
+#include "mshadow/expression.h"
 
 namespace mshadow {
 
-using index_t = int64_t;
-using default_real_t = float;
-
-struct cpu {
-  using Executor = opregistry::Cpu;
-  static constexpr int kDevMask = 1;
-};
-struct gpu {
-  using Executor = opregistry::Cuda;
-  static constexpr int kDevMask = 2;
-};
-
-template <class xpu>
-struct Stream : xpu::Executor {
-  using xpu::Executor::Executor;
-  static CUstream_st* GetStream(Stream* stream) { return stream->stream(); }
-};
-
-enum TypeFlag {
-  kFloat32 = 0,
-  kFloat64 = 1,
-  kFloat16 = 2,
-  kUint8 = 3,
-  kInt32 = 4,
-  kInt8 = 5,
-  kInt64 = 6,
-  kBool = 7,
-  kInt16 = 8,
-  kUint16 = 9,
-  kBfloat16 = 12
-};
-
-namespace expr {}
-
-namespace half {
-
-// Two of them give a third, rounded. With any other number, the result is a float.
-struct half_t {
-  half_t() = default;
-  MSHADOW_XINLINE half_t(float value) : stored(value) {}
-  MSHADOW_XINLINE operator float() const { return stored; }
-  MSHADOW_XINLINE half_t operator-() const { return -float(stored); }
-
-  opregistry::Half stored;
-};
-
-#define OPREGISTRY_HALF_OPERATOR(op)                                                          \
-  template <class A, class B,                                                                 \
-            class = std::enable_if_t<std::is_same_v<A, half_t> && std::is_same_v<B, half_t>>> \
-  MSHADOW_XINLINE half_t operator op(A a, B b) {                                              \
-    return float(a) op float(b);                                                              \
-  }                                                                                           \
-  MSHADOW_XINLINE half_t& operator op## = (half_t & a, float b) { return a = float(a) op b; }
-OPREGISTRY_HALF_OPERATOR(+)
-OPREGISTRY_HALF_OPERATOR(-)
-OPREGISTRY_HALF_OPERATOR(*)
-OPREGISTRY_HALF_OPERATOR(/)
-#undef OPREGISTRY_HALF_OPERATOR
-
-}  // namespace half
-
-template <class T>
-constexpr opregistry::DType dtype_of() {
-  return opregistry::dtype_of<
-      std::conditional_t<std::is_same_v<T, half::half_t>, opregistry::Half, T>>();
+namespace expr {
+template <class E>
+struct TransposeExp;
 }
 
-template <int kRank>
-struct Shape {
-  MSHADOW_XINLINE index_t& operator[](int axis) { return shape_[axis]; }
-  MSHADOW_XINLINE index_t operator[](int axis) const { return shape_[axis]; }
-  MSHADOW_XINLINE index_t ProdShape(int first, int last) const {
-    index_t product = 1;
-    for (int axis = first; axis < last; ++axis) product *= shape_[axis];
-    return product;
-  }
-  MSHADOW_XINLINE index_t Size() const { return ProdShape(0, kRank); }
+template <class xpu, int kRank, class DType = float>
+struct Tensor : expr::RValueExp<Tensor<xpu, kRank, DType>, DType> {
+  using Device = xpu;
+  static constexpr bool kDevCPU = xpu::kDevCPU;
+  static constexpr int kDim = kRank, kSubdim = kRank - 1;
 
-  index_t shape_[kRank];
-};
-
-MSHADOW_XINLINE Shape<1> Shape1(index_t a) { return {{a}}; }
-MSHADOW_XINLINE Shape<2> Shape2(index_t a, index_t b) { return {{a, b}}; }
-MSHADOW_XINLINE Shape<3> Shape3(index_t a, index_t b, index_t c) { return {{a, b, c}}; }
-MSHADOW_XINLINE Shape<4> Shape4(index_t a, index_t b, index_t c, index_t d) {
-  return {{a, b, c, d}};
-}
-MSHADOW_XINLINE Shape<5> Shape5(index_t a, index_t b, index_t c, index_t d, index_t e) {
-  return {{a, b, c, d, e}};
-}
-
-template <class xpu, int kRank, class T = float>
-struct Tensor {
   Tensor() = default;
-  MSHADOW_XINLINE Tensor(T* data, Shape<kRank> shape, Stream<xpu>* stream = nullptr)
-      : dptr_(data), shape_(shape), stride_(shape[kRank - 1]), stream_(stream) {}
+  MSHADOW_XINLINE Tensor(const Shape<kRank>& shape) : Tensor(nullptr, shape) {}
+  MSHADOW_XINLINE Tensor(DType* data, const Shape<kRank>& shape, Stream<xpu>* stream = nullptr)
+      : Tensor(data, shape, shape[kSubdim], stream) {}
+  MSHADOW_XINLINE Tensor(DType* data, const Shape<kRank>& shape, index_t stride,
+                         Stream<xpu>* stream)
+      : dptr_(data), shape_(shape), stride_(stride), stream_(stream) {}
+
+  // Assigning a tensor of the same type copies the view. Anything else is computed into it.
+  template <class E, class = std::enable_if_t<!std::is_base_of_v<Tensor, E>>>
+  Tensor& operator=(const E& source) {
+    return this->fill_from(source), *this;
+  }
 
   MSHADOW_XINLINE index_t size(int axis) const { return shape_[axis]; }
-  MSHADOW_XINLINE index_t MSize() const { return shape_.Size(); }
-  MSHADOW_XINLINE bool CheckContiguous() const { return true; }
+  template <int kFirst>
+  MSHADOW_XINLINE index_t MemSize() const {
+    return kRank == 1 ? shape_[0] : stride_ * shape_.ProdShape(kFirst, kSubdim);
+  }
+  MSHADOW_XINLINE index_t MSize() const { return MemSize<0>(); }
+  MSHADOW_XINLINE bool CheckContiguous() const { return kRank == 1 || stride_ == shape_[kSubdim]; }
+  void set_stream(Stream<xpu>* stream) { stream_ = stream; }
 
-  MSHADOW_XINLINE decltype(auto) operator[](index_t index) const {
-    if constexpr (kRank == 1) {
-      return dptr_[index];
-    } else {
-      Shape<kRank - 1> rest;
-      for (int axis = 1; axis < kRank; ++axis) rest[axis - 1] = shape_[axis];
-      return Tensor<xpu, kRank - 1, T>(dptr_ + index * rest.Size(), rest, stream_);
-    }
+  MSHADOW_XINLINE Tensor<xpu, 1, DType> FlatTo1D() const {
+    return {dptr_, shape_.FlatTo1D(), stream_};
+  }
+  MSHADOW_XINLINE Tensor<xpu, 2, DType> FlatTo2D() const {
+    return {dptr_, shape_.FlatTo2D(), kRank == 1 ? shape_[0] : stride_, stream_};
   }
 
-  T* dptr_ = nullptr;
+  MSHADOW_XINLINE decltype(auto) operator[](int64_t index) const {
+    if constexpr (kRank == 1) return dptr_[index];
+    else
+      return Tensor<xpu, kSubdim, DType>(dptr_ + index * MemSize<1>(), shape_.SubShape(), stride_,
+                                         stream_);
+  }
+
+  MSHADOW_XINLINE Tensor Slice(int64_t begin, int64_t end) const {
+    Shape<kRank> shape = shape_;
+    shape[0] = end - begin;
+    if constexpr (kRank == 1) return {dptr_ + begin, shape, stream_};
+    else return {dptr_ + begin * MemSize<1>(), shape, stride_, stream_};
+  }
+
+  expr::TransposeExp<Tensor> T() const { return expr::TransposeExp<Tensor>(*this); }
+
+  // These two are not in mshadow.
+  MSHADOW_XINLINE DType at(int64_t i) const { return reference(i); }
+  MSHADOW_XINLINE DType& reference(int64_t i) const {
+    return dptr_[CheckContiguous() ? i : i / shape_[kSubdim] * stride_ + i % shape_[kSubdim]];
+  }
+
+  DType* dptr_ = nullptr;
   Shape<kRank> shape_ = {};
   index_t stride_ = 0;
   Stream<xpu>* stream_ = nullptr;
 };
 
 }  // namespace mshadow
+
+// The built-in operators need none of these.
+#ifdef OPREGISTRY_PLUGIN
+#include "mshadow/cuda.h"
+#include "mshadow/functions.h"
+#include "mshadow/products.h"
+#include "mshadow/reductions.h"
+#include "mshadow/views.h"
+#include "mshadow/windows.h"
+#endif

@@ -1,10 +1,17 @@
-// mxnet_op::Kernel, and the switches on types and requests.
+// mxnet_op::Kernel, and the small kernels that go with it.
 #pragma once
 
 #include "mxnet/op_attr_types.h"
+#include "mxnet/switches.h"
 #include "opregistry/checks.h"
 #include "opregistry/launch.h"
 #include "opregistry/running_call.h"
+
+#define KERNEL_ASSIGN(out, req, value)                   \
+  {                                                      \
+    if ((req) == ::mxnet::kAddTo) (out) += (value);      \
+    else if ((req) != ::mxnet::kNullOp) (out) = (value); \
+  }
 
 namespace mxnet::op {
 
@@ -15,43 +22,104 @@ namespace mxnet_op {
 using namespace mshadow;
 
 template <class OP, class xpu>
-struct Kernel {
-  template <class... Args>
-  static bool Launch(Stream<xpu>* stream, size_t count, Args... args) {
-    return opregistry::for_each_index(*stream, count, 8,
-                                      [=] OPREGISTRY_BOTH(int64_t i) { Kernel{}(i, args...); }),
-           true;
-  }
+struct Kernel;
 
-  // A host-only Map is fine in a kernel for the CPU.
-#ifdef __CUDACC__
-#pragma nv_exec_check_disable
-#endif
+template <class OP>
+struct Kernel<OP, cpu> {
   template <class... Args>
-  OPREGISTRY_BOTH void operator()(index_t i, Args... args) const {
-    OP::Map(i, args...);
+  static bool Launch(Stream<cpu>*, size_t count, Args... args) {
+    const auto map = [&](index_t i) { OP::Map(i, args...); };
+    return for_each_index(opregistry::Cpu(opregistry::running_host()), count, 16, map), true;
   }
 };
 
-struct set_zero {
+inline int cuda_get_num_blocks(int64_t count) {
+  return std::clamp<int64_t>((count + 255) / 256, 1, 65535);
+}
+
+#ifdef __CUDACC__
+template <class OP, class... Args>
+__global__ void map_kernel(int64_t count, Args... args) {
+  const int64_t step = int64_t{gridDim.x} * blockDim.x;
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += step)
+    OP::Map(index_t(i), args...);
+}
+
+template <class OP>
+struct Kernel<OP, gpu> {
+  template <class... Args>
+  static bool Launch(Stream<gpu>*, size_t count, Args... args) {
+    map_kernel<OP, Args...>
+        <<<cuda_get_num_blocks(count), 256, 0, opregistry::running_host().stream()>>>(count,
+                                                                                      args...);
+    return true;
+  }
+};
+#endif
+
+template <int kValue>
+struct set_to_int {
   template <class T>
   MSHADOW_XINLINE static void Map(index_t i, T* out) {
-    out[i] = T(0);
+    out[i] = T(kValue);
   }
 };
+using set_zero = set_to_int<0>;
+using set_one = set_to_int<1>;
 
 struct fill {
   template <class T>
   MSHADOW_XINLINE static void Map(index_t i, T* out, OpReqType req, T value) {
-    if (req != kNullOp) out[i] = req == kAddTo ? T(out[i] + value) : value;
+    KERNEL_ASSIGN(out[i], req, value);
   }
 };
+
+// Each operand is a tensor's elements or one number.
+template <class OP, int kReq>
+struct op_with_req {
+  template <class T, class... Operands>
+  MSHADOW_XINLINE static void Map(index_t i, T* out, Operands... operands) {
+    KERNEL_ASSIGN(out[i], kReq, OP::Map(element<T>(operands, i)...));
+  }
+
+  template <class T, class Operand>
+  MSHADOW_XINLINE static T element(Operand operand, index_t i) {
+    if constexpr (std::is_pointer_v<Operand>) return T(operand[i]);
+    else return T(operand);
+  }
+};
+
+template <class Derivative>
+struct backward_grad {
+  template <class T, class... Operands>
+  MSHADOW_XINLINE static T Map(T gradient, Operands... operands) {
+    return T(gradient * Derivative::Map(operands...));
+  }
+};
+template <class Derivative>
+using backward_grad_tuned = backward_grad<Derivative>;
 
 template <class xpu>
 void copy(Stream<xpu>*, const TBlob& to, const TBlob& from) {
   CHECK(to.dtype == from.dtype && to.Size() == from.Size())
       << "copy takes tensors of one dtype and size";
   opregistry::copy_in_call(to.dptr_, from.dptr_, to.Size() * size_of(to.dtype), false);
+}
+
+template <int kRank>
+MSHADOW_XINLINE index_t dot(const Shape<kRank>& position, const Shape<kRank>& strides) {
+  index_t index = 0;
+  for (int axis = 0; axis < kRank; ++axis) index += position[axis] * strides[axis];
+  return index;
+}
+
+// An axis of size 1 gets a stride of 0.
+template <int kRank>
+MSHADOW_XINLINE Shape<kRank> calc_stride(const Shape<kRank>& shape) {
+  Shape<kRank> strides;
+  for (int axis = 0; axis < kRank; ++axis)
+    strides[axis] = shape[axis] > 1 ? shape.ProdShape(axis + 1, kRank) : 0;
+  return strides;
 }
 
 template <int kRank>
@@ -73,66 +141,3 @@ MSHADOW_XINLINE index_t ravel(const Shape<kRank>& position, const Shape<kRank>& 
 
 }  // namespace mxnet_op
 }  // namespace mxnet::op
-
-#define KERNEL_ASSIGN(out, req, value)                   \
-  {                                                      \
-    if ((req) == ::mxnet::kAddTo) (out) += (value);      \
-    else if ((req) != ::mxnet::kNullOp) (out) = (value); \
-  }
-
-#define MXNET_ASSIGN_REQ_SWITCH(req, Name, ...)            \
-  if ((req) == ::mxnet::kAddTo) {                          \
-    constexpr ::mxnet::OpReqType Name = ::mxnet::kAddTo;   \
-    {                                                      \
-      __VA_ARGS__                                          \
-    }                                                      \
-  } else if ((req) != ::mxnet::kNullOp) {                  \
-    constexpr ::mxnet::OpReqType Name = ::mxnet::kWriteTo; \
-    {                                                      \
-      __VA_ARGS__                                          \
-    }                                                      \
-  }
-
-#define OPREGISTRY_TYPE_CASE(flag, T, Name, ...) \
-  case ::mshadow::flag: {                        \
-    using Name [[maybe_unused]] = T;             \
-    {                                            \
-      __VA_ARGS__                                \
-    }                                            \
-  } break;
-#define OPREGISTRY_TYPE_SWITCH(type, ...)                       \
-  switch (type) {                                               \
-    __VA_ARGS__                                                 \
-    default: LOG(FATAL) << "there is no kernel for this dtype"; \
-  }
-#define OPREGISTRY_WIDE_CASES(...)                   \
-  OPREGISTRY_TYPE_CASE(kFloat32, float, __VA_ARGS__) \
-  OPREGISTRY_TYPE_CASE(kFloat64, double, __VA_ARGS__)
-#define OPREGISTRY_REAL_CASES(...)   \
-  OPREGISTRY_WIDE_CASES(__VA_ARGS__) \
-  OPREGISTRY_TYPE_CASE(kFloat16, ::mshadow::half::half_t, __VA_ARGS__)
-#define OPREGISTRY_INTEGER_CASES(...)                \
-  OPREGISTRY_TYPE_CASE(kUint8, uint8_t, __VA_ARGS__) \
-  OPREGISTRY_TYPE_CASE(kInt8, int8_t, __VA_ARGS__)   \
-  OPREGISTRY_TYPE_CASE(kInt32, int32_t, __VA_ARGS__) \
-  OPREGISTRY_TYPE_CASE(kInt64, int64_t, __VA_ARGS__)
-
-#define MSHADOW_SGL_DBL_TYPE_SWITCH(type, ...) \
-  OPREGISTRY_TYPE_SWITCH(type, OPREGISTRY_WIDE_CASES(__VA_ARGS__))
-#define MSHADOW_REAL_TYPE_SWITCH(type, ...) \
-  OPREGISTRY_TYPE_SWITCH(type, OPREGISTRY_REAL_CASES(__VA_ARGS__))
-#define MXNET_INT_TYPE_SWITCH(type, ...) \
-  OPREGISTRY_TYPE_SWITCH(type, OPREGISTRY_INTEGER_CASES(__VA_ARGS__))
-#define MSHADOW_IDX_TYPE_SWITCH(type, ...) \
-  OPREGISTRY_TYPE_SWITCH(type, OPREGISTRY_TYPE_CASE(kInt64, int64_t, __VA_ARGS__))
-#define MSHADOW_TYPE_SWITCH(type, ...) \
-  OPREGISTRY_TYPE_SWITCH(type,         \
-                         OPREGISTRY_REAL_CASES(__VA_ARGS__) OPREGISTRY_INTEGER_CASES(__VA_ARGS__))
-#define MSHADOW_TYPE_SWITCH_WITH_BOOL MSHADOW_TYPE_SWITCH
-
-#ifdef __CUDACC__
-#define CUDA_KERNEL_LOOP(i, n) \
-  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < (n); i += blockDim.x * gridDim.x)
-#define MSHADOW_CUDA_POST_KERNEL_CHECK(name) ::opregistry::check_cuda(cudaGetLastError())
-#define CUDA_CALL ::opregistry::check_cuda
-#endif

@@ -4,15 +4,25 @@
 #include <cmath>
 
 #include "dmlc/parameter.h"
+#include "mxnet/mshadow_op.h"
 #include "mxnet/mxnet_op.h"
+#include "mxnet/ndarray.h"
+#include "mxnet/operator.h"
+#include "opregistry/standard_library.h"
 
-namespace mxnet {
+// Sources size their OpenMP loops by this. Those loops run on one thread.
+namespace mxnet::engine {
+struct OpenMP {
+  static const OpenMP* Get() {
+    static const OpenMP only;
+    return &only;
+  }
+  int GetRecommendedOMPThreadCount(bool = true) const { return 1; }
+};
+}  // namespace mxnet::engine
 
-// Inputs are always known here, and an output is unknown until it has an axis.
-inline bool ndim_is_known(const TShape& shape) { return shape.ndim() > 0; }
-inline bool shape_is_known(const TShape& shape) { return shape.ndim() > 0; }
-
-}  // namespace mxnet
+#define Assign KERNEL_ASSIGN
+#define ASSIGN_DISPATCH KERNEL_ASSIGN
 
 namespace mxnet::op {
 
@@ -28,8 +38,12 @@ inline bool type_is_none(int type) { return type == -1; }
 
 inline bool shape_assign(TShape* to, const TShape& from) {
   if (to->empty()) *to = from;
-  const auto fits = [](dim_t a, dim_t b) { return a == b || b <= 0; };
-  return from.empty() || std::equal(to->begin(), to->end(), from.begin(), from.end(), fits);
+  if (!from.empty() && to->size() != from.size()) return false;
+  for (int axis = 0; axis < from.ndim(); ++axis) {
+    if ((*to)[axis] <= 0) (*to)[axis] = from[axis];
+    else if (from[axis] > 0 && from[axis] != (*to)[axis]) return false;
+  }
+  return true;
 }
 
 inline bool type_assign(int* to, int from) {
@@ -48,7 +62,12 @@ inline bool type_assign(int* to, int from) {
                      "its operands have different dtypes");              \
   }
 
-template <index_t kInputs, index_t kOutputs>
+#define UNIFORM_TYPE_CHECK(type, expected, name)                                                  \
+  {                                                                                               \
+    OPREGISTRY_CHECK((type) == (expected), "input ", name, " must have the dtype of the others"); \
+  }
+
+template <int kInputs, int kOutputs>
 bool ElemwiseShape(const nnvm::NodeAttrs&, ShapeVector* inputs, ShapeVector* outputs) {
   for (ShapeVector* shapes : {inputs, outputs}) {
     for (size_t i = 0; i < shapes->size(); ++i) SHAPE_ASSIGN_CHECK(*shapes, i, inputs->at(0));
@@ -56,7 +75,7 @@ bool ElemwiseShape(const nnvm::NodeAttrs&, ShapeVector* inputs, ShapeVector* out
   return true;
 }
 
-template <index_t kInputs, index_t kOutputs>
+template <int kInputs, int kOutputs>
 bool ElemwiseType(const nnvm::NodeAttrs&, std::vector<int>* inputs, std::vector<int>* outputs) {
   for (std::vector<int>* types : {inputs, outputs}) {
     for (size_t i = 0; i < types->size(); ++i) TYPE_ASSIGN_CHECK(*types, i, inputs->at(0));
@@ -105,6 +124,8 @@ inline Entries MakeNonlossGradNode(const char* op, const nnvm::ObjectPtr& forwar
   out_grads.insert(out_grads.end(), inputs.begin(), inputs.end());
   return MakeGradNode(op, forward, out_grads, dict);
 }
+
+inline bool CheckGradAllZero(const Entries&) { return false; }
 
 inline Entries MakeZeroGradNodes(const nnvm::ObjectPtr& forward, const Entries&) {
   return Entries(forward->inputs.size(), MakeNode("zeros_like", "zero"));

@@ -22,6 +22,8 @@ using FListOutputNames = FListInputNames;
 using FNumVisibleOutputs = std::function<uint32_t(const NodeAttrs&)>;
 using FInplaceOption = std::function<std::vector<std::pair<int, int>>(const NodeAttrs&)>;
 using FInplaceIdentity = std::function<std::vector<bool>(const NodeAttrs&)>;
+using FMutateInputs = std::function<std::vector<uint32_t>(const NodeAttrs&)>;
+using FSetInputVarAttrOnCompose = std::function<void(const NodeAttrs&, NodePtr, int)>;
 using TIsBackward = bool;
 
 class OPREGISTRY_API Op {
@@ -32,6 +34,7 @@ class OPREGISTRY_API Op {
   std::function<uint32_t(const NodeAttrs&)> get_num_outputs, get_num_inputs;
   FInferShape infer_shape;
   FInferType infer_type;
+  std::function<size_t(const NodeAttrs&)> count_resources;
 
   // Creates the entry on first use: an operator is often declared in a .cc and a .cu file.
   static Op& Register(const std::string& name);
@@ -47,6 +50,8 @@ class OPREGISTRY_API Op {
   Op& add_argument(const std::string& name, const std::string& type,
                    const std::string& description);
   Op& add_arguments(const std::vector<std::string>& names);
+  Op& set_key_var_num_args(const std::string&) { return *this; }
+  Op& set_return_type(const std::string&) { return *this; }
   Op& set_support_level(uint32_t) { return *this; }
 
   template <class T>

@@ -4,6 +4,8 @@
 #include "opregistry/launch.h"
 #include "opregistry/running_call.h"
 
+enum CBLAS_TRANSPOSE { CblasNoTrans = 111, CblasTrans = 112 };
+
 namespace opregistry {
 
 template <class T>

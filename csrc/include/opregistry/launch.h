@@ -27,7 +27,14 @@ void sum_over_indices(const Cpu&, int64_t count, T* out, Term term) {
   *out = T(total);
 }
 
-#ifdef __CUDACC__
+#ifndef __CUDACC__
+
+template <class Body>
+void for_each_index(const Cuda&, int64_t, int64_t, Body) {
+  throw Error("its code for the GPU was not compiled by nvcc");
+}
+
+#else
 
 inline void check_cuda(cudaError_t status) {
   OPREGISTRY_CHECK(status == cudaSuccess, "CUDA failed: ", cudaGetErrorString(status));

@@ -5,7 +5,8 @@
 #include <iostream>
 #include <tuple>
 
-#include "paddle/tensor.h"
+#include "paddle/functions.h"
+#include "paddle/tensor_names.h"
 
 namespace paddle {
 
@@ -21,7 +22,11 @@ class Arguments {
  public:
   Arguments(const opregistry::Operator& op, std::vector<std::optional<Operand>> operands,
             const opregistry::Attributes& attributes)
-      : op_(op), operands_(std::move(operands)), attributes_(attributes) {}
+      : op_(op),
+        operands_(std::move(operands)),
+        attributes_(attributes),
+        lengths_(opregistry::port_lengths(op.legacy.inputs, operands_.size(),
+                                          attributes.find(opregistry::kListLengths))) {}
 
   template <class Result, class... Parameters>
   Result pass_to(Result (*function)(Parameters...)) {
@@ -33,37 +38,38 @@ class Arguments {
  private:
   template <class T>
   T next() {
-    const size_t ports = op_.legacy.inputs.size();
-    if (port_ < ports) {
-      const std::string& name = op_.legacy.inputs[port_++];
-      if constexpr (std::is_same_v<T, std::vector<Operand>>) {
-        T list;
-        while (operand_ + ports - port_ < operands_.size()) list.push_back(take(name));
-        return list;
-      } else if constexpr (std::is_same_v<T, optional<Operand>>) {
-        return operand_ < operands_.size() && operands_[operand_] ? T(take(name))
-                                                                  : (++operand_, T());
-      } else if constexpr (std::is_same_v<T, Operand>) {
-        return take(name);
+    if (port_ < lengths_.size()) {
+      const std::string& name = op_.legacy.inputs[port_];
+      std::vector<Operand> list;
+      for (size_t left = lengths_[port_++]; left > 0; --left, ++operand_) {
+        if (operands_[operand_]) list.push_back(*operands_[operand_]);
       }
+      if constexpr (std::is_same_v<T, std::vector<Operand>>) {
+        return list;
+      } else if constexpr (std::is_same_v<T, optional<std::vector<Operand>>>) {
+        return list.empty() ? T() : T(list);
+      } else if constexpr (std::is_same_v<T, optional<Operand>>) {
+        return list.empty() ? T() : T(list[0]);
+      } else if constexpr (std::is_same_v<T, Operand>) {
+        OPREGISTRY_CHECK(!list.empty(), "input ", name, " is missing");
+        return list[0];
+      }
+    } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+      return phi::words_of(attributes_.get<std::string>(op_.legacy.attributes.at(attribute_++)));
     } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string> ||
                          std::is_same_v<T, std::vector<int>> ||
                          std::is_same_v<T, std::vector<int64_t>> ||
-                         std::is_same_v<T, std::vector<float>>) {
+                         std::is_same_v<T, std::vector<float>> ||
+                         std::is_same_v<T, std::vector<double>>) {
       return attributes_.get<T>(op_.legacy.attributes.at(attribute_++));
     }
     PD_THROW("a function's parameters do not match the inputs and attributes that are declared");
   }
 
-  Operand take(const std::string& name) {
-    OPREGISTRY_CHECK(operand_ < operands_.size() && operands_[operand_], "input ", name,
-                     " is missing");
-    return *operands_[operand_++];
-  }
-
   const opregistry::Operator& op_;
   std::vector<std::optional<Operand>> operands_;
   const opregistry::Attributes& attributes_;
+  std::vector<size_t> lengths_;
   size_t port_ = 0, operand_ = 0, attribute_ = 0;
 };
 
@@ -71,7 +77,7 @@ class OpBuilder {
  public:
   explicit OpBuilder(const std::string& name)
       : op_(&opregistry::register_operator("paddle", name)) {
-    op_->legacy.lists_all_attributes = true;
+    op_->legacy.lists_all_attributes = op_->legacy.kernel_decides_types = true;
   }
 
   OpBuilder& Inputs(std::vector<std::string> names) {
@@ -93,16 +99,30 @@ class OpBuilder {
     return *this;
   }
 
+  // From inputs to the outputs that overwrite them. The kernel gets copies of those inputs.
+  OpBuilder& SetInplaceMap(const std::map<std::string, std::string>& map) {
+    return rules_->in_place = map, *this;
+  }
+
   template <class Function>
   OpBuilder& SetKernelFn(Function function) {
-    const auto kernel = [function, op = op_](opregistry::Call& call) {
+    const auto kernel = [function, op = op_, rules = rules_](opregistry::Call& call) {
       const Place place =
           call.device == opregistry::Device::CPU ? PlaceType::kCPU : PlaceType::kGPU;
       std::vector<std::optional<Tensor>> inputs;
       for (const opregistry::Tensor& input : call.inputs)
         inputs.push_back(input.present() ? std::optional(Tensor(input, place)) : std::nullopt);
-      const std::vector<Tensor> outputs =
-          Arguments<Tensor>(*op, inputs, call.attributes).pass_to(function);
+      const auto overwritten = copy_overwritten(op->legacy, rules->in_place, call, inputs);
+      Arguments<Tensor> arguments(*op, inputs, call.attributes);
+      std::vector<Tensor> outputs;
+      if constexpr (std::is_void_v<decltype(arguments.pass_to(function))>)
+        arguments.pass_to(function);
+      else outputs = arguments.pass_to(function);
+      // A kernel need not return the outputs that are in place.
+      if (outputs.size() < op->legacy.outputs.size()) {
+        for (const auto& [index, tensor] : overwritten)
+          outputs.insert(outputs.begin() + std::min(index, outputs.size()), tensor);
+      }
       call.outputs.clear();
       for (const Tensor& output : outputs)
         call.outputs.push_back(output.defined() ? output.core() : opregistry::Tensor());
@@ -135,7 +155,7 @@ class OpBuilder {
       for (const auto& input : inputs)
         dtypes.push_back(input.dtype == opregistry::DType::Undefined
                              ? std::nullopt
-                             : std::optional(DataType(input.dtype)));
+                             : std::optional(phi::from_core(input.dtype)));
       return Arguments<DataType>(*op, dtypes, attributes).pass_to(function);
     };
     return with_default_types();
@@ -145,11 +165,20 @@ class OpBuilder {
   OpBuilder& as_gradient_of(const std::string& name) {
     opregistry::Operator& forward = opregistry::register_operator("paddle", name);
     forward.gradient = [&forward, op = op_](const opregistry::GradientRequest& request) {
+      const phi::TensorNames names(forward.legacy, request);
       opregistry::GradientStep step{op->name, {}, {}, {}};
-      for (const std::string& port : op->legacy.inputs)
-        step.inputs.push_back(tensor_named(forward.legacy, port));
-      for (const std::string& port : op->legacy.outputs)
-        step.outputs.push_back(tensor_named(forward.legacy, port));
+      opregistry::Ints lengths;
+      for (const std::string& port : op->legacy.inputs) {
+        const std::vector<std::string> list = names.of(port);
+        step.inputs.insert(step.inputs.end(), list.begin(), list.end());
+        lengths.push_back(list.size());
+      }
+      step.attributes.set(opregistry::kListLengths, lengths);
+      for (const std::string& port : op->legacy.outputs) {
+        std::vector<std::string> list = names.of(port);
+        if (port.find('*') == port.npos) list.resize(1);
+        step.outputs.insert(step.outputs.end(), list.begin(), list.end());
+      }
       for (const std::string& each : op->legacy.attributes)
         step.attributes.set(each, request.attributes.at(each));
       return std::vector<opregistry::GradientStep>{step};
@@ -164,7 +193,27 @@ class OpBuilder {
   struct Rules {
     Rule<opregistry::Shape> shapes;
     Rule<DataType> dtypes;
+    std::map<std::string, std::string> in_place;
   };
+
+  // Gives the copies by their outputs' places.
+  static std::map<size_t, Tensor> copy_overwritten(
+      const opregistry::LegacyFacts& ports, const std::map<std::string, std::string>& in_place,
+      const opregistry::Call& call, std::vector<std::optional<Tensor>>& inputs) {
+    const auto lengths = opregistry::port_lengths(ports.inputs, inputs.size(),
+                                                  call.attributes.find(opregistry::kListLengths));
+    std::map<size_t, Tensor> copies;
+    for (size_t port = 0, first = 0; port < lengths.size(); first += lengths[port++]) {
+      const auto pair = in_place.find(ports.inputs[port]);
+      if (pair == in_place.end()) continue;
+      OPREGISTRY_CHECK(lengths[port] <= 1, "a list of tensors cannot be in place here");
+      const auto output = std::find(ports.outputs.begin(), ports.outputs.end(), pair->second);
+      Tensor& copy = copies[output - ports.outputs.begin()];
+      if (lengths[port] && inputs[first])
+        inputs[first] = copy = inputs[first]->copy_to(inputs[first]->place());
+    }
+    return copies;
+  }
 
   // As in Paddle, an operator with one input and one output needs no rules.
   OpBuilder& with_default_types() {
@@ -176,29 +225,13 @@ class OpBuilder {
       const auto shapes = rules->shapes ? rules->shapes(inputs, attributes)
                                         : std::vector<opregistry::Shape>{inputs.at(0).shape};
       const auto dtypes = rules->dtypes ? rules->dtypes(inputs, attributes)
-                                        : std::vector<DataType>{DataType(inputs.at(0).dtype)};
+                                        : std::vector{phi::from_core(inputs.at(0).dtype)};
       opregistry::FixedTypes outputs;
       for (size_t i = 0; i < shapes.size(); ++i)
-        outputs.push_back({opregistry::DType(dtypes.at(i)), shapes[i]});
+        outputs.push_back({phi::to_core(dtypes.at(i)), shapes[i]});
       return outputs;
     };
     return *this;
-  }
-
-  static std::string tensor_named(const opregistry::LegacyFacts& forward, const std::string& port) {
-    const auto bare = [](const std::string& name) {
-      return name.substr(0, name.find_first_of("@?"));
-    };
-    const std::string prefix = port.find("@GRAD") == port.npos ? "" : "g";
-    for (const auto& [names, kind] :
-         {std::pair(&forward.inputs, "in:"), std::pair(&forward.outputs, "out:")}) {
-      for (size_t i = 0; i < names->size(); ++i) {
-        OPREGISTRY_CHECK((*names)[i].find('*') == port.npos,
-                         "an operator with a list of tensors has no gradient here");
-        if (bare((*names)[i]) == bare(port)) return prefix + kind + std::to_string(i);
-      }
-    }
-    PD_THROW("its gradient names the unknown tensor ", port);
   }
 
   opregistry::Operator* op_;

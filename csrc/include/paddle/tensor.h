@@ -13,13 +13,14 @@ using phi::bfloat16;
 using phi::DataType;
 using phi::float16;
 
-enum class PlaceType { kCPU, kGPU };
+enum class PlaceType { kUNK = -1, kCPU, kGPU };
 
 struct Place {
   Place(PlaceType type) : type(type) {}
   opregistry::Device device() const {
     return type == PlaceType::kCPU ? opregistry::Device::CPU : opregistry::Device::CUDA;
   }
+  int GetDeviceId() const { return std::max(opregistry::running_call().device_index, 0); }
   friend bool operator==(Place a, Place b) { return a.type == b.type; }
   friend bool operator!=(Place a, Place b) { return a.type != b.type; }
 
@@ -48,11 +49,12 @@ class Tensor {
   phi::DDim dims() const { return phi::DDim(shape()); }
   int64_t numel() const { return core().count(); }
   int64_t size() const { return numel(); }
-  DataType dtype() const { return DataType(core().dtype()); }
+  DataType dtype() const { return phi::from_core(core().dtype()); }
   DataType type() const { return dtype(); }
   Place place() const { return place_; }
   bool is_cpu() const { return place_ == PlaceType::kCPU; }
   bool is_gpu() const { return place_ == PlaceType::kGPU; }
+  bool is_gpu_pinned() const { return false; }
   bool defined() const { return tensor_ != nullptr; }
   bool initialized() const { return tensor_ && tensor_->has_data(); }
   bool is_initialized() const { return initialized(); }
@@ -63,6 +65,8 @@ class Tensor {
   T* data() const {
     return const_cast<T*>(core().data<std::remove_const_t<T>>());
   }
+
+  void* data() const { return const_cast<void*>(core().raw()); }
 
   template <class T>
   T* mutable_data() {
@@ -83,6 +87,16 @@ class Tensor {
     return copy;
   }
 
+  void copy_(const Tensor& source, Place place, bool /*blocking*/) {
+    if (!initialized() || place != place_ || numel() != source.numel() || dtype() != source.dtype())
+      *this = source.copy_to(place);
+    else opregistry::copy_in_call(data(), source.data(), numel() * SizeOf(dtype()), is_cpu());
+  }
+
+  // These two are in paddle/functions.h.
+  Tensor cast(DataType dtype) const;
+  Tensor slice(int64_t begin, int64_t end) const;
+
   // Not in Paddle.
   opregistry::Tensor& core() const {
     OPREGISTRY_CHECK(tensor_, "an undefined tensor was used");
@@ -97,7 +111,7 @@ class Tensor {
 inline Tensor empty(const std::vector<int64_t>& shape, DataType dtype = DataType::FLOAT32,
                     Place place = CPUPlace()) {
   Tensor tensor(place, shape);
-  tensor.core().allocate(opregistry::DType(dtype));
+  tensor.core().allocate(phi::to_core(dtype));
   return tensor;
 }
 
@@ -106,12 +120,12 @@ inline Tensor empty(const std::vector<int64_t>& shape, DataType dtype = DataType
     using data_t [[maybe_unused]] = T;   \
     __VA_ARGS__();                       \
   } break;
-#define OPREGISTRY_PD_SWITCH(type, name, ...)                                    \
-  [&] {                                                                          \
-    switch (type) {                                                              \
-      __VA_ARGS__                                                                \
-      default: PD_THROW(name, " has no kernel for ", ::opregistry::DType(type)); \
-    }                                                                            \
+#define OPREGISTRY_PD_SWITCH(type, name, ...)                                   \
+  [&] {                                                                         \
+    switch (type) {                                                             \
+      __VA_ARGS__                                                               \
+      default: PD_THROW(name, " has no kernel for ", ::paddle::DataType(type)); \
+    }                                                                           \
   }()
 #define OPREGISTRY_PD_FLOATS(...) \
   OPREGISTRY_PD_CASE(FLOAT32, float, __VA_ARGS__) OPREGISTRY_PD_CASE(FLOAT64, double, __VA_ARGS__)
@@ -130,19 +144,31 @@ inline Tensor empty(const std::vector<int64_t>& shape, DataType dtype = DataType
   OPREGISTRY_PD_SWITCH(type, name,                           \
                        OPREGISTRY_PD_FLOATS(__VA_ARGS__)     \
                            OPREGISTRY_PD_CASE(FLOAT16, ::paddle::float16, __VA_ARGS__))
+#define PD_VISIT_FLOATING_TYPES PD_DISPATCH_FLOATING_TYPES
+#define PD_VISIT_FLOATING_AND_HALF_TYPES PD_DISPATCH_FLOATING_AND_HALF_TYPES
 #define PD_DISPATCH_FLOATING_AND_INTEGRAL_TYPES(type, name, ...) \
   OPREGISTRY_PD_SWITCH(type, name,                               \
                        OPREGISTRY_PD_FLOATS(__VA_ARGS__) OPREGISTRY_PD_INTEGERS(__VA_ARGS__))
 
+inline Tensor zeros(const std::vector<int64_t>& shape, DataType dtype = DataType::FLOAT32,
+                    Place place = CPUPlace()) {
+  const Tensor tensor = empty(shape, dtype, place);
+  // A new tensor on the GPU is cleared already. One on the CPU may not be, when a kernel is probed.
+  if (tensor.is_cpu()) std::memset(tensor.data(), 0, tensor.numel() * SizeOf(dtype));
+  return tensor;
+}
+
 // Filled on the host, so that a source that nvcc does not compile can ask for a CUDA tensor.
 inline Tensor full(const std::vector<int64_t>& shape, double value,
                    DataType dtype = DataType::FLOAT32, Place place = CPUPlace()) {
+  if (value == 0 && !std::signbit(value)) return zeros(shape, dtype, place);
   const Tensor tensor = empty(shape, dtype);
   const auto fill = [&](auto zero) {
     std::fill_n(tensor.data<decltype(zero)>(), tensor.numel(), decltype(zero)(value));
   };
   if (dtype == DataType::BOOL) fill(bool{});
   else if (dtype == DataType::FLOAT16) fill(float16{});
+  else if (dtype == DataType::BFLOAT16) fill(bfloat16{});
   else PD_DISPATCH_FLOATING_AND_INTEGRAL_TYPES(dtype, "full", [&] { fill(data_t{}); });
   return place == PlaceType::kCPU ? tensor : tensor.copy_to(place);
 }
@@ -157,10 +183,6 @@ inline Tensor full_like(const Tensor& x, double value, std::optional<DataType> d
   return full(x.shape(), value, dtype.value_or(x.dtype()), place.value_or(x.place()));
 }
 
-inline Tensor zeros(const std::vector<int64_t>& shape, DataType dtype = DataType::FLOAT32,
-                    Place place = CPUPlace()) {
-  return full(shape, 0, dtype, place);
-}
 inline Tensor ones(const std::vector<int64_t>& shape, DataType dtype = DataType::FLOAT32,
                    Place place = CPUPlace()) {
   return full(shape, 1, dtype, place);
@@ -168,8 +190,10 @@ inline Tensor ones(const std::vector<int64_t>& shape, DataType dtype = DataType:
 inline Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
 inline Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
 
-namespace experimental {
-using namespace ::paddle;
-}
-
 }  // namespace paddle
+
+namespace phi {
+using paddle::CPUPlace;
+using paddle::GPUPlace;
+using paddle::Place;
+}  // namespace phi

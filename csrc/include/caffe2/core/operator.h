@@ -17,6 +17,13 @@ class Workspace {
   opregistry::Call& call;
 };
 
+// The device that a tensor's type names, if it does.
+template <class T>
+constexpr std::optional<DeviceType> device_of() {
+  if constexpr (std::is_same_v<T, TensorBase>) return std::nullopt;
+  else return T::kDevice;
+}
+
 class OperatorBase : public ArgumentHelper {
  public:
   OperatorBase(const OperatorDef& def, Workspace* ws) : ArgumentHelper(def) {
@@ -70,6 +77,10 @@ class OperatorBase : public ArgumentHelper {
     return output->CopyFrom(source), output;
   }
 
+  TensorBase* OutputTensorAlias(int index, const TensorBase& source) {
+    return Output(index)->CopyFrom(source), Output(index);
+  }
+
   bool InputIsTensorType(int index, DeviceType device) const {
     return Input(index).GetDeviceType() == device;
   }
@@ -82,12 +93,6 @@ class OperatorBase : public ArgumentHelper {
   virtual void resume(opregistry::Call& call) { take_tensors(call); }
 
  private:
-  template <class T>
-  static constexpr std::optional<DeviceType> device_of() {
-    if constexpr (std::is_same_v<T, TensorBase>) return std::nullopt;
-    else return T::kDevice;
-  }
-
   void take_tensors(opregistry::Call& call) {
     inputs_.clear(), on_host_.clear();
     for (const opregistry::Tensor& input : call.inputs) inputs_.emplace_back(input, call.device);

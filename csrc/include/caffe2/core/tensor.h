@@ -11,6 +11,23 @@ namespace caffe2 {
 
 class CUDAContext;
 
+inline int canonical_axis_index_(int axis, int rank) {
+  CAFFE_ENFORCE(axis >= -rank && axis < rank, "An axis is out of range.");
+  return axis < 0 ? axis + rank : axis;
+}
+
+inline int64_t size_between_(int first, int last, at::IntArrayRef sizes) {
+  CAFFE_ENFORCE(0 <= first && first <= last && last <= int(sizes.size()),
+                "An axis is out of range.");
+  return opregistry::element_count(opregistry::Shape(sizes.begin() + first, sizes.begin() + last));
+}
+inline int64_t size_to_dim_(int axis, at::IntArrayRef sizes) {
+  return size_between_(0, axis, sizes);
+}
+inline int64_t size_from_dim_(int axis, at::IntArrayRef sizes) {
+  return size_between_(axis, sizes.size(), sizes);
+}
+
 // One that the source declares has memory of its own, as it may be a member that outlives the call.
 class TensorBase : public opregistry::Tensor {
  public:
@@ -51,10 +68,12 @@ class TensorBase : public opregistry::Tensor {
     return static_cast<int>(size(axis));
   }
 
-  int canonical_axis_index(int axis) const { return size(axis), axis < 0 ? axis + rank() : axis; }
-  int64_t size_to_dim(int axis) const { return size_between(0, axis); }
-  int64_t size_from_dim(int axis) const { return size_between(axis, rank()); }
-  int64_t size_between_dim(int first, int last) const { return size_between(first + 1, last); }
+  int canonical_axis_index(int axis) const { return canonical_axis_index_(axis, rank()); }
+  int64_t size_to_dim(int axis) const { return size_to_dim_(axis, shape()); }
+  int64_t size_from_dim(int axis) const { return size_from_dim_(axis, shape()); }
+  int64_t size_between_dim(int first, int last) const {
+    return size_between_(first + 1, last, shape());
+  }
 
   template <class T>
   bool IsType() const {
@@ -138,12 +157,6 @@ class TensorBase : public opregistry::Tensor {
   }
 
  private:
-  int64_t size_between(int first, int last) const {
-    CAFFE_ENFORCE(0 <= first && first <= last && last <= rank(), "An axis is out of range.");
-    return opregistry::element_count(
-        opregistry::Shape(shape().begin() + first, shape().begin() + last));
-  }
-
   // Before the next write allocates: memory that another tensor shows must stay as it is.
   void detach() {
     if (present() && !is_shared_ && memory_.use_count() <= 1) return;

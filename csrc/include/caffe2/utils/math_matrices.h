@@ -5,8 +5,6 @@
 #include "opregistry/gemm.h"
 #include "opregistry/image_columns.h"
 
-enum CBLAS_TRANSPOSE { CblasNoTrans = 111, CblasTrans = 112 };
-
 namespace caffe2 {
 
 class DefaultEngine {};

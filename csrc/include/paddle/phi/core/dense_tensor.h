@@ -8,6 +8,25 @@
 #include "opregistry/tensor.h"
 #include "paddle/phi/core/enforce.h"
 
+#ifdef OPREGISTRY_PLUGIN
+#include "opregistry/standard_library.h"
+
+// Paddle's half types could be added to.
+namespace opregistry {
+#define OPREGISTRY_COMPOUND(op)                                                               \
+  template <class T,                                                                          \
+            class = std::enable_if_t<std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>>> \
+  OPREGISTRY_INLINE T& operator op## = (T & a, float b) {                                     \
+    return a = T(float(a) op b);                                                              \
+  }
+OPREGISTRY_COMPOUND(+)
+OPREGISTRY_COMPOUND(-)
+OPREGISTRY_COMPOUND(*)
+OPREGISTRY_COMPOUND(/)
+#undef OPREGISTRY_COMPOUND
+}  // namespace opregistry
+#endif
+
 namespace paddle {
 
 template <class T>
@@ -31,30 +50,77 @@ using dtype::bfloat16;
 using dtype::float16;
 using paddle::optional;
 
-// With ONNX's numbers, where Paddle had its own.
+// With the numbers of Paddle 2.5 and later.
 enum class DataType {
   UNDEFINED,
-  FLOAT32,
+  BOOL,
   UINT8,
   INT8,
   UINT16,
   INT16,
+  UINT32,
   INT32,
+  UINT64,
   INT64,
-  BOOL = 9,
-  FLOAT16,
+  FLOAT32,
   FLOAT64,
-  BFLOAT16 = 16
+  FLOAT16 = 15,
+  BFLOAT16
 };
+
+constexpr std::pair<DataType, opregistry::DType> kDataTypes[] = {
+    {DataType::BOOL, opregistry::DType::Bool},
+    {DataType::UINT8, opregistry::DType::UInt8},
+    {DataType::INT8, opregistry::DType::Int8},
+    {DataType::UINT16, opregistry::DType::UInt16},
+    {DataType::INT16, opregistry::DType::Int16},
+    {DataType::INT32, opregistry::DType::Int32},
+    {DataType::INT64, opregistry::DType::Int64},
+    {DataType::FLOAT32, opregistry::DType::Float32},
+    {DataType::FLOAT64, opregistry::DType::Float64},
+    {DataType::FLOAT16, opregistry::DType::Float16},
+    {DataType::BFLOAT16, opregistry::DType::BFloat16}};
+
+// These two are not in Paddle.
+inline opregistry::DType to_core(DataType wanted) {
+  for (const auto& [type, dtype] : kDataTypes) {
+    if (type == wanted) return dtype;
+  }
+  PD_THROW("there is no dtype with the number ", int(wanted));
+}
+
+inline DataType from_core(opregistry::DType wanted) {
+  for (const auto& [type, dtype] : kDataTypes) {
+    if (dtype == wanted) return type;
+  }
+  return DataType::UNDEFINED;
+}
+
+inline size_t SizeOf(DataType type) { return size_of(to_core(type)); }
+inline std::ostream& operator<<(std::ostream& stream, DataType type) {
+  return stream << to_core(type);
+}
+
+// A list of strings reaches a kernel as one, with commas between. Not in Paddle.
+inline std::vector<std::string> words_of(const std::string& list) {
+  std::vector<std::string> words;
+  std::istringstream stream(list);
+  for (std::string word; std::getline(stream, word, ',');) words.push_back(word);
+  return words;
+}
 
 class DDim {
  public:
+  DDim() = default;
   DDim(std::initializer_list<int64_t> sizes) : sizes_(sizes) {}
   explicit DDim(opregistry::Shape sizes) : sizes_(std::move(sizes)) {}
 
   int size() const { return static_cast<int>(sizes_.size()); }
   int64_t operator[](int axis) const { return sizes_.at(axis); }
   int64_t& operator[](int axis) { return sizes_.at(axis); }
+  int64_t at(int axis) const { return sizes_.at(axis); }
+  const int64_t* Get() const { return sizes_.data(); }
+  std::string to_str() const { return opregistry::text(sizes_); }
   bool operator==(const DDim& other) const { return sizes_ == other.sizes_; }
   bool operator!=(const DDim& other) const { return sizes_ != other.sizes_; }
   const opregistry::Shape& sizes() const { return sizes_; }
@@ -66,8 +132,27 @@ class DDim {
   opregistry::Shape sizes_;
 };
 
-inline DDim make_ddim(std::vector<int64_t> sizes) { return DDim(std::move(sizes)); }
-inline int64_t product(const DDim& dims) { return opregistry::element_count(dims.sizes()); }
+template <class Size = int64_t>
+DDim make_ddim(const std::vector<Size>& sizes) {
+  return DDim(opregistry::Shape(sizes.begin(), sizes.end()));
+}
+inline DDim make_ddim(std::initializer_list<int64_t> sizes) { return sizes; }
+
+inline int64_t product(const DDim& dims) {
+  int64_t result = 1;
+  for (int64_t size : dims.sizes()) result *= size;
+  return result;
+}
+
+inline DDim slice_ddim(const DDim& dims, int begin, int end) {
+  opregistry::Shape sizes;
+  for (int axis = begin; axis < end; ++axis) sizes.push_back(dims[axis]);
+  return DDim(sizes);
+}
+
+inline DDim flatten_to_2d(const DDim& dims, int axis) {
+  return {product(slice_ddim(dims, 0, axis)), product(slice_ddim(dims, axis, dims.size()))};
+}
 
 template <class T = int64_t>
 std::vector<T> vectorize(const DDim& dims) {
@@ -101,5 +186,6 @@ namespace common {
 using phi::DDim;
 using phi::make_ddim;
 using phi::product;
+using phi::slice_ddim;
 using phi::vectorize;
 }  // namespace common

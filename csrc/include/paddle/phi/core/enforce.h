@@ -7,7 +7,7 @@
 
 namespace phi::errors {
 
-inline std::string format(std::string pattern) { return pattern; }
+inline std::string format(std::string pattern = "") { return pattern; }
 
 // As in Paddle, any conversion prints any value.
 template <class First, class... Rest>
@@ -31,7 +31,7 @@ namespace errors = phi::errors;
 
 #define PADDLE_THROW(...) throw ::opregistry::Error(::phi::errors::format(__VA_ARGS__))
 #define PADDLE_ENFORCE(condition, ...) \
-  OPREGISTRY_CHECK(condition, ::phi::errors::format(__VA_ARGS__))
+  OPREGISTRY_CHECK(condition, "check failed: " #condition ". ", ::phi::errors::format(__VA_ARGS__))
 #define PADDLE_ENFORCE_NOT_NULL(pointer, ...) PADDLE_ENFORCE((pointer) != nullptr, __VA_ARGS__)
 #define PADDLE_ENFORCE_EQ(a, b, ...) PADDLE_ENFORCE((a) == (b), __VA_ARGS__)
 #define PADDLE_ENFORCE_NE(a, b, ...) PADDLE_ENFORCE((a) != (b), __VA_ARGS__)
@@ -39,6 +39,9 @@ namespace errors = phi::errors;
 #define PADDLE_ENFORCE_LE(a, b, ...) PADDLE_ENFORCE((a) <= (b), __VA_ARGS__)
 #define PADDLE_ENFORCE_GT(a, b, ...) PADDLE_ENFORCE((a) > (b), __VA_ARGS__)
 #define PADDLE_ENFORCE_GE(a, b, ...) PADDLE_ENFORCE((a) >= (b), __VA_ARGS__)
+
+#define PADDLE_ENFORCE_CUDA_SUCCESS(status, ...) ::opregistry::check_cuda(status)
+#define PADDLE_ENFORCE_GPU_SUCCESS PADDLE_ENFORCE_CUDA_SUCCESS
 
 #define PD_THROW(...) throw ::opregistry::Error(::opregistry::text(__VA_ARGS__))
 #define PD_CHECK(condition, ...) \
