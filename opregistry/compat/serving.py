@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -39,6 +40,9 @@ def install() -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
     restore_removed_names()
+    # A program that logs at INFO would show each pass of our compiler.
+    for library in ("onnx_ir", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.WARNING)
     # multiprocessing hands sys.path to a child, and other children read the variable.
     folder, inherited = str(_HERE / "on_path"), os.environ.get("PYTHONPATH", "")
     if folder not in sys.path:

@@ -6,6 +6,7 @@ computed when it is first read, from the inputs that the run had, so that the en
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,11 +16,13 @@ from typing import Any
 import opregistry
 from opregistry.compat.caffe2 import blobs
 from opregistry.compat.caffe2.blobs import Blob
-from opregistry.compat.caffe2.messages import PB2, NetDef
+from opregistry.compat.caffe2.messages import PB2, NetDef, arguments_of
 from opregistry.compat.refusals import FrameworkError, refuse
 from opregistry.compat.running import Network, Settings
 
 Pending = Callable[[], Blob]
+# Gives a blob of the workspace, or None if it holds no tensor.
+Reader = Callable[[str], Blob | None]
 
 # The inputs after the first are weights.
 _LAYER = re.compile(r".*(Conv|FC|Norm|SpatialBN|Affine|PRelu).*")
@@ -38,8 +41,49 @@ def _with_inner(ops: Sequence[Any]) -> Iterator[Any]:
             yield from _with_inner(argument.n.op)
 
 
+def _written(net: Any) -> set[str]:
+    return {name for op in _with_inner(net.op) for name in op.output}
+
+
+def _branches(op: Any) -> list[Any]:
+    arguments = arguments_of(op)
+    return [arguments.get(name, NetDef()) for name in ("then_net", "else_net")]
+
+
+def _is_uneven(op: Any) -> bool:
+    """A model cannot give a blob that only one branch writes, so such an If is decided in Python."""
+    return op.type == "If" and operator.ne(*map(_written, _branches(op)))
+
+
 class Plan:
-    def __init__(self, net: Any) -> None:
+    """A net, as the models between its uneven Ifs."""
+
+    def __init__(self, net: Any, results: Sequence[str] = (), settings: Settings | None = None) -> None:
+        ops, results = list(net.op), [*results, *net.external_output]
+        gpus = [each.device_option.device_id for each in (net, *ops) if each.device_option.device_type == PB2["CUDA"]]
+        settings = Settings(gpus[0]) if gpus else settings or Settings()
+        self._steps: list[_Part | tuple[str, list[Plan]]] = []
+        start = 0
+        for index in (index for index, op in enumerate(ops) if _is_uneven(op)):
+            needed = [*results, *(name for op in _with_inner(ops[index:]) for name in op.input)]
+            branches = [Plan(each, results, settings) for each in _branches(ops[index])]
+            self._steps += [_Part(ops[start:index], needed, settings), (ops[index].input[0], branches)]
+            start = index + 1
+        self._steps.append(_Part(ops[start:], results, settings))
+
+    def run(self, read: Reader, write: Callable[[Mapping[str, Blob | Pending]], None]) -> None:
+        for step in self._steps:
+            if isinstance(step, _Part):
+                write(step.run(read))
+            elif (condition := read(step[0])) is None:
+                raise _empty(step[0])
+            else:
+                step[1][not condition.array.item()].run(read, write)
+
+
+class _Part:
+    def __init__(self, ops: Sequence[Any], needed: Sequence[str], settings: Settings) -> None:
+        self._settings = settings
         self._ops: list[Any] = []
         # Those that run before the other operators, and the blobs that they make, unless they are random.
         self._fills: list[tuple[Any, Blob | None]] = []
@@ -47,7 +91,7 @@ class Plan:
         self._writers: dict[str, Any] = {}
         self._weight_like: set[str] = set()
         unread: dict[str, None] = {}
-        for op in net.op:
+        for op in ops:
             if blobs.is_fill(op) and op.output[0] not in self._reads and op.output[0] not in self._writers:
                 self._fills.append((op, None if op.type in blobs.RANDOM_FILLS else blobs.filled(op)))
                 continue
@@ -57,17 +101,9 @@ class Plan:
                 unread = {name: None for name in unread if name not in each.input}
             unread |= dict.fromkeys(op.output[:1])
         # A blob that is read and then written is state, which the next run needs.
-        results = [name for name in net.external_output if name in self._writers] or unread
+        results = [name for name in needed if name in self._writers] or unread
         self._wanted = dict.fromkeys([*results, *(name for name in self._reads if name in self._writers)])
-        devices = [net.device_option, *(op.device_option for op in self._ops)]
-        self._settings = Settings(
-            next((each.device_id for each in devices if each.device_type == PB2["CUDA"]), None)
-        )
         self._compiled: tuple[Any, Network] | None = None
-
-    @property
-    def only_fills(self) -> bool:
-        return not self._ops
 
     def _note(self, op: Any) -> None:
         if op.is_gradient_op or any(name.endswith("_autogen_grad") for name in op.output):
@@ -80,8 +116,8 @@ class Plan:
         self._writers |= dict.fromkeys(op.output, op)
         self._weight_like.update(op.input[1:] if _LAYER.fullmatch(op.type) else ())
 
-    def run(self, read: Callable[[str], Blob | None]) -> dict[str, Blob | Pending]:
-        """What the net writes. `read` gives a blob of the workspace."""
+    def run(self, read: Reader) -> dict[str, Blob | Pending]:
+        """What the net writes."""
         made = {op.output[0]: blob or blobs.filled(op) for op, blob in self._fills}
         if not self._wanted:
             return dict(made)
@@ -126,4 +162,8 @@ class Plan:
 
 class _Present(dict[str, Blob]):
     def __missing__(self, name: str) -> Blob:
-        raise FrameworkError(f"The net reads the blob {name!r}, which holds nothing. Feed it first.")
+        raise _empty(name)
+
+
+def _empty(name: str) -> FrameworkError:
+    return FrameworkError(f"The net reads the blob {name!r}, which holds nothing. Feed it first.")

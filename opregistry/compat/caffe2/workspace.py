@@ -60,7 +60,7 @@ class Workspace:
         )
 
     def run(self, plan: Plan) -> None:
-        self.blobs.update(plan.run(self.read))
+        plan.run(self.read, self.blobs.update)
 
 
 _WORKSPACES = defaultdict[str, Workspace](Workspace, default=Workspace())

@@ -88,6 +88,7 @@ RunOperatorOnce(Op("Relu", "absent", "y"))  # refused
 RunOperatorOnce(Op("NoSuchOperator", "x", "y"))  # refused
 FeedBlob("z", values(5)); RunOperatorOnce(Op("Add", ["x", "z"], "y"))  # refused
 op = branching(); [(FeedBlob("test", np.array(test)), RunOperatorOnce(op), FetchBlob("y")) for test in (True, False)]
+op = branching(); op.arg[0].n.op.extend([Op("Exp", "y", "only")]); net = caffe2_pb2.NetDef(op=[Op("Copy", "given", "test"), op, Op("Negative", "y", "z")]); [(FeedBlob("given", np.array(test)), RunNetOnce(net), FetchBlobs(["z", "only"])) for test in (True, False)]
 workspace.RunOperatorsOnce(quantized()); FetchBlob("y"), workspace.FetchInt8Blob("fc"), workspace.FetchInt8BlobRealVal("q")
 ops = quantized(); RunNetOnce(caffe2_pb2.NetDef(op=ops[:2])); RunNetOnce(caffe2_pb2.NetDef(op=ops[2:])); FetchBlob("y"), workspace.FetchInt8Blob("q")
 scoped()
