@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -26,6 +27,9 @@ _ADVICE = {
     "and run those with workspace.Predictor. core.Net builds a net from operators.",
     r"": "opregistry.lookup(NAME) gives the operator behind a name, to call on NumPy arrays.",
 }
+
+# Programs make these at import, as default arguments, so it is only their use that is refused.
+_DESCRIPTIONS = re.compile(r"\.((initializer|regularizer|lr_scheduler)\.[A-Z]\w*|ParamAttr|InputSpec)$")
 
 
 class FrameworkError(Error, RuntimeError):
@@ -68,11 +72,13 @@ def always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-class _Placeholder(type):
+class _Placeholder(ABCMeta):
     _stands_for: str
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse(cls._stands_for)
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if not _DESCRIPTIONS.search(cls._stands_for):
+            refuse(cls._stands_for)
+        return _Placeholder(cls.__name__, (), {"_stands_for": f"{cls._stands_for}()"})
 
     def __getattr__(cls, name: str) -> NoReturn:
         raise no_attribute(cls._stands_for, name)

@@ -1,5 +1,6 @@
 """What the recordings of the real frameworks cannot show: refusals, and how models are compiled."""
 
+import abc
 import importlib
 from pathlib import Path
 
@@ -44,6 +45,19 @@ def test_what_is_not_covered_can_be_named_and_subclassed_but_not_called(call, wa
         with pytest.raises(opregistry.UnsupportedError, match=f"{call} is not covered.*{way_forward}"):
             each(3)
     assert not hasattr(uncovered, "anything")
+
+
+def test_what_programs_make_at_import_is_refused_only_when_it_is_used():
+    import paddle
+
+    class Abstract(paddle.nn.Layer, metaclass=abc.ABCMeta):
+        def __init__(self, start=paddle.nn.initializer.Constant(0)):  # noqa: B008
+            self.start = start
+
+    with pytest.raises(opregistry.UnsupportedError, match=r"paddle\.nn\.Layer"):
+        Abstract()
+    with pytest.raises(opregistry.UnsupportedError, match=r"initializer\.Constant"):
+        paddle.nn.initializer.Constant(0)(paddle.ones([1]))
 
 
 def test_a_network_that_would_run_differently_in_training_is_refused():

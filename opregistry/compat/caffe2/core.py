@@ -228,3 +228,22 @@ class Net:
         return partial(self._add, op_type)
 
     AddGradientOperators = refusing("caffe2.python.core.Net.AddGradientOperators")
+
+
+class ModelHelper:
+    """A net and its init net. Programs put loaded ones in it."""
+
+    def __init__(self, name: str | None = None, init_params: bool = True, **for_layers: Any) -> None:
+        self.name, self.init_params = name or "model", init_params
+        self.net, self.param_init_net = Net(self.name), Net(f"{self.name}_init")
+
+    def Proto(self) -> Any:
+        return self.net.Proto()
+
+    def InitProto(self) -> Any:
+        return self.param_init_net.Proto()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "net":
+            raise AttributeError(name)
+        return getattr(self.net, name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opregistry.compat.caffe2 import core, messages, workspace
+from opregistry.compat.caffe2 import core, messages, onnx_backend, workspace
 from opregistry.compat.refusals import always, ignoring
 from opregistry.compat.running import gpu_count
 from opregistry.compat.serving import public
@@ -21,6 +21,8 @@ MODULES: dict[str, dict[str, Any]] = {
     "caffe2.python.workspace": public(workspace)
     | dict.fromkeys(("NumCudaDevices", "NumGpuDevices"), gpu_count)
     | {"has_hip_support": False, "GpuDeviceType": messages.PB2["CUDA"]},
+    "caffe2.python.model_helper": {"ModelHelper": core.ModelHelper},
+    "caffe2.python.onnx.backend": public(onnx_backend),
     "caffe2.python.utils": {"MakeArgument": messages.MakeArgument},
     # The catalog has the operators of Caffe2's own libraries. It refuses any other when a net uses it.
     "caffe2.python.dyndep": {"InitOpsLibrary": ignoring},

@@ -52,7 +52,7 @@ def _branches(op: Any) -> list[Any]:
 
 def _is_uneven(op: Any) -> bool:
     """A model cannot give a blob that only one branch writes, so such an If is decided in Python."""
-    return op.type == "If" and operator.ne(*map(_written, _branches(op)))
+    return bool(op.type == "If" and operator.ne(*map(_written, _branches(op))))
 
 
 class Plan:
@@ -60,7 +60,11 @@ class Plan:
 
     def __init__(self, net: Any, results: Sequence[str] = (), settings: Settings | None = None) -> None:
         ops, results = list(net.op), [*results, *net.external_output]
-        gpus = [each.device_option.device_id for each in (net, *ops) if each.device_option.device_type == PB2["CUDA"]]
+        gpus = [
+            each.device_option.device_id
+            for each in (net, *ops)
+            if each.device_option.device_type == PB2["CUDA"]
+        ]
         settings = Settings(gpus[0]) if gpus else settings or Settings()
         self._steps: list[_Part | tuple[str, list[Plan]]] = []
         start = 0

@@ -41,8 +41,8 @@ def save_checkpoint(
     prefix: str,
     epoch: int,
     symbol: Symbol | None,
-    arg_params: Params,
-    aux_params: Params,
+    arg_params: Mapping[str, NDArray],
+    aux_params: Mapping[str, NDArray],
     remove_amp_cast: bool = True,
 ) -> None:
     if symbol is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,10 @@ from opregistry.compat.refusals import refusing
 class _Arrays(dict[str, NDArray]):
     """Inferring shapes takes time, so it waits until an array is needed that was not given."""
 
-    allocate: Callable[[], None]
+    allocate: Callable[[str], None]
 
     def __missing__(self, name: str) -> NDArray:
-        self.allocate()
+        self.allocate(name)
         if name not in self:
             raise KeyError(name)
         return self[name]
@@ -41,7 +41,7 @@ class Executor:
         self._arguments, self._states = symbol.list_arguments(), symbol.list_auxiliary_states()
         self.shapes, self.dtypes = dict(given_shapes), dict(given_dtypes)
         self.arrays = _Arrays(arrays)
-        self.arrays.allocate = self.allocate
+        self.arrays.allocate = self._allocate_for
         self._stages: Stages | None = None
         self._outputs: list[NDArray] = []
 
@@ -49,6 +49,18 @@ class Executor:
         known_shapes = self.shapes | {name: each.shape for name, each in self.arrays.items()}
         known_dtypes = self.dtypes | {name: each.dtype for name, each in self.arrays.items()}
         return shapes.infer(self._symbol.heads, known_shapes, known_dtypes)
+
+    def forget(self, names: Iterable[str]) -> None:
+        """These arrays and the outputs are made again, in their new shapes."""
+        for name in list(names):
+            del self.arrays[name]
+        self._outputs = []
+
+    def _allocate_for(self, name: str) -> None:
+        if self.shapes.get(name) and name in self.dtypes:
+            self.arrays[name] = NDArray(np.zeros(self.shapes[name], self.dtypes[name]), self._ctx)
+        else:
+            self.allocate()
 
     def allocate(self) -> None:
         """Gives zeros to each variable that has no array."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from opregistry.compat.mxnet import (
     randomness,
     symbol,
 )
+from opregistry.compat.mxnet.base_module import BaseModule
 from opregistry.compat.mxnet.executor import Executor
 from opregistry.compat.mxnet.feed_forward import FeedForward
 from opregistry.compat.mxnet.module import Module
@@ -50,6 +52,22 @@ def _pause(train_mode: bool = False) -> Any:
     return refuse("mxnet.autograd.pause(train_mode=True)") if train_mode else nullcontext()
 
 
+def _downloaded(url: str, file: Path) -> str:
+    """MXNet kept a file that was already there."""
+    if not file.is_file():
+        refuse(f"Downloading {url}", f"Put the file at {file}.")
+    return str(file)
+
+
+def _download(url: str, fname: str | None = None, dirname: str | None = None) -> str:
+    return _downloaded(url, Path(dirname or "", fname or url.rpartition("/")[2]))
+
+
+def _download_to(url: str, path: str = "") -> str:
+    target = Path(path).expanduser()
+    return _downloaded(url, target / url.rpartition("/")[2] if target.is_dir() else target)
+
+
 MODULES: dict[str, dict[str, Any]] = {
     "mxnet": {"__version__": "1.9.1"},
     "mxnet mxnet.context": public(context),
@@ -69,17 +87,18 @@ MODULES: dict[str, dict[str, Any]] = {
     "mxnet.symbol mxnet.symbol.symbol": symbol.FUNCTIONS,
     "mxnet.executor": {"Executor": Executor},
     "mxnet.module mxnet.module.module": {"Module": Module},
+    "mxnet.module mxnet.module.base_module": {"BaseModule": BaseModule},
     "mxnet.model": public(checkpoints) | {"FeedForward": FeedForward},
     "mxnet.io mxnet.io.io": public(io),
     "mxnet.operator": public(custom),
     "mxnet.image mxnet.image.image": image.IMAGE,
     "mxnet.gluon mxnet.gluon.block mxnet.gluon.nn": {"SymbolBlock": gluon.SymbolBlock},
-    "mxnet.gluon.utils": {"split_and_load": gluon.split_and_load},
+    "mxnet.gluon.utils": {"split_and_load": gluon.split_and_load, "download": _download_to},
     "mxnet.gluon.data.vision.transforms": image.TRANSFORMS,
     "mxnet.autograd": {"pause": _pause, "predict_mode": nullcontext}
     | dict.fromkeys(("is_training", "is_recording"), always(False)),
     "mxnet.engine": {"bulk": nullcontext, "set_bulk_size": always(0)},
-    "mxnet.test_utils": {"list_gpus": lambda: range(context.num_gpus())},
+    "mxnet.test_utils": {"list_gpus": lambda: range(context.num_gpus()), "download": _download},
 }
 
 

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from opregistry.compat.mxnet import checkpoints, nodes
+from opregistry.compat.mxnet.base_module import BaseModule, Params
 from opregistry.compat.mxnet.executor import Executor
-from opregistry.compat.mxnet.io import DataBatch, DataDesc
-from opregistry.compat.mxnet.nd_functions import array, concatenate
+from opregistry.compat.mxnet.io import DataDesc
+from opregistry.compat.mxnet.nd_functions import concatenate
 from opregistry.compat.mxnet.ndarray import NDArray
 from opregistry.compat.mxnet.operators import require
 from opregistry.compat.mxnet.randomness import Uniform
 from opregistry.compat.mxnet.symbol import Symbol
-from opregistry.compat.refusals import no_attribute, refuse, refusing
-
-Params = Mapping[str, NDArray]
+from opregistry.compat.refusals import no_attribute, refuse
 
 _DEFAULT_INITIALIZER = Uniform(0.01)
 
 
-class Module:
+class Module(BaseModule):
     """With several contexts, the first runs the whole batch."""
 
     def __init__(
@@ -38,6 +37,7 @@ class Module:
         group2ctxs: Any = None,
         compression_params: Any = None,
     ) -> None:
+        super().__init__(logger)
         self.symbol = self._symbol = symbol
         self.data_names, self.label_names = list(data_names or ()), list(label_names or ())
         self.output_names, self._state_names = symbol.list_outputs(), list(state_names or ())
@@ -48,7 +48,6 @@ class Module:
         inputs = {*self.data_names, *self.label_names, *self._state_names}
         self._param_names = [name for name in arguments if name not in inputs]
         self._aux_names = symbol.list_auxiliary_states()
-        self.binded = self.for_training = self.params_initialized = False
         self._params: dict[str, NDArray] = {}
 
     @staticmethod
@@ -64,12 +63,6 @@ class Module:
 
     def save_checkpoint(self, prefix: str, epoch: int, save_optimizer_states: bool = False) -> None:
         checkpoints.save_checkpoint(prefix, epoch, self.symbol, *self.get_params())
-
-    def save_params(self, fname: str) -> None:
-        checkpoints.save_params(fname, *self.get_params())
-
-    def load_params(self, fname: str) -> None:
-        self.set_params(*checkpoints.read_params(fname))
 
     def bind(
         self,
@@ -98,8 +91,18 @@ class Module:
         executor = self._executor
         executor.shapes = dict.fromkeys(self.label_names + self._state_names) | dict(described)
         executor.dtypes = {each.name: each.dtype for each in described}
-        for name in executor.arrays.keys() - self._params.keys():
-            del executor.arrays[name]
+        executor.forget(executor.arrays.keys() - self._params.keys())
+
+    # Programs that want speed reach past the module, to its group of executors.
+    _exec_group = property(lambda self: self)
+    _data_shapes = property(lambda self: self.data_shapes)
+    _arg_params = property(lambda self: self.get_params()[0])
+    _aux_params = property(lambda self: self.get_params()[1])
+    execs = property(lambda self: [self._executor])
+
+    @property
+    def data_arrays(self) -> list[list[tuple[slice, NDArray]]]:
+        return [[(slice(0, shape[0]), self._executor.arrays[name])] for name, shape in self.data_shapes]
 
     @property
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
@@ -150,16 +153,6 @@ class Module:
                 self._params[node.name] = self._executor.arrays[node.name]
                 initializer(node.name, self._params[node.name])
 
-    def set_params(
-        self,
-        arg_params: Params,
-        aux_params: Params | None,
-        allow_missing: bool = False,
-        force_init: bool = True,
-        allow_extra: bool = False,
-    ) -> None:
-        self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
-
     def get_params(self) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         _require_state(self.params_initialized, "set_params")
         arrays = self._executor.arrays if self.binded else self._params
@@ -176,7 +169,7 @@ class Module:
             *zip(self.data_shapes, data, strict=True),
             *zip(self.label_shapes or (), labels, strict=False),
         ):
-            self._executor.arrays[desc.name] = value.astype(desc.dtype, copy=False)
+            self._executor.arrays[desc.name][:] = value
         self._executor.forward(self.for_training if is_train is None else is_train)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
@@ -194,45 +187,8 @@ class Module:
             given = value if states is None else states[index]
             target[:] = concatenate(given) if isinstance(given, list) else given
 
-    def iter_predict(
-        self, eval_data: Any, num_batch: int | None = None, reset: bool = True
-    ) -> Iterator[tuple[list[NDArray], int, Any]]:
-        if reset:
-            eval_data.reset()
-        for number, batch in enumerate(eval_data):
-            if number == num_batch:
-                return
-            self.forward(batch, is_train=False)
-            yield [each[: len(each) - (batch.pad or 0)] for each in self.get_outputs()], number, batch
-
-    def predict(
-        self,
-        eval_data: Any,
-        num_batch: int | None = None,
-        merge_batches: bool = True,
-        reset: bool = True,
-        always_output_list: bool = False,
-    ) -> Any:
-        if isinstance(eval_data, NDArray | np.ndarray):
-            self.forward(DataBatch([array(eval_data)]))
-            return self.get_outputs()[0]
-        batches = [
-            [each.copy() for each in outputs]
-            for outputs, *_ in self.iter_predict(eval_data, num_batch, reset)
-        ]
-        if not (batches and merge_batches):
-            return batches
-        merged = [
-            NDArray(np.concatenate([each.array for each in parts]), parts[0].context)
-            for parts in zip(*batches, strict=True)
-        ]
-        return merged if always_output_list or len(merged) > 1 else merged[0]
-
     def __getattr__(self, name: str) -> Any:
         raise no_attribute("mxnet.mod.Module", name)
-
-    fit = refusing("mxnet.mod.Module.fit")
-    backward = refusing("mxnet.mod.Module.backward")
 
 
 def _require_state(holds: bool, first: str) -> None:

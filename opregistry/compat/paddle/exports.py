@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import importlib
 from contextlib import ContextDecorator, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
-from opregistry.compat.paddle import executor, functions, jit, places, predictor
+from opregistry.compat.paddle import executor, functions, jit, places, predictor, transforms
 from opregistry.compat.paddle import generated as plain_functions
 from opregistry.compat.paddle.config import Config, PrecisionType
 from opregistry.compat.paddle.lod import LoDTensor, create_lod_tensor
 from opregistry.compat.paddle.tensor import DType, Tensor
 from opregistry.compat.refusals import always, ignoring
 from opregistry.compat.running import gpu_count
+from opregistry.compat.serving import public, table
 
 _VERSION = "2.6.2"
 _IS_DYNAMIC = [True]
@@ -49,7 +51,7 @@ _BUILD = {
 }
 _BUILD |= {"is_compiled_with_cuda": lambda: gpu_count() > 0}
 _PLACES = {"CPUPlace": places.CPUPlace, "CUDAPlace": places.CUDAPlace}
-_CORE = "paddle.fluid.core paddle.base.core"
+_CORE = "paddle.fluid.core paddle.fluid.core_avx paddle.base.core"
 _STATIC = "paddle.fluid paddle.base paddle.static"
 
 MODULES: dict[str, dict[str, Any]] = {
@@ -57,7 +59,7 @@ MODULES: dict[str, dict[str, Any]] = {
     | {each.value: each for each in DType}
     | {"__version__": _VERSION, "Tensor": Tensor, "dtype": DType, "get_default_dtype": always("float32")}
     | {"enable_static": _switching_to(False), "disable_static": _switching_to(True)}
-    | {"in_dynamic_mode": lambda: _IS_DYNAMIC[0], "disable_signal_handler": ignoring}
+    | {"in_dynamic_mode": lambda: _IS_DYNAMIC[0], "disable_signal_handler": ignoring, "__git_commit__": ""}
     | {"no_grad": no_grad, "set_grad_enabled": _guard, "is_grad_enabled": always(False)},
     "paddle.version": {
         "full_version": _VERSION,
@@ -73,7 +75,9 @@ MODULES: dict[str, dict[str, Any]] = {
     "paddle.device": {"get_all_custom_device_type": list, "get_available_custom_device": list},
     "paddle.device paddle.device.cuda": {"synchronize": ignoring, "empty_cache": ignoring},
     "paddle.device.cuda": {"device_count": gpu_count},
-    "paddle.distributed": {"get_rank": always(0), "get_world_size": always(1)},
+    "paddle.distributed": {"get_rank": always(0), "get_world_size": always(1)}
+    | {"ParallelEnv": lambda: SimpleNamespace(rank=0, local_rank=0, nranks=1, world_size=1, dev_id=0)},
+    "paddle.vision.transforms paddle.vision.transforms.transforms": public(transforms),
     "paddle.utils": {"try_import": lambda module_name, err_msg=None: importlib.import_module(module_name)},
     "paddle.utils paddle.fluid": {"require_version": ignoring},
     "paddle.nn.functional": functions.FUNCTIONAL,
@@ -127,6 +131,8 @@ MODULES: dict[str, dict[str, Any]] = {
 
 
 def generated(module: str, name: str) -> Any:
+    if module == "paddle.nn":
+        return plain_functions.layer(name) if name in table("paddle")[module].split() else None
     return plain_functions.function(module, name) if module in plain_functions.MODULES else None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import importlib
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import opregistry
 from opregistry import Operator
 from opregistry.compat.paddle.tensor import dtype_name, run
-from opregistry.compat.refusals import refuse
+from opregistry.compat.refusals import ignoring, refuse
 
 MODULES = ("paddle", "paddle.nn.functional", "paddle.linalg")
 
@@ -48,6 +49,28 @@ def function(module: str, name: str) -> Callable[..., Any] | None:
         and {*needed, *op.attributes.keys() - _UNSET} <= signature.parameters.keys()
     )
     return (lambda *args, **kwargs: _call(op, signature, slots, args, kwargs)) if is_plain else None
+
+
+def layer(name: str) -> type | None:
+    """A layer with no weights, such as nn.Softmax, which calls the function of the same name."""
+    functional = importlib.import_module("paddle.nn.functional")
+    found = [each for each in dir(functional) if each.replace("_", "") == name.lower() and name[0].isupper()]
+    if not found or isinstance(apply := getattr(functional, found[0]), type):
+        return None
+    source = opregistry.lookup(f"paddle.nn.{name}").source
+    signature = _signature(source.signature if source else "")
+
+    class Layer:
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            self._arguments = signature.bind(*args, **kwargs).arguments
+
+        def forward(self, x: Any) -> Any:
+            return apply(x, **self._arguments)
+
+        def __call__(self, x: Any) -> Any:
+            return self.forward(x)
+
+    return type(name, (Layer,), {"eval": ignoring})
 
 
 def _call(op: Operator, signature: Signature, slots: list[str], args: Any, kwargs: Any) -> Any:

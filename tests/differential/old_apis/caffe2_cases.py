@@ -3,9 +3,11 @@ import pickle
 
 import numpy as np
 from caffe2.proto import caffe2_pb2
-from caffe2.python import core, utils, workspace
+from caffe2.python import core, model_helper, utils, workspace
+from caffe2.python.onnx import backend
 from caffe2.python.workspace import FeedBlob, FetchBlob, FetchBlobs, RunNet, RunNetOnce, RunOperatorOnce
 from google.protobuf import text_format
+from onnx import helper
 
 Op = core.CreateOperator
 
@@ -60,6 +62,12 @@ def branching():
     return Op("If", ["test", "x"], ["y"], then_net=then.Proto(), else_net=otherwise.Proto())
 
 
+def relu_in_onnx():
+    a, b = (helper.make_tensor_value_info(name, 1, [2, 3]) for name in "ab")
+    graph = helper.make_graph([helper.make_node("Relu", ["a"], ["b"])], "g", [a], [b])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 9)], ir_version=4)
+
+
 def quantized():
     grid = {"Y_scale": 0.125, "Y_zero_point": 100}
     return [
@@ -106,5 +114,7 @@ net = core.Net("later"); net.Relu("x", "y"); net.ConstantFill([], "x", shape=[1]
 init, net = nets(); p = workspace.Predictor(init.SerializeToString(), net.SerializeToString()); other = workspace.Predictor(nets(2)[0], net); p.run([values(1, 3, 3, 3)]), other.run([values(1, 3, 3, 3)]), p.run({"data": values(2, 3, 2, 2)}), workspace.HasBlob("pool")
 init, net = nets(); workspace.Predictor(init, net).run(values(1, 1, 3, 3, 3))
 init, net = nets(); parsed = text_format.Merge(str(net), caffe2_pb2.NetDef()); RunNetOnce(init.SerializeToString()); FeedBlob("data", values(1, 3, 2, 2)); RunNetOnce(core.Net(pickle.loads(pickle.dumps(parsed)))); FetchBlob("prob")
+init, net = nets(); model = model_helper.ModelHelper(name="m"); model.net = core.Net(net); model.param_init_net = core.Net(init); RunNetOnce(model.param_init_net); workspace.CreateNet(model.net); run(model.Proto(), values(1, 3, 2, 2), "prob")
+prepared = backend.prepare(relu_in_onnx()); prepared.run(values(2, 3))[0], prepared.run({"a": -values(2, 3)}).b, list(backend.run_model(relu_in_onnx(), [values(2, 3)]))
 core.Net("twice").Name(), core.Net("twice").Name()
 """

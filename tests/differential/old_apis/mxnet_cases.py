@@ -218,6 +218,8 @@ checkpoint(); module = mx.mod.Module.load("net", 3); module.bind([("data", (1, 3
 module = mx.mod.Module(network()); module.bind([("data", (1, 3, 5, 5))], for_training=False); module.init_params(mx.init.One()); module.get_params()
 module = mx.mod.Module(network()); module.bind([("data", (1, 3, 5, 5))]); module.set_params({}, {})  # refused
 net = sym.FullyConnected(sym.var("data"), num_hidden=2); module = mx.mod.Module(net, label_names=None); module.bind([mx.io.DataDesc("data", (3, 4), np.float64)]); module.set_params(*parameters(net, data=(3, 4))); forward(module, m)
+module = bound(); group = module._exec_group; group.reshape([mx.io.DataDesc("data", (1, 3, 4, 4))], None); group.data_arrays[0][0][1][:] = values(1, 3, 4, 4); group.execs[0].forward(is_train=False); group.execs[0].outputs, sorted(module._aux_params)
+module = bound(); data = A(1, 3, 5, 5); forward(module, data); first = module.get_outputs()[0]; forward(module, data * 2); data[0, 0], first
 mx.mod.Module(network(), data_names=["x"])  # refused
 checkpoint(); model = mx.model.FeedForward.load("net", 3, ctx=mx.cpu(), numpy_batch_size=2); model.predict(values(3, 3, 5, 5).astype("float64")), pickle.loads(pickle.dumps(model)).predict(values(1, 3, 4, 6))
 net, arguments, states = checkpoint(); mx.model.FeedForward(sym.Group([net, net.get_internals()["fc_output"]]), arg_params=arguments, aux_params=states).predict(mx.io.NDArrayIter(values(3, 3, 5, 5), batch_size=2))

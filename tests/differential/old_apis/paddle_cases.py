@@ -5,8 +5,11 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 from paddle import inference
+from paddle.vision import transforms as V
+from PIL import Image
 
 PROGRAMS = Path(__file__).resolve().parents[2] / "paddle" / "programs"
+PIXELS = np.random.RandomState(0).randint(0, 256, (7, 9, 3)).astype("uint8")
 PREFIX = str(PROGRAMS / "branches_2" / "model")
 
 
@@ -85,6 +88,9 @@ paddle.exp(v), paddle.log(m), m.abs().sqrt(), m.clip(0, 1), m.clip(min=0), paddl
 F.softmax(m), F.softmax(x, axis=1), F.sigmoid(v), F.relu(m), F.log_softmax(m), F.normalize(m), F.one_hot(i.abs()[1], 6), F.gelu(v), F.leaky_relu(v)
 F.interpolate(T(1, 1, 2, 3), scale_factor=2), F.interpolate(T(1, 1, 2, 3), [3, 5], mode="bilinear"), F.interpolate(T(1, 1, 2, 3), size=paddle.to_tensor([3, 2], "int32"), mode="bilinear", align_corners=True), F.interpolate(T(1, 1, 3, 3), scale_factor=1.5, mode="bicubic")
 boxes = paddle.to_tensor(BOXES); nms = paddle.vision.ops.nms; nms(boxes), nms(boxes, 0.5, v), nms(boxes, 0.5, v, paddle.to_tensor([0, 1, 0, 0]), [0, 1], 3)
+paddle.nn.Softmax(axis=0)(m), paddle.nn.Softmax()(m), paddle.nn.Sigmoid()(v), paddle.nn.ReLU()(m), paddle.nn.LeakyReLU(0.5)(v), paddle.nn.Upsample(scale_factor=2)(T(1, 1, 2, 2)), paddle.nn.LogSoftmax(0)(m), paddle.nn.Hardsigmoid()(m), paddle.nn.GELU()(m)
+V.Compose([V.Resize(5), V.CenterCrop(4), V.ToTensor(), V.Normalize([0.1, 0.2, 0.3], 0.5)])(Image.fromarray(PIXELS)), np.array(V.Resize((2, 3), "nearest")(Image.fromarray(PIXELS)))
+V.Compose([V.CenterCrop((2, 4)), V.Transpose(), V.Normalize(127.5, 127.5)])(PIXELS), V.Normalize([1, 2, 3], 2, "HWC", True)(PIXELS[:1]), V.ToTensor("HWC")(PIXELS[:1, :, 0])
 paddle.set_device("cpu"); paddle.get_device(), paddle.is_tensor(v), paddle.in_dynamic_mode(), paddle.distributed.get_rank(), hasattr(paddle, "nonsense"), hasattr(v, "nonsense")
 """
 
