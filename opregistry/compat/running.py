@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol
@@ -13,6 +14,8 @@ import numpy as np
 
 import opregistry
 from opregistry.compat.refusals import FrameworkError
+
+_COUNT = operator.itemgetter(0)
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,12 @@ class Runner:
 
 
 class Stored(Protocol):
-    """A tensor that a program holds. `writes` grows whenever its contents change."""
+    """A tensor that a program holds. `writes` holds one number, which grows when its contents change."""
 
     @property
     def array(self) -> np.ndarray: ...
     @property
-    def writes(self) -> int: ...
+    def writes(self) -> Sequence[int]: ...
 
 
 class Network:
@@ -92,22 +95,27 @@ class Network:
     ) -> None:
         self._load, self._names, self._fed, self._settings = load, list(names), set(fed), settings
         self._changes = Counter[str]()
-        self._weights: list[tuple[str, Stored, int]] = []
         self._runner: Runner | None = None
+        self._remember({})
+
+    def _remember(self, weights: dict[str, Stored]) -> None:
+        self._weights, self._counters = weights, [tensor.writes for tensor in weights.values()]
+        self._writes = list(map(_COUNT, self._counters))
+
+    def _is_current(self, tensors: Mapping[str, Stored]) -> bool:
+        """This precedes every run and there are hundreds of weights, so its loops stay in C."""
+        are_same = all(map(operator.is_, map(tensors.get, self._weights), self._weights.values()))
+        return are_same and list(map(_COUNT, self._counters)) == self._writes
 
     def __call__(self, tensors: Mapping[str, Stored]) -> list[np.ndarray]:
-        changed = [
-            name
-            for name, tensor, writes in self._weights
-            if tensors.get(name) is not tensor or tensor.writes != writes
-        ]
-        if changed or self._runner is None:
-            self._changes.update(changed)
-            self._fed.update(name for name in changed if self._changes[name] > 1)
+        if self._runner is None or not self._is_current(tensors):
+            for (name, tensor), writes in zip(self._weights.items(), self._writes, strict=True):
+                self._changes[name] += tensors.get(name) is not tensor or _COUNT(tensor.writes) != writes
+            self._fed.update(name for name, count in self._changes.items() if count > 1)
             weights = {
                 name: tensors[name] for name in self._names if name in tensors and name not in self._fed
             }
             model = call(self._load, {name: tensor.array for name, tensor in weights.items()})
             self._runner = Runner(model, self._settings)
-            self._weights = [(name, tensor, tensor.writes) for name, tensor in weights.items()]
+            self._remember(weights)
         return self._runner({name: tensors[name].array for name in self._runner.input_names})

@@ -134,13 +134,27 @@ def test_a_network_runs_on_a_device(device):
     np.testing.assert_allclose(scores, opregistry.load(folder).run({"data": image})[0], atol=1e-4)
 
 
-def test_a_weight_that_keeps_changing_stops_causing_compilations(monkeypatch):
-    import mxnet as mx
-
+@pytest.fixture
+def loaded(monkeypatch):
+    """It grows by one for each model that is made."""
     loaded, loads = [], opregistry.loads
     monkeypatch.setattr(
         opregistry, "loads", lambda *a, **k: loaded.append(1) or loads(*a, **k), raising=False
     )
+    return loaded
+
+
+def test_binding_to_the_same_weights_again_compiles_nothing(loaded):
+    import mxnet as mx
+
+    net, weight = mx.sym.broadcast_mul(mx.sym.var("data"), mx.sym.var("w")), mx.nd.array([2])
+    results = [net.eval(data=mx.nd.ones(size), w=weight)[0].asnumpy().tolist() for size in (1, 2)]
+    assert (results, len(loaded)) == ([[2], [2, 2]], 1)
+
+
+def test_a_weight_that_keeps_changing_stops_causing_compilations(loaded):
+    import mxnet as mx
+
     weight = mx.nd.zeros((1, 3))
     net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1, no_bias=True, name="fc")
     executor = net.bind(mx.cpu(), {"data": mx.nd.array(X), "fc_weight": weight})

@@ -30,7 +30,7 @@ class Blob:
     # The scale and zero point of an Int8 tensor.
     grid: tuple[float, int] | None = None
     is_filled: bool = False
-    writes: int = 0
+    writes = (0,)
 
 
 def grid_of(op: Any) -> tuple[float, int] | None:

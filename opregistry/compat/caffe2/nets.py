@@ -20,7 +20,8 @@ from opregistry.compat.caffe2.messages import PB2, NetDef, arguments_of
 from opregistry.compat.refusals import FrameworkError, refuse
 from opregistry.compat.running import Network, Settings
 
-Pending = Callable[[], Blob]
+# Computes a blob of an earlier run, by its name.
+Pending = Callable[[str], Blob]
 # Gives a blob of the workspace, or None if it holds no tensor.
 Reader = Callable[[str], Blob | None]
 
@@ -130,7 +131,7 @@ class _Part:
         if self._compiled is None or self._compiled[0] != key:
             self._compiled = key, self._network(key[0], inputs)
         results = self._results(self._compiled[1], key[0], inputs)
-        later = {name: partial(self._fetch, name, inputs, results, len(results)) for name in self._writers}
+        later = dict.fromkeys(self._writers, partial(self._fetch, inputs, results, len(results)))
         return {**made, **later, **results}
 
     def _network(self, outputs: list[str], inputs: Mapping[str, Blob]) -> Network:
@@ -151,7 +152,7 @@ class _Part:
             for name, array in zip(outputs, network(_Present(inputs)), strict=True)
         }
 
-    def _fetch(self, name: str, inputs: Mapping[str, Blob], results: dict[str, Blob], at_first: int) -> Blob:
+    def _fetch(self, inputs: Mapping[str, Blob], results: dict[str, Blob], at_first: int, name: str) -> Blob:
         if name not in results and len(results) - at_first == _MOST_SINGLE_FETCHES:
             firsts = [op.output[0] for op in self._ops if op.output and op.output[0] not in results]
             outputs = list(dict.fromkeys([name, *firsts]))

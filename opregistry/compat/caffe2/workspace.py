@@ -31,12 +31,14 @@ class Workspace:
         self.nets: dict[str, Plan] = {}
 
     def read(self, name: str) -> Blob | None:
+        if isinstance(blob := self.blobs.get(name), Blob):
+            return blob
         if name not in self.blobs and self._parent:
             return self._parent.read(name)
-        blob = self.blobs.get(name)
         if callable(blob):
-            blob = self.blobs[name] = blob()
-        return blob if isinstance(blob, Blob) else None
+            self.blobs[name] = computed = blob(name)
+            return computed
+        return None
 
     def feed(self, name: Any, value: Any) -> None:
         if isinstance(value, np.ndarray):

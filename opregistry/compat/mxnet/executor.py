@@ -116,8 +116,7 @@ class Executor:
             self.arrays[name][:] = array
             self.shapes[name] = array.shape
         if self._stages is None:
-            fed = [name for name in self._arguments if name in self.shapes or name.startswith("data")]
-            self._stages = Stages(self._symbol.heads, fed, self._ctx)
+            self._stages = self._compiled()
         results = self._stages(self.arrays, is_train)
         if [(each.shape, each.dtype) for each in results] != [
             (each.shape, each.dtype) for each in self._outputs
@@ -127,6 +126,15 @@ class Executor:
             for result, output in zip(results, self._outputs, strict=True):
                 output[:] = result
         return self._outputs
+
+    def _compiled(self) -> Stages:
+        """Programs bind a symbol to the same weights for each size of image, which needs no new model."""
+        fed = [name for name in self._arguments if name in self.shapes or name.startswith("data")]
+        weights = [(name, id(each), *each.writes) for name, each in self.arrays.items() if name not in fed]
+        if self._symbol.last_bound[0] != (key := (self._ctx, weights)):
+            self._symbol.last_bound = key, Stages(self._symbol.heads, fed, self._ctx)
+        stages: Stages = self._symbol.last_bound[1]
+        return stages
 
     def copy_params_from(
         self, arg_params: Mapping[str, NDArray], aux_params: Any = None, allow_extra_params: bool = False

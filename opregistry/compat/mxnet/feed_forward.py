@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opregistry.compat.mxnet import checkpoints
-from opregistry.compat.mxnet.io import NDArrayIter
+from opregistry.compat.mxnet.io import DataBatch, NDArrayIter
 from opregistry.compat.mxnet.module import Module
 from opregistry.compat.mxnet.ndarray import NDArray
 from opregistry.compat.mxnet.symbol import Symbol
@@ -45,6 +45,10 @@ class FeedForward:
     def predict(
         self, X: Any, num_batch: int | None = None, return_data: bool = False, reset: bool = True
     ) -> Any:
+        if isinstance(X, np.ndarray) and len(X) <= self.numpy_batch_size and not return_data:
+            module = self._bound([("data", X.shape)])
+            module.forward(DataBatch([NDArray(np.ascontiguousarray(X, np.float32))]))
+            return _joined([[each.array for each in module.get_outputs()]])
         if isinstance(X, np.ndarray | NDArray):
             X = NDArrayIter(X, np.zeros(len(X)), min(len(X), self.numpy_batch_size))
         outputs, data, labels = [], [], []

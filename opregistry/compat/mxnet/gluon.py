@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -178,8 +179,11 @@ class SymbolBlock:
             raise AssertionError("The inputs of a block must be NDArrays. Use mxnet.nd.array.")
         ctx = inputs[0].context
         if ctx not in self._stages:
+            for each in self.params.values():
+                each.data()
             self._stages[ctx] = Stages(self._symbol.heads, self._inputs, ctx)
-        outputs = self._stages[ctx]({name: each.data() for name, each in self.params.items()} | given, False)
+        values = map(attrgetter("value"), self.params.values())
+        outputs = self._stages[ctx](dict(zip(self.params, values, strict=True)) | given, False)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def __call__(self, *inputs: Any) -> Any:

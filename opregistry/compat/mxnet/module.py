@@ -49,6 +49,7 @@ class Module(BaseModule):
         self._param_names = [name for name in arguments if name not in inputs]
         self._aux_names = symbol.list_auxiliary_states()
         self._params: dict[str, NDArray] = {}
+        self._is_opened = False
 
     @staticmethod
     def load(prefix: str, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Module:
@@ -93,8 +94,14 @@ class Module(BaseModule):
         executor.dtypes = {each.name: each.dtype for each in described}
         executor.forget(executor.arrays.keys() - self._params.keys())
 
-    # Programs that want speed reach past the module, to its group of executors.
-    _exec_group = property(lambda self: self)
+    @property
+    def _exec_group(self) -> Module:
+        """Programs reach past the module, to write into its arrays. These then stop being the batch's own."""
+        if not self._is_opened:
+            self._is_opened, arrays = True, self._executor.arrays
+            arrays.update({name: arrays[name].copy() for name in self._executor.shapes if name in arrays})
+        return self
+
     _data_shapes = property(lambda self: self.data_shapes)
     _arg_params = property(lambda self: self.get_params()[0])
     _aux_params = property(lambda self: self.get_params()[1])
@@ -169,7 +176,10 @@ class Module(BaseModule):
             *zip(self.data_shapes, data, strict=True),
             *zip(self.label_shapes or (), labels, strict=False),
         ):
-            self._executor.arrays[desc.name][:] = value
+            if self._is_opened:
+                self._executor.arrays[desc.name][:] = value
+            else:
+                self._executor.arrays[desc.name] = value.astype(desc.dtype, copy=False)
         self._executor.forward(self.for_training if is_train is None else is_train)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:

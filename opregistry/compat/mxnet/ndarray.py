@@ -32,11 +32,8 @@ class NDArray:
         """`base` is the array whose memory this one shares."""
         self.array = array if array.ndim else array.reshape(1)
         self.context: Context = base.context if base is not None else ctx or current_context()
-        self._writes: list[int] = [0] if base is None else base._writes
-
-    @property
-    def writes(self) -> int:
-        return self._writes[0]
+        # Views share this counter.
+        self.writes: list[int] = [0] if base is None else base.writes
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -133,7 +130,7 @@ class NDArray:
         return NDArray(np.ascontiguousarray(picked), self.context)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._writes[0] += 1
+        self.writes[0] += 1
         self.array[_index(key)] = converted(value, self.dtype, copy=False)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:

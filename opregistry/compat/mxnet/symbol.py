@@ -29,6 +29,8 @@ class Symbol:
 
     def __init__(self, heads: Sequence[Entry]) -> None:
         self.heads = list(heads)
+        # The weights and the compiled form of its latest executor.
+        self.last_bound: tuple[Any, Any] = None, None
 
     @property
     def name(self) -> str | None:
