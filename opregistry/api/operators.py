@@ -52,7 +52,8 @@ class Operator:
     @property
     def declared_attributes(self) -> tuple[str, ...]:
         """In the framework's order, with those that change no result."""
-        return tuple(sources.legacy_record(self.framework, self.name).get("attributes", self.attributes))
+        record = sources.legacy_record(self.framework, self.name)
+        return tuple(record.get("attributes", ()) if record else self.attributes)
 
     @property
     def support(self) -> str:

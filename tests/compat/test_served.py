@@ -162,3 +162,14 @@ def test_a_weight_that_keeps_changing_stops_causing_compilations(loaded):
         weight[0][:] = step
         assert executor.forward()[0].asscalar() == 2 * step
     assert len(loaded) == 3
+
+
+def test_an_executor_fetches_an_inner_variable_with_its_lod():
+    from paddle import fluid
+
+    executor, folder = fluid.Executor(), BRANCHES.with_name("sentiment_1")
+    program, *_ = fluid.io.load_inference_model(str(folder), executor)
+    words = fluid.create_lod_tensor([[4, 2], [1]], [[2, 1]])
+    [rows] = executor.run(program, {"words": words}, ["embedding_0.tmp_0"], return_numpy=False)
+    np.testing.assert_array_equal(rows, opregistry.load(folder).weights["embedding_0.w_0"][[4, 2, 1]])
+    assert rows.lod() == [[0, 2, 3]]

@@ -168,9 +168,8 @@ TOP: dict[str, Any] = {
     "chunk": lambda x, chunks, axis=0, name=None: split(x, chunks, axis),
     "pow": lambda x, y, name=None: x**y,
     "mod": lambda x, y, name=None: x % y,
-    "round": lambda x, name=None: run("paddle.fluid::round", x),
-    "divide": lambda x, y, name=None: run("paddle.fluid::elementwise_div", x, y),
-    "floor_divide": lambda x, y, name=None: x // y,
+    "divide": lambda x, y, name=None: x / y if x.array.dtype.kind == "f" else x // y,
+    "round": lambda x, name=None: run("round", x),
     "gather": lambda x, index, axis=None, name=None: run("gather", x, index, axis=axis or 0),
     "flip": lambda x, axis, name=None: run("flip", x, axis=axis),
     "roll": lambda x, shifts, axis=(), name=None: run("roll", x, shifts=shifts, axis=axis),
@@ -190,6 +189,3 @@ TOP |= {
     for each in (to_tensor, full, full_like, arange, topk, split, unbind, cumsum, clip, nonzero, where, norm)
 }
 FUNCTIONAL: dict[str, Any] = {"normalize": normalize, "interpolate": interpolate, "upsample": interpolate}
-FUNCTIONAL["hardshrink"] = lambda x, threshold=0.5, name=None: run(
-    "paddle.fluid::hard_shrink", x, threshold=threshold
-)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
+import re
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
@@ -16,19 +17,13 @@ from opregistry.compat.refusals import ignoring, refuse
 MODULES = ("paddle", "paddle.nn.functional", "paddle.linalg")
 
 # Attributes that the functions leave at the operator's default.
-_UNSET = {"reduce_all", "dtype", "is_last", "overwrite", "axis"}
-# These prepare their arguments in Python.
-_NOT_PLAIN = {
-    "crop",
-    "fold",
-    "unfold",
-    "logspace",
-    "put_along_axis",
-    "index_put",
-    "take_along_axis",
-    "multiplex",
-    "increment",
-}
+_UNSET = {"dtype", "reduce_all"}
+# These prepare their arguments in Python, or take complex numbers, which operators hold as pairs of floats.
+_NOT_PLAIN = re.compile(
+    r"crop|(un)?fold|logspace|put_along_axis|index_put|multiplex|increment|embedding|label_smooth|log_loss"
+    r"|swiglu|gather_tree|shard_index|reduce_as|logit|bitwise_\w+_shift"
+    r"|(lu|cholesky)_solve|as_complex|as_real|real|imag"
+)
 
 
 def function(module: str, name: str) -> Callable[..., Any] | None:
@@ -36,7 +31,7 @@ def function(module: str, name: str) -> Callable[..., Any] | None:
         op = opregistry.lookup(f"{module}.{name}")
     except opregistry.UnknownOperatorError:
         return None
-    if op.source is None or op.source.name != f"{module}.{name}" or name in _NOT_PLAIN:
+    if op.source is None or op.source.name != f"{module}.{name}" or _NOT_PLAIN.fullmatch(name):
         return None
     signature = _signature(op.source.signature)
     slots = [slot.rstrip("*?") for slot in op.inputs]
@@ -46,7 +41,7 @@ def function(module: str, name: str) -> Callable[..., Any] | None:
         and op.supported
         and len(op.outputs) == 1
         and needed
-        and {*needed, *op.attributes.keys() - _UNSET} <= signature.parameters.keys()
+        and {*needed, *set(op.declared_attributes) - _UNSET} <= signature.parameters.keys()
     )
     return (lambda *args, **kwargs: _call(op, signature, slots, args, kwargs)) if is_plain else None
 

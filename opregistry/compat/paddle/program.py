@@ -63,11 +63,21 @@ class Program:
     def _runner(self, fetches: Sequence[str], settings: Settings) -> Runner:
         inner = () if set(fetches) <= set(self.fetch_names) else tuple(dict.fromkeys(fetches))
         if (inner, settings) not in self._runners:
-            model = self.model
-            if inner:
-                model = call(opregistry.loads, self._graph, model.weights, format="paddle", outputs=inner)
-            self._runners[inner, settings] = Runner(model, settings)
+            levels = [name + level for name in inner for level in _LEVELS if self._has_tensor(name + level)]
+            self._runners[inner, settings] = Runner(
+                self._cut([*inner, *levels]) if inner else self.model, settings
+            )
         return self._runners[inner, settings]
+
+    def _cut(self, outputs: Sequence[str]) -> Any:
+        return call(opregistry.loads, self._graph, self.model.weights, format="paddle", outputs=outputs)
+
+    def _has_tensor(self, name: str) -> bool:
+        try:
+            self._cut([name])
+        except FrameworkError:
+            return False
+        return True
 
     @cached_property
     def declared(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from opregistry.compat.running import call
 
 _ARITHMETIC: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
 _ARITHMETIC |= {
-    "floordiv": "paddle.fluid::elementwise_floordiv",
+    "floordiv": "floor_divide",
     "mod": "remainder",
     "pow": "elementwise_pow",
     "matmul": "matmul",
@@ -166,19 +166,14 @@ def _index(key: Any) -> tuple[Any, ...]:
 
 
 def run(name: str, /, *inputs: Any, **attributes: Any) -> Any:
-    """A Paddle operator on tensors and lists of them. Several outputs come back as a tuple.
-
-    A bare name is the operator of Paddle 3. Where that of Paddle 2 differs, callers name it in full.
-    """
+    """A Paddle operator on tensors and lists of them. Several outputs come back as a tuple."""
     operands = [
         [x.array for x in each] if isinstance(each, list | tuple) else getattr(each, "array", each)
         for each in inputs
     ]
-    results = call(
-        opregistry.lookup(name if "::" in name else f"paddle::{name}"),
-        *operands,
-        **{key: plain(each) for key, each in attributes.items()},
-    )
+    op = opregistry.lookup(f"paddle::{name}")
+    release = {"era": "2.6"} if "era" in op.attributes else {}
+    results = call(op, *operands, **release, **{key: plain(each) for key, each in attributes.items()})
     return tuple(map(Tensor, results)) if isinstance(results, tuple) else Tensor(results)
 
 

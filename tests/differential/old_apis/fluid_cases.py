@@ -44,11 +44,10 @@ program, feeds, fetches = load("sentiment_1", executor); feeds, [each.name for e
 program, feeds, fetches = load("sentiment_1", executor); words = fluid.LoDTensor(); words.set(WORDS, cpu); words.set_lod([[0, 1, 5]]); executor.run(program, {"words": words}, fetches)
 program, feeds, fetches = load("sentiment_1", executor); executor.run(program, {"words": WORDS}, fetches)  # refused
 program, feeds, fetches = load("sentiment_1", executor); feeder = fluid.DataFeeder(feeds, cpu, program); executor.run(fluid.CompiledProgram(program), feeder.feed([[[1, 2]], [[3]]]), fetches)
-# program, feeds, fetches = load("sentiment_1", executor); whole(executor.run(program, {"words": fluid.create_lod_tensor(WORDS, [[2, 3]], cpu)}, [program.global_block().var("embedding_0.tmp_0")], return_numpy=False)[0])
-# program, feeds, fetches = load("crnn_1", executor, params_filename="__params__"); [whole(each) for each in executor.run(program, {"image": IMAGE}, fetches, return_numpy=False)]
-# program, feeds, fetches = load("beam_search_1", executor, params_filename="__params__"); [whole(each) for each in executor.run(program, {"boot": IMAGE[:, 0, 0, :3]}, fetches, return_numpy=False)]
+program, feeds, fetches = load("crnn_1", executor, params_filename="__params__"); [whole(each) for each in executor.run(program, {"image": IMAGE}, fetches, return_numpy=False)]
+program, feeds, fetches = load("beam_search_1", executor, params_filename="__params__"); [whole(each) for each in executor.run(program, {"boot": IMAGE[:, 0, 0, :3]}, fetches, return_numpy=False)]
 load("absent", executor)  # refused
 words = PaddleTensor(WORDS); words.lod = [[0, 2, 5]]; [result] = sentiment().run([words]); result.as_ndarray(), result.shape, result.data.float_data(), result.name, result.lod, result.dtype == PaddleDType.FLOAT32
-# image = PaddleTensor(); image.shape = IMAGE.shape; image.dtype = PaddleDType.FLOAT32; image.data = PaddleBuf(IMAGE.flatten().tolist()); [(each.as_ndarray(), each.lod) for each in crnn().run([image])]
+image = PaddleTensor(); image.shape = IMAGE.shape; image.dtype = PaddleDType.FLOAT32; image.data = PaddleBuf(IMAGE.flatten().tolist()); [(each.as_ndarray(), each.lod) for each in crnn().run([image])]
 p = sentiment(switch_use_feed_fetch_ops=False); words = p.get_input_tensor("words"); words.copy_from_cpu(WORDS); words.set_lod([[0, 4, 5]]); p.zero_copy_run(); p.get_output_tensor(p.get_output_names()[0]).copy_to_cpu()
 """

@@ -102,7 +102,7 @@ GENERATED = {
     "paddle.{}(i.abs(), i.abs() + 1)": "bitwise_and bitwise_or bitwise_xor floor_divide divide",
     "paddle.{}(x, axis=1, keepdim=True)": "amax amin logsumexp prod",
     "paddle.{}([m, m])": "add_n broadcast_tensors",
-    "F.{}(m)": "celu elu hardshrink hardsigmoid selu silu softplus softshrink softsign tanh",
+    "F.{}(m)": "celu elu hardswish relu6 swish hardshrink hardsigmoid selu silu softplus softshrink softsign tanh",
     "F.{}(T(2, 4, 2, 2), 2)": "channel_shuffle maxout pixel_shuffle pixel_unshuffle temporal_shift",
     "paddle.linalg.{}(m @ m.T + 1)": "cholesky det slogdet",
     "paddle.linalg.{}(m @ m.T + 1, m)": "solve triangular_solve",
@@ -111,6 +111,7 @@ CASES += "".join(call.format(name) + "\n" for call, names in GENERATED.items() f
 CASES += """
 paddle.addmm(m[:, :3], m, m.T, 0.5), paddle.lerp(m, -m, m), paddle.bincount(i.abs()[0]), paddle.cross(m, m * m), paddle.renorm(m, 2.0, 0, 1.0), paddle.bitwise_not(i), paddle.polygamma(v.abs(), 1), paddle.linalg.matrix_power(m[:, :3], 2), paddle.linalg.multi_dot([m, m.T, m])
 paddle.gather_nd(m, paddle.to_tensor([[1, 2]])), paddle.index_sample(m[:2], i.abs() % 4), paddle.take_along_axis(m, paddle.to_tensor([[1], [0], [3]]), 1), paddle.searchsorted(v.sort(), m), paddle.roll(m, 1), paddle.roll(m, 1, 0)
+paddle.bmm(x, x.transpose([0, 2, 1])), paddle.mv(m, v), paddle.trace(m), paddle.diag(v), paddle.diag(m, 1), paddle.strided_slice(m, [1], [0], [4], [2]), paddle.divide(i, i * 0 + 4)
 paddle.scatter(m, paddle.to_tensor([2]), m[:1]), paddle.scatter_nd_add(m, paddle.to_tensor([[0]]), m[:1]), paddle.scale(v, 2.0, 1.0, False), paddle.lerp(m, -m, 0.25)
 F.grid_sample(T(1, 1, 3, 3), T(1, 2, 2, 2)), F.softmax(m, 0), F.elu(v, 0.5), F.gelu(v, True)
 """
