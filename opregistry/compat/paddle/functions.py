@@ -168,7 +168,7 @@ TOP: dict[str, Any] = {
     "chunk": lambda x, chunks, axis=0, name=None: split(x, chunks, axis),
     "pow": lambda x, y, name=None: x**y,
     "mod": lambda x, y, name=None: x % y,
-    "divide": lambda x, y, name=None: x / y if x.array.dtype.kind == "f" else x // y,
+    "divide": lambda x, y, name=None: run("paddle.fluid::elementwise_div", x, y),
     "round": lambda x, name=None: run("round", x),
     "gather": lambda x, index, axis=None, name=None: run("gather", x, index, axis=axis or 0),
     "flip": lambda x, axis, name=None: run("flip", x, axis=axis),

@@ -171,7 +171,7 @@ def run(name: str, /, *inputs: Any, **attributes: Any) -> Any:
         [x.array for x in each] if isinstance(each, list | tuple) else getattr(each, "array", each)
         for each in inputs
     ]
-    op = opregistry.lookup(f"paddle::{name}")
+    op = opregistry.lookup(name if "::" in name else f"paddle::{name}")
     release = {"era": "2.6"} if "era" in op.attributes else {}
     results = call(op, *operands, **release, **{key: plain(each) for key, each in attributes.items()})
     return tuple(map(Tensor, results)) if isinstance(results, tuple) else Tensor(results)
