@@ -71,6 +71,7 @@ CALLS = {
         [ROIS, MAPS, normal(2, 8, 5, 5)],
         MMCV_POOL | {"featmap_strides": [1.0, 2.0], "finest_scale": 2},
     ),
+    "mmdeploy::MMCVMultiLevelRoiAlign": ([ROIS, MAPS], {"featmap_strides": [2.0]}),
     "mmcv::MMCVDeformConv2d": ([MAPS, OFFSET, FILTER], {}),
     "mmcv::MMCVModulatedDeformConv2d": ([MAPS, OFFSET, MASK, FILTER, normal(4)], {}),
     "mxnet::ROIPooling": ([MAPS, ROIS], MX_POOL),

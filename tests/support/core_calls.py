@@ -69,7 +69,10 @@ def _roi_pool(d):
     return call(image, _rois(d, 2, d.int(0, 5)), pooled_h=height, pooled_w=width, spatial_scale=d.maybe(0.5))
 
 
-@_draws("mmcv::MMCVRoiAlign mmcv::MMCVRoIAlignRotated mmcv::MMCVMultiLevelRoiAlign")
+@_draws(
+    "mmcv::MMCVRoiAlign mmcv::MMCVRoIAlignRotated mmcv::MMCVMultiLevelRoiAlign "
+    "mmdeploy::MMCVMultiLevelRoiAlign"
+)
 def _roi_align(d):
     channels, count, (height, width) = d.int(1, 19), d.int(0, 5), d.ints(2, 1, 4)
     image, rois = d.smooth(2, channels, *d.ints(2, 3, 9)), _rois(d, 2, count)
