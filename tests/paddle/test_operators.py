@@ -117,6 +117,22 @@ def test_the_least_integer_over_minus_one_wraps_round():
     assert opregistry.lookup("paddle::floor_divide")(np.int64([-(2**63)]), np.int64([-1])) == -(2**63)
 
 
+@pytest.mark.parametrize("include_self", [False, True])
+@pytest.mark.parametrize("reduce", ["amax", "amin"])
+def test_put_along_axis_keeps_an_extremum(reduce, include_self):
+    x, index, values = (
+        torch.arange(9).reshape(3, 3),
+        torch.tensor([[0, 0], [2, 1]]),
+        torch.tensor([[7, -2], [4, 9]]),
+    )
+    arrays, rules = (
+        (x.numpy(), index.numpy(), values.numpy()),
+        {"reduce": reduce, "include_self": include_self},
+    )
+    result = opregistry.lookup("paddle::put_along_axis")(*arrays, axis=1, **rules)
+    np.testing.assert_array_equal(result, x.scatter_reduce(1, index, values, **rules))
+
+
 def test_a_nan_stays():
     x = np.float32([1, np.nan, 3])
     np.testing.assert_equal(opregistry.lookup("paddle::cummax")(x), ([1, np.nan, np.nan], [0, 1, 1]))

@@ -97,6 +97,11 @@ def test_a_fed_bound_is_refused_only_where_the_releases_differ(tmp_path):
     assert [opregistry.load(folder, era=era).run(feeds)[0].size for era in ("3.0b", "3.0")] == [3, 0]
 
 
+def listing(*names):
+    """The header of a development build."""
+    return {"op_version_map": {"pair": [{"op_name": name} for name in names]}}
+
+
 def integer_sum(folder, **header):
     ops = [op("reduce_sum", X="x", Out="y", dim=[1], with_quant_attr=False)]
     return paddle_files.program_desc(folder, ops, {"x": ("int32", [1, 2])}, **header)
@@ -108,8 +113,9 @@ def integer_sum(folder, **header):
         ({"version": {"version": 2_000_002}}, "int32"),
         ({"version": {"version": 2_002_002}}, "int32"),
         ({"version": {"version": 2_003_002}}, "int64"),
-        ({"op_version_map": {"pair": [{"op_name": "yolo_box"}]}}, "int32"),
-        ({"op_version_map": {"pair": [{"op_name": "yolo_box"}, {"op_name": "lstsq"}]}}, "int64"),
+        (listing("arg_max", "lookup_table"), "int32"),
+        (listing("arg_max", "yolo_box", "expand_as_v2"), "int64"),
+        (listing("yolo_box"), "int64"),
     ],
 )
 def test_the_header_of_a_program_desc_tells_the_release(tmp_path, header, dtype):

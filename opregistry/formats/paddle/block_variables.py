@@ -24,7 +24,7 @@ class Undefined:
 
 @dataclass(frozen=True)
 class Form:
-    """The type in which a variable is carried. Without an example it is not carried, and stays `constant`."""
+    """How a variable is passed as tensors. One with no `example` is not passed, and stays `constant`."""
 
     example: Value | None
     is_array: bool = False

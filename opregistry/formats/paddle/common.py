@@ -9,7 +9,7 @@ from opregistry.graph import Builder, DType, Size, Value, checks, training
 from opregistry.graph.builder import BEFORE_START
 
 _KEEPS_VALUES = ("Cast", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-# By operator and output.
+# The operators that give positions, each with the output that holds them.
 _GIVES_POSITIONS = (("NonZero", 0), ("ArgMax", 0), ("ArgMin", 0), ("TopK", 1))
 
 
@@ -18,7 +18,7 @@ def is_number(scalar: Any, number: float) -> bool:
 
 
 def is_data(size: Size) -> bool:
-    """Whether it is not computed from sizes alone, and so may be a code such as -1."""
+    """Whether a size comes from a tensor's contents, and so may be a special value such as -1."""
     return isinstance(size, Value) and size.items is None
 
 

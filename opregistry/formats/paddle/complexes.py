@@ -55,9 +55,9 @@ def refuse(operands: Iterable[Any]) -> None:
         raise UnsupportedError("it does not take complex tensors")
 
 
-# Those that handle complex operands themselves.
+# Operators that handle complex operands themselves.
 _AWARE = {"fft_c2c", "fft_c2r", "as_real", "real", "imag", "conj", "angle"}
-# Those that treat each part alike.
+# Operators that treat the real and the imaginary part alike.
 _BY_PART = frozenset(
     """add elementwise_add subtract elementwise_sub add_n sum reduce_sum mean reduce_mean assign concat stack
     split split_with_num reshape reshape2 flatten flatten_contiguous_range squeeze squeeze2 unsqueeze

@@ -178,7 +178,7 @@ class Spelling:
             parameters.append(_keyword(legacy, annotation, default))
         parameters += [_keyword("lod", Ints, ())] * bool(self.reads_lod)
         if not self._is_pir or "behaviour" in self._parameters:
-            # A reader gives several where a file does not tell.
+            # A reader gives several eras where a file does not tell which release wrote it.
             parameters.append(_keyword("era", Era | tuple[Era, ...], self._default_era))
         return parameters
 

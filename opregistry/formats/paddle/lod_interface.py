@@ -59,7 +59,7 @@ _MAKERS = {
 }
 # These count each image's rows in an output of their own, and later releases set no LoD beside it.
 _COUNTING_MAKERS = _words("matrix_nms multiclass_nms3")
-# The rows of their results are not those of their input.
+# Operators whose results have no LoD, as their rows are not their input's.
 _DROPPERS = _words(
     """bipartite_match chunk_eval detection_map edit_distance fill_constant_batch_size_like
     fused_embedding_seq_pool fusion_seqpool_concat fusion_seqpool_cvm_concat gather gather_nd index_select

@@ -14,7 +14,7 @@ Sizes: TypeAlias = tuple[int | Value, ...]
 Count: TypeAlias = int | Value
 Scalar: TypeAlias = float | Value
 Scalars: TypeAlias = tuple[float | Value, ...]
-# A ProgramDesc has it as text.
+# A ProgramDesc stores a tolerance as text.
 Tolerance: TypeAlias = float | str | Value
 
 _DTYPE_CODES = {
@@ -59,7 +59,7 @@ def from_tensors(g: Builder, name: str, given: Value | list[Value], annotation: 
     parts = given if isinstance(given, list) else [given]
     is_vector = annotation in (Sizes, Scalars, Ints, Floats, Ints | None)
     if not is_vector or (isinstance(given, list) and g.output_count is not None):
-        # Each holds one number, even where its size is computed, as that of x[i : i + 1] is.
+        # Each part holds one number, even if its size is not known, as for x[i : i + 1].
         parts = [each if _is_sized(each) else g.reshape(each, []) for each in parts]
     if annotation in (Scalar, Scalars, float, Floats, Scalar | None, Tolerance):
         items = [item for part in parts for item in _elements(g, part)]

@@ -111,7 +111,7 @@ def _is_graph(file: Path) -> bool:
             re.search(keys, head.replace(b"\0", b"")) is not None
             or in_any_case(file.with_suffix(".pdiparams")).is_file()
         )
-    # The first block's index, 0, and its parent's, -1.
+    # A ProgramDesc opens with its first block, whose index is 0 and whose parent's is -1.
     return re.match(rb"\n[\x80-\xff]{0,5}[\x00-\x7f]\x08\x00\x10\xff{9}\x01", head) is not None
 
 

@@ -34,6 +34,7 @@ _FIRST_LISTED: dict[Era, str] = {
     "2.3": "expand_as_v2",
     "2.4": "lstsq",
 }
+_LISTED_UNTIL_2_4, _LISTED_SINCE_3_0 = "arg_max", "argsort"
 # Common operators that Paddle 1 lacks.
 _SINCE_PADDLE_2 = frozenset(
     {"matmul_v2", "flatten_contiguous_range", "expand_v2", "top_k_v2", "pad3d", "multiclass_nms3", "rnn"}
@@ -61,25 +62,29 @@ def eras_of_pir(version: int, block: Block, shapes: dict[str, Any]) -> tuple[Era
 
 def eras_of_program_desc(desc: Any, block: Block, shapes: dict[str, Any]) -> tuple[Era, ...]:
     if (version := desc.version.version) <= 0:
-        return _of_development_build(desc, block)
+        return _of_development_build(desc, block, shapes)
     era = _PROGRAM_DESC_VERSIONS[max(first for first in _PROGRAM_DESC_VERSIONS if first <= version)]
     return _beta_or_final(block, shapes) if era == "3.0" else (era,)
 
 
-def _of_development_build(desc: Any, block: Block) -> tuple[Era, ...]:
-    """Such a build writes the version 0, as the first releases did. It counts as the release it led to."""
+def _of_development_build(desc: Any, block: Block, shapes: dict[str, Any]) -> tuple[Era, ...]:
+    """Such a build writes the version 0, as the first releases did."""
     ops = [op for each in desc.blocks for op in each.ops]
     names = {attribute.name for op in ops for attribute in op.attrs}
     listed = {pair.op_name for pair in desc.op_version_map.pair}
     is_recent = desc.HasField("op_version_map") or "with_quant_attr" in names
     if not is_recent and _SINCE_PADDLE_2.isdisjoint(op.type for op in ops):
         return ("1.8",)
+    if _LISTED_SINCE_3_0 in listed:
+        return _beta_or_final(block, shapes)
     has_scalars = any(each.type >= ATTRIBUTE_FIELDS.index("scalar") for op in ops for each in op.attrs)
-    if has_scalars or any(map(_is_0d_constant, block.walk())):
+    if has_scalars or any(map(_is_0d_constant, block.walk())) or (listed and _LISTED_UNTIL_2_4 not in listed):
         return ("2.6",)
-    if listed:
-        return (next((era for era, name in reversed(_FIRST_LISTED.items()) if name in listed), "2.0"),)
-    return ("2.2", "2.3", "2.4") if "with_quant_attr" in names else ("2.0", "2.1", "2.2", "2.3", "2.4")
+    early: tuple[Era, ...] = ("2.0", *_FIRST_LISTED)
+    if listed:  # it lies between the last release whose operator it lists and the next
+        last = max((i for i, name in enumerate(_FIRST_LISTED.values(), 1) if name in listed), default=0)
+        return early[last : last + 2]
+    return early[early.index("2.2") :] if "with_quant_attr" in names else early
 
 
 def _is_0d_constant(op: Op) -> bool:

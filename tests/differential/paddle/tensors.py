@@ -186,7 +186,7 @@ def along_axis(d):
 
 @draws("put_along_axis", eras=NEW)
 def put_along_axis(d):
-    how = d.choice("assign", "add", "mul", "mean")
+    how = d.choice("assign", "add", "mul", "mean", "amax", "amin")
     drawn = call(
         d.smooth(3, 3), index(d, 3, 3), d.smooth(3, 3), axis=d.int(0, 1), reduce=how, include_self=d.flag()
     )

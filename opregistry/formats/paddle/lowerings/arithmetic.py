@@ -133,7 +133,7 @@ def _bitwise(op_type: str) -> Formula:
     def formula(g: Builder, x: Value, y: Value, behaviour: Behaviour) -> Value:
         if x.dtype == DType.BOOL:
             return g.op(op_type, x, y)
-        # Opset 17 has no bitwise operators. The top bit is the sign, and weighs its negative.
+        # Opset 17 has no bitwise operators. The top bit goes apart, as a sign bit counts negatively.
         width = x.dtype.bitwidth
         weights = g.const(1 << np.arange(width - 1, dtype=np.int64))
 

@@ -113,7 +113,7 @@ def box_decoder_and_assign(
     priors = g.unsqueeze(priors, [1])
     deltas = g.reshape(targets, [*g.sizes(scores), 4]) * g.slice(g.reshape(variance, [-1]), 0, 0, 4)
     decoded = boxes.corners(g, boxes.decode(g, boxes.centred(g, priors, 1), deltas, box_clip), 1)
-    # The background's place goes to the prior itself, which wins if no class scores above -1.
+    # Class 0 is replaced by the prior box with a score of -1, so it is chosen if no class scores higher.
     best = g.ArgMax(g.Pad(g.slice(scores, 1, 1), [0, 1, 0, 0], -1.0), axis=1)
     assigned = ranking.take(g, g.concat([priors, g.slice(decoded, 1, 1)], 1), best)
     return g.cast(g.reshape(decoded, g.Shape(targets)), target_box.dtype), g.cast(

@@ -107,7 +107,7 @@ def _loop(
     after = control_flow.traced(g, lambda: turn([_unknown(g, each) for each in start]))[1:]
     if unfit := {position for position, each in latest.items() if not each.can_be_collected}:
         return [], unfit
-    # A size that the first trace named is from outside the loop, if the later traces still use that name.
+    # Each trace names the sizes made inside the loop anew, so a name that recurs is constant in the loop.
     outer = {size for each in latest.values() for item in each.items for size in item.shape}
     forms = [block_variables.common_form(g, new, old) for new, old in zip(after, start, strict=True)]
 

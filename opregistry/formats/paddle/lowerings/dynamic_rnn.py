@@ -19,7 +19,7 @@ _PACKED = "torch.nn.utils.rnn.pack_sequence"
 
 @dataclass(frozen=True)
 class RankTable:
-    # In the order of the input.
+    # The length of each sequence, in the order of the input.
     lengths: Value
     # The sequences, from the longest to the shortest.
     order: Value

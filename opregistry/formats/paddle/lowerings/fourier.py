@@ -70,7 +70,7 @@ def _transformed(
     wide = g.unsqueeze(g.cast(pairs, DType.DOUBLE), [0])
     for axis in axes:
         wide = g.DFT(wide, axis=axis + 1, inverse=not forward)
-    # DFT itself divides going backwards.
+    # The inverse DFT has already divided by the length.
     power = {"backward": 0, "ortho": 0.5, "forward": 1}[normalization]
     if power:
         wide = wide * g.cast(g.count(pairs, axes), DType.DOUBLE) ** (-power if forward else power)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
 from opregistry.errors import Error
@@ -103,7 +104,7 @@ def put_along_axis(
     values: Value,
     *,
     axis: int,
-    reduce: Literal["assign", "add", "mul", "multiply", "mean"] = "assign",
+    reduce: Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"] = "assign",
     include_self: bool = True,
     behaviour: Behaviour,
 ) -> Value:
@@ -112,6 +113,8 @@ def put_along_axis(
         values = g.Slice(values, [0] * index.rank, g.Shape(index), list(range(index.rank)))
     if reduce == "assign":
         return g.ScatterElements(arr, index, values, axis=axis)
+    if reduce in ("amax", "amin"):
+        return _scattered_extremum(g, arr, index, values, axis, reduce == "amax", include_self)
     reduction = "mul" if reduce.startswith("mul") else "add"
     if not include_self:
         arr = g.ScatterElements(arr, index, g.full_like(values, reduction == "mul"), axis=axis)
@@ -123,6 +126,22 @@ def put_along_axis(
     if not arr.is_float and behaviour.scattered_integer_mean_rounds_down:
         total = total - total % count
     return total / count
+
+
+def _scattered_extremum(
+    g: Builder, x: Value, index: Value, values: Value, axis: int, largest: bool, include_self: bool
+) -> Value:
+    """Opset 17 cannot scatter a maximum, so each place is compared with every index along the axis."""
+    size, extremum = g.size(x, axis), g.max if largest else g.min
+    index = checks.in_range(g, index, size, from_end=True) % size
+    ends = [0 if each == axis else g.size(x, each) - g.size(index, each) for each in range(x.rank)]
+    index, values = (g.Pad(each, g.vector([0] * x.rank + ends), -1) for each in (index, values))
+    hits = g.Equal(g.unsqueeze(index, [axis]), g.along(indices(g, size), axis, x.rank + 1))
+    # Where no index hits, a number stands in that cannot win.
+    lowest, highest = (-math.inf, math.inf) if x.is_float else (x.dtype.min, x.dtype.max)
+    best = extremum(g.Where(hits, g.unsqueeze(values, [axis]), lowest if largest else highest), [axis + 1])
+    best = extremum(g.stack([x, best], 0), [0]) if include_self else best
+    return g.Where(g.sum(g.cast(hits, DType.INT64), [axis + 1]) > 0, best, x)
 
 
 def scatter_rows(g: Builder, x: Value, rows: Value, updates: Value, add: bool, axis: int = 0) -> Value:
@@ -166,7 +185,7 @@ def _scatter_at(g: Builder, x: Value, coordinates: list[Value], updates: Value, 
     """The coordinates index the leading axes, and broadcast together."""
     sizes, places = g.sizes(x), g.const(0)
     for size, coordinate in zip(sizes, coordinates, strict=False):
-        # One that is too large would land in the next row.
+        # Once the axes are flattened, a coordinate that is too large would pass as one of the next row.
         coordinate = checks.in_range(g, coordinate, size, from_end=True)
         places = places * size + g.Where(coordinate < 0, coordinate + size, coordinate)
     rest, count = sizes[len(coordinates) :], g.count(places)

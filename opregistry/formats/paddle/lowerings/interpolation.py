@@ -25,7 +25,10 @@ ratio is """
 
 
 def _for_lone_cubic_pixels(g: Builder, x: Value, sizes: Sequence[Size]) -> Value:
-    """A lone output pixel lies at -0.5, where Resize has it at 0. This moves what it would read there."""
+    """For an axis resized to one pixel, Paddle samples at -0.5 and Resize at 0.
+
+    This replaces the first pixel by the cubic's value at -0.5, so that Resize gives Paddle's result.
+    """
     for axis, size in enumerate(sizes, 2):
         if isinstance(size, Value) or size == 1:
             second = g.Gather(x, g.vector([g.Min(g.const(1), g.size(x, axis) - 1)]), axis=axis)
@@ -33,19 +36,19 @@ def _for_lone_cubic_pixels(g: Builder, x: Value, sizes: Sequence[Size]) -> Value
     return x
 
 
-def _is_short(scale: float | Value) -> bool:
-    """Whether its products with sizes are exact in float32, as those of 0.5 are."""
+def _is_exact(scale: float | Value) -> bool:
+    """Whether it has so few binary digits, like 0.5, that its product with a size is exact in float32."""
     return not isinstance(scale, Value) and float(scale * 256).is_integer()
 
 
 def _scaled(g: Builder, size: Size, scale: float | Value, behaviour: Behaviour) -> Size:
-    if _is_short(scale) or not behaviour.resize_multiplies_in_float64:
+    if _is_exact(scale) or not behaviour.resize_multiplies_in_float64:
         return scaled_size(g, size, scale)
     product = g.cast(g.cast(size, DType.DOUBLE) * g.cast(scale, DType.DOUBLE), DType.INT64)
     return product if product.const is None else int(product.const)
 
 
-def _reaching(g: Builder, size: Size, scale: float | Value, wanted: Size) -> float | Value:
+def _scale_that_reaches(g: Builder, size: Size, scale: float | Value, wanted: Size) -> float | Value:
     """The scale, raised by a rounding error if Resize's product in float32 would fall short."""
     lacks = g.Less(g.cast(scaled_size(g, size, scale), DType.INT64), wanted)
     raised = g.cast(scale, DType.FLOAT) * (1 + g.cast(lacks, DType.FLOAT) * 2**-22)
@@ -62,17 +65,17 @@ def _by_fractions(
     behaviour: Behaviour,
 ) -> Value:
     def resized() -> Value:
-        if all(map(_is_short, scales)) or not behaviour.resize_multiplies_in_float64:
+        if all(map(_is_exact, scales)) or not behaviour.resize_multiplies_in_float64:
             return resize(g, x, mode, scales=scales, **rules)
         if mode == "nearest" or rules["coordinates"] == "align_corners":
             return resize(g, x, mode, sizes=sizes, scales=scales if mode == "nearest" else None, **rules)
-        enough = [_reaching(g, *each) for each in zip(g.sizes(x)[2:], scales, sizes, strict=True)]
+        enough = [_scale_that_reaches(g, *each) for each in zip(g.sizes(x)[2:], scales, sizes, strict=True)]
         y = resize(g, x, mode, scales=enough, **rules)
         return g.Slice(y, [0] * len(sizes), sizes, list(range(2, x.rank)))
 
     if not all(isinstance(scale, Value) or 1 <= scale < 2 for scale in scales):
         return resized()
-    # A scale that leaves every size as it was copies.
+    # Where the scale is too small to change any size, Paddle copies the input.
     growth = g.sum(g.Abs(g.vector(sizes) - g.vector(g.sizes(x)[2:])))
     return control_flow.branch(g, growth, lambda: [resized()], lambda: [x])[0]
 
@@ -104,7 +107,7 @@ def _interpolation(method: str, ratio_from_scale: bool, is_pir: bool = False) ->
             "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
         )
         scales = [each for each in scale if isinstance(each, Value) or each > 0]
-        # A ProgramDesc holds them as float32, which a direct call's need not be.
+        # A ProgramDesc stores scales as float32, so a direct call's are rounded likewise.
         scales = [each if is_pir or isinstance(each, Value) else single(each) for each in scales]
         scales = scales * rank if len(scales) == 1 else scales
         if out_size and scales and ratio_from_scale and not size and not align_corners:

@@ -30,7 +30,7 @@ def _f1(g: Builder, precision: Value, recall: Value) -> Value:
 
 
 def _is_among(g: Builder, x: Value, numbers: Ints | list[int]) -> Value:
-    # No label is this low, and onnxruntime reduces no empty axis.
+    # onnxruntime cannot reduce an empty axis, so the list is padded with a number that no label has.
     return ranking.count_true(g, g.Equal(g.unsqueeze(x, [-1]), [*numbers, -(2**62)])) > 0
 
 

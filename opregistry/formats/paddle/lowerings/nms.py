@@ -314,7 +314,7 @@ def bipartite_match(
     matched = nms.greedy_matches(g, scores, usable)
     rows, distances = nms.partner(g, matched, 1), g.sum(g.Where(matched, scores, 0), [1])
     if match_type == "per_prediction":
-        # Row 0 of this stands for no match.
+        # A row of zeros goes first, so that ArgMax gives 0 for a column with no close row.
         close = g.Pad(g.Where(usable & (scores >= nms.single(dist_threshold)), scores, 0), [0, 1, 0, 0, 0, 0])
         distances = g.Where(rows < 0, g.max(close, [1]), distances)
         rows = g.Where(rows < 0, g.ArgMax(close, axis=1, keepdims=0) - 1, rows)

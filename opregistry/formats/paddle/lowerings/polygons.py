@@ -84,7 +84,7 @@ def _outline_overlap(g: Builder, first: Value, second: Value) -> Value:
     areas = [g.Gather(each, 0, axis=-1) for each in (first, second)]
     shared = _shared_area(g, *(_edges(g, g.slice(each, -1, 1)) for each in (first, second)))
     total = areas[0] + areas[1]
-    # Less is what rounding leaves of two that do not meet.
+    # Rounding leaves a tiny shared area between polygons that do not meet, which counts as none.
     return g.Where((shared > total * 1e-9) & (g.Min(*areas) > 0), shared / (total - shared), 0)
 
 

@@ -133,7 +133,7 @@ def max_pool_with_index(
         if adaptive or global_pooling
         else Windows(kernel, strides, pads, pads, "ceil" if ceil_mode else "floor")
     )
-    # For each window, the flat positions that it holds. One that hangs over the edge repeats the last inside.
+    # For each window, the flat positions that it holds. Past the edge, the last position is repeated.
     places = g.const(0)
     for i, size in enumerate(g.sizes(x)[2:]):
         along = _window_positions(g, size, kernel[i], windows, i)

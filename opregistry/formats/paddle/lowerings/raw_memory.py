@@ -71,7 +71,7 @@ def _bytes(g: Builder, x: Value) -> Value:
 
 def _words(g: Builder, of_bytes: Value, width: int) -> Value:
     *rest, count = g.sizes(of_bytes)
-    # Not a reduction, which onnxruntime may do in floats.
+    # The bytes are added one by one, as onnxruntime's ReduceSum may round large integers.
     return sum(
         (
             g.Gather(g.reshape(of_bytes, [*rest, count // width, width]), i, axis=-1) * 256**i

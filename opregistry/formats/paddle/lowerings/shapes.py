@@ -192,7 +192,7 @@ def tile(g: Builder, x: Value, *, repeat_times: Sizes = ()) -> Value:
     repeats = [1] * (x.rank - len(repeat_times)) + list(repeat_times)
     if all(is_number(each, 1) for each in repeats):
         return x
-    # A reshape that changes nothing at run time tells the builder the sizes that a computed repeat hides.
+    # Inference loses the sizes of a Tile with computed repeats. This reshape only restates them.
     tiled = g.Tile(x, g.vector(repeats))
     if all(isinstance(each, int) for each in repeats):
         return tiled

@@ -17,7 +17,7 @@ from opregistry.graph import Builder, DType, Floats, Ints, Size, Value, checks
 from opregistry.graph.builder import BEFORE_START, END
 
 _BOUNDS = "StartsTensorList=starts StartsTensor=starts EndsTensorList=ends EndsTensor=ends"
-# Paddle's Python side writes one of these for a bound that was left out.
+# Paddle's Python side writes this, or a larger number, for an end that was left out.
 _OPEN = 2**31 - 1
 
 

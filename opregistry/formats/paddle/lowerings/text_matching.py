@@ -156,7 +156,7 @@ def tree_conv(
     )
     read = g.cast(g.Equal(g.CumSum(1 - named, 1), 0), dtype)
     parents, children = (g.cast(g.Equal(each, nodes), dtype) * read for each in g.split(edges, 2, 2))
-    # How far along its siblings each child stands.
+    # Each child's position among its siblings, from 0 to 1.
     order, siblings = (
         g.sum(g.CumSum(parents, 1) * parents, [2], keepdims=True),
         g.sum(parents, [1], keepdims=True),

@@ -17,7 +17,7 @@ def _bessel(order: int, scaled: bool) -> None:
     def lowering(g: Builder, x: Value) -> Value:
         x = as_float(g, x)
         y = bessel.modified(g, x, order, scaled)
-        # At its corner, Paddle gives i0e the slope from the right.
+        # i0e has a corner at 0, where Paddle's gradient is the slope from the right.
         at_corner = name == "i0e" and g.differentiable
         return y - g.Where(g.Equal(x, 0), x, 0) if at_corner else y
 
