@@ -35,6 +35,11 @@ def setting(node: ir.Node, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
 
 
+def legacy_name(node: ir.Node) -> str:
+    """The name of the legacy node that this one was written for."""
+    return (node.name or "").rpartition("/")[0] or node.name or ""
+
+
 def made_by(value: ir.Value, *op_types: str) -> ir.Node | None:
     node = value.producer()
     return node if node is not None and not node.domain and node.op_type in op_types else None
@@ -60,20 +65,27 @@ class Editor:
     def __init__(self, model: ir.Model, may_be_empty: Iterable[ir.Value] = ()) -> None:
         self.model, self.graph = model, model.graph
         self.may_be_empty = set(may_be_empty)
-        self._taken = {value.name for each in (self.graph, *self.graph.subgraphs()) for value in each.inputs}
-        self._taken.update(self.graph.initializers)
-        for node in self.graph.all_nodes():
-            self._taken.update([node.name, *(output.name for output in node.outputs)])
+        # Those of all nodes and values.
+        self.names: set[str] = set()
+        self.note_names()
         self._next_suffix: dict[str, int] = {}
         self._constants: dict[tuple[Any, ...], ir.Value] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
 
+    def note_names(self) -> None:
+        """After nodes were added by other means than this editor's."""
+        named: list[ir.Node | ir.Value] = list(self.graph.initializers.values())
+        named += (value for each in (self.graph, *self.graph.subgraphs()) for value in each.inputs)
+        for node in self.graph.all_nodes():
+            named += [node, *node.outputs]
+        self.names.update(each.name or "" for each in named)
+
     def unique(self, stem: str) -> str:
         name = stem
-        while name in self._taken:
+        while name in self.names:
             self._next_suffix[stem] = self._next_suffix.get(stem, 0) + 1
             name = f"{stem}_{self._next_suffix[stem]}"
-        self._taken.add(name)
+        self.names.add(name)
         return name
 
     def constant(self, contents: Any) -> ir.Value:

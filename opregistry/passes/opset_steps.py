@@ -6,12 +6,17 @@ An operator that merely gained an attribute, an input or a type needs no step: i
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 import onnx_ir as ir
 
 from opregistry.errors import UnsupportedError
+from opregistry.graph import Builder, Value
 from opregistry.passes.editor import Editor, Rules, constant_of, dims_of, ints, like, operand, setting
+from opregistry.passes.rebuilding import rebuild
+from opregistry.recipes import regions
+from opregistry.recipes.grid_sampling import grid_sample
 
 # By opset: the rules that step down from it to the one below, and those that step up to it.
 BELOW: dict[int, Rules] = defaultdict(Rules)
@@ -82,6 +87,20 @@ def _equal_parts(editor: Editor, node: ir.Node) -> None:
         editor.adjust(node, num_outputs=None)
 
 
+@BELOW[13].on("Split")
+def _computed_parts(editor: Editor, node: ir.Node) -> None:
+    if len(node.inputs) < 2 or constant_of(node.inputs[1]) is not None:
+        return
+    bounds = [editor.constant(ints([0]))]
+    for index in range(len(node.outputs)):
+        length = editor.before(node, "Gather", node.inputs[1], ints([index]))
+        bounds.append(editor.before(node, "Add", bounds[-1], length))
+    axis = ints([setting(node, "axis", 0)])
+    editor.replace(
+        node, *(editor.before(node, "Slice", node.inputs[0], *ends, axis) for ends in pairwise(bounds))
+    )
+
+
 @BELOW[18].on(*_REDUCTIONS)
 @BELOW[13].on("ReduceSum", "Split", "Squeeze", "Unsqueeze")
 def _input_as_attribute(editor: Editor, node: ir.Node) -> None:
@@ -120,9 +139,26 @@ def _layer_normalization(editor: Editor, node: ir.Node) -> None:
 
 @BELOW[16].on("RoiAlign")
 def _roi_align(editor: Editor, node: ir.Node) -> None:
-    if setting(node, "coordinate_transformation_mode") != "output_half_pixel":
-        raise UnsupportedError("with aligned boxes needs opset 16")
-    editor.adjust(node, coordinate_transformation_mode=None)
+    if setting(node, "coordinate_transformation_mode") == "output_half_pixel":
+        editor.adjust(node, coordinate_transformation_mode=None)
+        return
+    if setting(node, "mode", "avg") != "avg":
+        raise UnsupportedError("with maxima of aligned boxes needs opset 16")
+
+    def by_samples(g: Builder, x: Value, boxes: Value, images: Value) -> Value:
+        bins = [setting(node, name, 1) for name in ("output_height", "output_width")]
+        on_map = regions.Regions.on(g, x, images, boxes, bins, setting(node, "spatial_scale", 1.0))
+        return regions.align_by_samples(g, x, on_map, setting(node, "sampling_ratio", 0), aligned=True)
+
+    rebuild(editor, node, by_samples)
+
+
+@BELOW[16].on("GridSample")
+def _sample_by_gather(editor: Editor, node: ir.Node) -> None:
+    if (mode := setting(node, "mode", "bilinear")) == "bicubic":
+        raise UnsupportedError("with mode=bicubic needs opset 16")
+    rule = mode == "nearest", setting(node, "padding_mode", "zeros"), bool(setting(node, "align_corners"))
+    rebuild(editor, node, lambda g, x, grid: grid_sample(g, x, grid, *rule))
 
 
 @BELOW[15].on("Shape")

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.passes import opset_steps
-from opregistry.passes.editor import Editor
+from opregistry.passes.editor import Editor, legacy_name
 
 OLDEST = 11
 # The changes up to here have been looked through.
@@ -54,7 +54,7 @@ def convert(editor: Editor, opset: int | None = None) -> None:
     names: dict[str, list[str]] = defaultdict(list)
     for node in model.graph.all_nodes():
         if not node.domain and (reason := refused.get(node) or _fit_to_schema(node, own, opset)):
-            names[f"{node.op_type} {reason}"].append((node.name or "").rpartition("/")[0] or node.name or "")
+            names[f"{node.op_type} {reason}"].append(legacy_name(node))
     if names:
         lines = [
             f"{reason} (node {nodes[0]!r}{f' and {len(nodes) - 1} more' if nodes[1:] else ''})"

@@ -1,4 +1,4 @@
-"""Rewrites what onnxruntime's CPU provider gets right and others do not, as its CUDA provider.
+"""Rewrites what onnxruntime's CPU provider gets right and others do not, as its CUDA provider or OpenVINO.
 
 These nodes are written alike at every opset from 13 on.
 """
@@ -14,6 +14,7 @@ from opregistry.graph.builder import END
 from opregistry.passes.editor import Editor, Rules, constant_of, dims_of, ints, like, operand, setting
 
 STABLE_RANKING, ORDERED_SCATTERS, EMPTY_RANKING, EMPTY_REDUCTIONS = Rules(), Rules(), Rules(), Rules()
+KNOWN_COLUMNS = Rules()
 
 _INT64, _FLOAT, _DOUBLE = ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.DOUBLE
 
@@ -90,8 +91,8 @@ def _rank_at_least_one(editor: Editor, node: ir.Node) -> None:
     x, k, new = operand(node, 0), operand(node, 1), partial(editor.before, node)
     if editor.may_be_empty.isdisjoint([x, *node.outputs]):
         return
-    axis, shape = setting(node, "axis", -1), new("Shape", x)
-    zeros = new("Sub", shape, shape)
+    axis, shape, known = setting(node, "axis", -1), new("Shape", x), node.outputs[0].shape
+    zeros = new("Sub", shape, shape) if known is None else ints([0] * len(known))
     padded = new("Pad", x, new("Concat", zeros, new("Cast", new("Equal", shape, 0), to=_INT64), axis=0))
     results = _top(editor, node, padded, new("Max", k, 1), axis, setting(node, "largest", 1))
     cut = [new("Slice", new("Slice", each, zeros, shape), ints([0]), k, ints([axis])) for each in results]
@@ -118,6 +119,16 @@ def _reduce_at_least_one(editor: Editor, node: ir.Node) -> None:
         node.replace_input_with(0, editor.before(node, "Pad", x, pads, like(x, neutral)))
 
 
+@KNOWN_COLUMNS.on("RoiAlign", "NonMaxSuppression")
+def _state_the_four_columns(editor: Editor, node: ir.Node) -> None:
+    """OpenVINO loses track of sizes after a data-dependent one, and refuses boxes of unknown width."""
+    place, shape = (1, [-1, 4]) if node.op_type == "RoiAlign" else (0, [0, 0, 4])
+    boxes = operand(node, place)
+    if boxes.shape is None or not boxes.shape.is_static():
+        node.replace_input_with(place, editor.before(node, "Reshape", boxes, ints(shape)))
+        operand(node, place).shape = boxes.shape
+
+
 def _is_free(editor: Editor, x: ir.Value, size: int | str | None) -> bool:
     return x in editor.may_be_empty and not isinstance(size, int)
 
@@ -126,6 +137,8 @@ def _top(
     editor: Editor, node: ir.Node, keys: ir.Value, k: ir.Value, axis: int, largest: int
 ) -> list[ir.Value]:
     results = editor.several_before(node, "TopK", 2, [keys, k], {"axis": axis, "largest": largest})
+    if node.op_type == "TopK":
+        results[0].shape = node.outputs[0].shape and ir.Shape([None] * len(node.outputs[0].shape))
     made = results[0].producer()
     assert made is not None
     made.meta[_UNIQUE_KEYS] = True

@@ -11,6 +11,11 @@ from opregistry.graph.value import DType, Size, Value
 
 NO_LIMIT = -1
 
+# Keys of a value's `meta`, for static files. This one bounds the true entries in each list of a mask.
+MOST_TRUE = "opregistry.most_true"
+# On an If's first result: its first branch only gives a framework's marker for "nothing found".
+MARKS_NOTHING = "opregistry.marks_nothing"
+
 
 def limit_if_positive(count: int) -> int:
     """For the attributes where 0 means "all" too."""
@@ -86,7 +91,9 @@ def padded(g: Builder, x: Value, length: Size, fill: Any, valid: Value | None = 
         x = g.Where(g.unsqueeze(valid, range(2, x.rank)), x, fill)
     # Not Pad, which onnxruntime refuses for some empty tensors.
     lists, used, *rest = g.sizes(x)
-    filled = g.concat([x, g.full([lists, length - used, *rest], fill, x.dtype)], 1)
+    # OpenVINO refuses a size that it cannot prove to be at least 0.
+    missing = g.Max(g.cast(length - used, DType.INT64), 0)
+    filled = g.concat([x, g.full([lists, missing, *rest], fill, x.dtype)], 1)
     return g.reshape(filled, [lists, length, *rest])
 
 

@@ -123,7 +123,7 @@ def _nearest(
         if coordinates == "align_corners":
             step = (before - 1) / g.Max(after - 1, 1)
         else:
-            step = before / after if scales is None else 1 / g.cast(scales[i], DType.FLOAT)
+            step = _ratio(g, size, new_size) if scales is None else 1 / g.cast(scales[i], DType.FLOAT)
         pixels = g.cast(g.Range(g.const(0), new_size, 1), DType.FLOAT)
         positions = (pixels + 0.5) * step - 0.5 if coordinates.endswith("half_pixel") else pixels * step
         if coordinates == "pytorch_half_pixel":
@@ -131,3 +131,11 @@ def _nearest(
         picked = g.cast(positions if rounding == "floor" else positions + 0.5, DType.INT64)
         x = g.Gather(x, g.Min(picked, size - 1), axis=axis)
     return x
+
+
+def _ratio(g: Builder, size: Size, new_size: Size) -> Value:
+    """OpenVINO multiplies by a reciprocal, and takes 61 / 122 for less than a half. 1 / 2 is safe."""
+    above, below = g.cast(size, DType.INT64), g.cast(new_size, DType.INT64)
+    divisor = g.Max(above, 1)
+    common = g.Where(g.Equal(below % divisor, 0), divisor, 1)
+    return g.cast(above // common, DType.FLOAT) / g.cast(below // common, DType.FLOAT)

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -17,13 +19,18 @@ def chosen_rows(g, x):
     return g.reshape(g.transpose(rows, [1, 0, 2, 3]), [g.size(rows, 0), g.size(x, 2), g.count(x, [1, 3])])
 
 
-def grid_sample(g, x):
-    return g.GridSample(x, g.slice(x, 3, 0, 2), mode="bilinear")
+def grid_sample(g, x, mode="bilinear", **rules):
+    return g.GridSample(x, g.slice(x, 3, 0, 2), mode=mode, **rules)
 
 
-def roi_align(mode):
+def every_grid_sample(g, x):
+    rules = product(("bilinear", "nearest"), ("zeros", "border", "reflection"), (0, 1))
+    return g.stack([grid_sample(g, x, m, padding_mode=p, align_corners=a) for m, p, a in rules], 0)
+
+
+def roi_align(mode, ratio=0):
     boxes = np.array([[0.5, 0, 3, 2]], np.float32)
-    return lambda g, x: g.RoiAlign(x, boxes, [0], coordinate_transformation_mode=mode)
+    return lambda g, x: g.RoiAlign(x, boxes, [0], coordinate_transformation_mode=mode, sampling_ratio=ratio)
 
 
 CASES = {
@@ -41,6 +48,9 @@ CASES = {
     "integer clip": lambda g, x: g.Clip(integers(g, x), -2, 3) + g.Clip(integers(g, x), None, 1),
     "integer exponent": lambda g, x: g.Pow(x, np.int64(2)),
     "unaligned boxes": roi_align("output_half_pixel"),
+    "aligned boxes": lambda g, x: roi_align("half_pixel")(g, x) + roi_align("half_pixel", 2)(g, x),
+    "grid sample": every_grid_sample,
+    "computed parts": lambda g, x: g.split(x, [1, g.size(x, 2) - 3, 2], 2)[1],
     "no rows": chosen_rows,
     "in a branch": lambda g, x: branch(g, g.max(x) > 0, lambda: [g.sum(x, [1])], lambda: [g.mean(x, [1])]),
 }
@@ -69,14 +79,13 @@ def test_all_that_an_opset_lacks_is_named_at_once(model_of):
     def build(g, x):
         added = g.ScatterElements(x, integers(g, x), x, reduction="add")
         small = g.cast(x, DType.UINT8)
-        parts = [grid_sample(g, x), roi_align("half_pixel")(g, x), added, g.cast(small + small, DType.FLOAT)]
+        parts = [grid_sample(g, x, "bicubic"), added, g.cast(small + small, DType.FLOAT)]
         return g.concat([g.reshape(part, [-1]) for part in parts], 0)
 
     with pytest.raises(opregistry.UnsupportedError) as refusal:
         model_of(build).to_onnx({"x": random(2, 3, 5, 4)}, opset=13)
     for reason in (
-        "GridSample needs opset 16 (node 'layer')",
-        "aligned boxes",
+        "GridSample with mode=bicubic needs opset 16 (node 'layer')",
         "reduction=add",
         "Add on uint8",
     ):
