@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from opregistry.api.benchmark import Timing, benchmark
 from opregistry.api.comparison import Tolerance
 from opregistry.api.inputs import Feeds, InputReader, draw_results
 from opregistry.api.inspection import Inspection, inspect
-from opregistry.api.porting import Ported, Shapes, port
+from opregistry.api.porting import FilePrecision, Form, Shapes, port
 from opregistry.api.saving import Port, save_onnx, save_torch
 from opregistry.api.verification import Verification, verify
 from opregistry.backends.onnxruntime.session import Provider
@@ -192,16 +192,23 @@ class Model:
         *,
         opset: int | None = None,
         shapes: Shapes | None = None,
+        precision: FilePrecision = "float32",
+        calibration: Iterable[Inputs] | None = None,
+        static: bool = False,
     ) -> onnx.ModelProto:
         """Standard ONNX. With `native`, core operators stay as nodes that need `ort_library_path()`.
 
         example_inputs: lend their dtypes and ranks. Their sizes stay free.
         opset: 11 or later. The default is 17, or an ONNX file's own.
         shapes: for an input, a number for each size to fix and a name for each to leave free.
+        precision: "float16" or "int8" for the layers. The inputs and outputs keep their types.
+        calibration: for int8, feeds like those that the model will get.
+        static: fixes every size, from the example. Results are padded at the end, and their counts follow.
         """
-        if self._source.original and opset is None and not shapes:
+        form = Form(bool(native), opset, shapes or {}, precision, calibration, bool(static))
+        if self._source.original and form.keeps_a_valid_file:
             return self._source.original.whole_proto()
-        return to_proto(self._port(example_inputs, native, opset, shapes).model)
+        return to_proto(port(self._source, self._arrays(example_inputs), form).model)
 
     def to_torch(
         self,
@@ -232,10 +239,13 @@ class Model:
         *,
         opset: int | None = None,
         shapes: Shapes | None = None,
+        precision: FilePrecision = "float32",
+        calibration: Iterable[Inputs] | None = None,
+        static: bool = False,
     ) -> Port:
         """Writes what `to_onnx` gives. Past 2 GB, the weights go beside it, to `<path>.data`."""
-        ported = self._port(example_inputs, native, opset, shapes)
-        return save_onnx(self._source, ported, Path(path), self._arrays(example_inputs))
+        form = Form(bool(native), opset, shapes or {}, precision, calibration, bool(static))
+        return save_onnx(self._source, port(self._source, self._arrays(example_inputs), form), Path(path))
 
     def save_torch(
         self,
@@ -280,9 +290,6 @@ class Model:
 
     def _examples(self, given: Inputs | None) -> Examples:
         return examples_of(self._arrays(given))
-
-    def _port(self, given: Inputs | None, native: bool, opset: int | None, shapes: Shapes | None) -> Ported:
-        return port(self._source, self._examples(given), bool(native), opset, shapes or {})
 
 
 def load(

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opregistry.api.comparison import Tolerance, compare, floor_of
+from opregistry.api.comparison import Difference, Tolerance, compare, floor_of
+from opregistry.api.norm_error import error_in_norm
 from opregistry.backends.onnxruntime import package
 from opregistry.backends.onnxruntime.failures import translated
 from opregistry.core import ort_library_path
@@ -25,6 +26,7 @@ from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.tensor_info import TensorInfo, info_of, type_text
 from opregistry.images.feeding import SIZE_INPUTS, size_input
 from opregistry.images.pictures import Geometry
+from opregistry.passes.data_dependence import ranked_values
 
 Arrays = Mapping[str, np.ndarray]
 # A port that has been opened. It raises `Error` where its runtime fails.
@@ -56,17 +58,33 @@ class Reference:
     described: str
 
 
+@dataclass(frozen=True)
+class _Output:
+    name: str
+    floor: float
+    # Its rows were chosen or ordered by their scores.
+    is_ranked: bool
+
+
 class Checker:
     """It keeps nothing of the ported graph, and lets go of the legacy one before the port is opened."""
 
     def __init__(
-        self, source: LegacyGraph | str, ported: ir.Graph, given: Arrays, open_port: Callable[[], Runnable]
+        self,
+        source: LegacyGraph | str,
+        ported: ir.Graph,
+        given: Arrays,
+        open_port: Callable[[], Runnable],
+        counts: Sequence[Mapping[int, str]] = (),
     ) -> None:
         """In place of `source`, the reason why the port cannot be compared with it."""
         inputs = [value for value in ported.inputs if value.const_value is None]
         self._inputs = [info_of(value) for value in inputs]
-        self._outputs = [(value.name, floor_of(value)) for value in ported.outputs]
-        self._given, self._open = given, open_port
+        ranked = ranked_values(ported)
+        self._outputs = [
+            _Output(value.name or "", floor_of(value), value in ranked) for value in ported.outputs
+        ]
+        self._given, self._open, self._counts = given, open_port, counts
         # The legacy graph until it has run, and then its result, or the reason why there is none.
         self._reference: LegacyGraph | Reference | str = source
         if any(node.op_type.startswith(_RANDOM_OPERATORS) for node in ported.all_nodes()):
@@ -75,6 +93,24 @@ class Checker:
             self._reference = f"{other[0]!r} is not a tensor of one of NumPy's number types"
 
     def __call__(self, tolerance: Tolerance) -> PortCheck:
+        def judge(output: _Output, result: np.ndarray, expected: np.ndarray) -> Difference:
+            return compare(result, expected, _for_dtype(replace(tolerance, floor=output.floor), expected))
+
+        return self._check(judge, "largest difference {:.2g}")
+
+    def in_norm(self, allowed: float, atol: float) -> PortCheck:
+        """For a port that has fewer digits."""
+
+        def judge(output: _Output, result: np.ndarray, expected: np.ndarray) -> Difference:
+            error = error_in_norm(result, expected, output.is_ranked, max(atol, output.floor))
+            text = f"the error against float32 is {error:.2%} in norm, and {allowed * 100:g}% is allowed"
+            return Difference(error <= allowed, error, text)
+
+        return self._check(judge, "the error against float32 is {:.2%} in norm")
+
+    def _check(
+        self, judge: Callable[[_Output, np.ndarray, np.ndarray], Difference], summary: str
+    ) -> PortCheck:
         if isinstance(self._reference, LegacyGraph):
             self._reference = native_reference(self._reference, self._inputs, self._given)
             # A graph is full of cycles, which would hold its weights while the port loads them again.
@@ -87,16 +123,35 @@ class Checker:
             results = run(reference.feeds)
         except Error as error:
             return PortCheck(False, f"it does not run. {str(error).rstrip('.')}")
+        if self._counts:
+            by_name = {output.name: result for output, result in zip(self._outputs, results, strict=True)}
+            results = [unpadded(*each, by_name) for each in zip(results, self._counts, strict=False)]
         largest = 0.0
-        for (name, floor), result, expected in zip(self._outputs, results, reference.outputs, strict=True):
-            found = compare(result, expected, _for_dtype(replace(tolerance, floor=floor), expected))
-            if not found.matches:
-                return PortCheck(False, f"in {name}, {found.text}", reference.described)
+        for output, result, expected in zip(
+            self._outputs[: len(results)], results, reference.outputs, strict=True
+        ):
+            # Where a framework marks "nothing found" with one number, a static file has a count of 0.
+            if (
+                self._counts
+                and not result.size
+                and expected.size == 1
+                and result.shape[1:] != expected.shape[1:]
+            ):
+                continue
+            if not (found := judge(output, result, expected)).matches:
+                return PortCheck(False, f"in {output.name}, {found.text}", reference.described)
             largest = max(largest, found.largest)
-        numbers = [array for array in reference.outputs if array.dtype.kind == "f"] or reference.outputs
+        numbers = [array for array in results if array.dtype.kind == "f"] or results
         if not any(array.size for array in numbers):
             return PortCheck(True, f"the model finds nothing in {reference.described}, so give it another")
-        return PortCheck(True, f"largest difference {largest:.2g}", reference.described)
+        return PortCheck(True, summary.format(largest), reference.described)
+
+
+def unpadded(result: np.ndarray, counts: Mapping[int, str], outputs: Arrays) -> np.ndarray:
+    """An output of a static file, cut to the counts among all its outputs."""
+    for axis, name in counts.items():
+        result = result.take(range(outputs[name].item()), axis)
+    return result
 
 
 def _for_dtype(tolerance: Tolerance, expected: np.ndarray) -> Tolerance:

@@ -28,6 +28,8 @@ from opregistry.passes.naming import name_sizes
 
 Arrays = Mapping[str, np.ndarray]
 
+_ALLOWED_ERRORS = {"float16": 0.02, "int8": 0.15}
+
 _STAMP = "# opregistry replaces this port only while it is unchanged: "
 
 
@@ -38,6 +40,9 @@ class Port:
     core_nodes: how many of its nodes need opregistry where it runs.
     data_dependent: the operators whose sizes or control flow depend on the data, with their counts.
     cut: the `outputs` that would cut the graph before those.
+    counts: in a static file, for each of the model's outputs, the output that counts each padded axis.
+    layer_errors: in an int8 file, the error in norm that each layer causes by itself, largest first.
+    kept_in_float: the legacy nodes that stay float32, since float16 overflows there or int8 costs too much.
     """
 
     files: list[Path]
@@ -49,32 +54,38 @@ class Port:
     opset: int | None = None
     data_dependent: Counter[str] = field(default_factory=Counter)
     cut: list[str] = field(default_factory=list)
-    _tolerance: Tolerance = field(default=Tolerance(), repr=False)
+    counts: list[dict[int, str]] = field(default_factory=list)
+    layer_errors: dict[str, float] = field(default_factory=dict)
+    kept_in_float: list[str] = field(default_factory=list)
+    _error_in_norm: float | None = field(default=None, repr=False)
 
     def check(self, *, rtol: float | None = None, atol: float | None = None) -> PortCheck:
         """Runs the written files in stock onnxruntime or PyTorch, and compares with `run(native=True)`.
 
         It uses the example inputs, or else random ones. Only `Model.verify` compares with the old framework.
 
-        rtol, atol: the defaults are 1e-3, and 1e-4 of each output's largest magnitude.
+        rtol, atol: the defaults are 1e-3, and 1e-4 of each output's largest magnitude. For float16 and int8,
+            rtol bounds each output's error in norm, by default at 0.02 and 0.15.
         """
-        usual = self._tolerance
-        return self._checker(replace(usual, rtol=usual.rtol if rtol is None else rtol, atol=atol))
+        if self._error_in_norm is not None:
+            return self._checker.in_norm(self._error_in_norm if rtol is None else rtol, atol or 0)
+        return self._checker(Tolerance(atol=atol) if rtol is None else Tolerance(rtol, atol))
 
 
-def save_onnx(
-    source: LegacyGraph, ported: Ported, path: Path, given: Arrays, tolerance: Tolerance | None = None
-) -> Port:
-    """`tolerance` becomes the default of the port's check."""
+def save_onnx(source: LegacyGraph, ported: Ported, path: Path) -> Port:
     graph = ported.model.graph
     files = write_onnx(ported.model, path, source.files)
     opener = partial(open_onnx, [file.absolute() for file in files], _core_nodes(graph) > 0)
+    checker = Checker(source, graph, ported.examples, opener, ported.counts)
     return replace(
-        _described(files, graph, Checker(source, graph, given, opener)),
+        _described(files, graph, checker),
         opset=graph.opset_imports.get(""),
         data_dependent=ported.data_dependent,
         cut=ported.cut,
-        _tolerance=tolerance or Tolerance(),
+        counts=ported.counts,
+        layer_errors=ported.layer_errors,
+        kept_in_float=ported.kept_in_float,
+        _error_in_norm=_ALLOWED_ERRORS.get(ported.form.precision),
     )
 
 

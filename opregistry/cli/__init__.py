@@ -13,7 +13,7 @@ from opregistry.cli.execute import execute, program_place
 from opregistry.cli.plugins import load_named_plugins
 
 # These take several values in a row, which the parser knows only as a repeated option.
-_LIST_OPTIONS = ("-i", "--input", "--outputs", "--shape")
+_LIST_OPTIONS = ("-i", "--input", "--outputs", "--shape", "--calibration")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -163,6 +163,16 @@ def port(
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
     opset: Annotated[int | None, Option(metavar="N", help="11 or later. The default is 17.")] = None,
+    precision: Annotated[
+        options.Precision, Option(help="Of the layers. Inputs and outputs keep their types.")
+    ] = options.Precision.FLOAT32,
+    calibration: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]FILE ...", help="For int8: images, .npy or .npz files, or folders of them."),
+    ] = None,
+    static: Annotated[
+        bool, Option("--static", help="Fix every size, for TensorRT and NPUs. Results are padded.")
+    ] = False,
     weights: options.Weights = None,
     mappings: options.Mappings = None,
     era: options.Era = None,
@@ -188,7 +198,10 @@ def port(
     image = options.image_options(size, channels, mean, scale)
     from opregistry.cli.port import Job, port_models
 
-    job = Job(to, inputs or [], image, shapes or [], opset, native, losses, check, overwrite, nested)
+    deployment = precision, calibration or [], static
+    job = Job(
+        to, inputs or [], image, shapes or [], opset, native, losses, check, overwrite, nested, *deployment
+    )
     raise typer.Exit(
         port_models([options.Source(model, weights, outputs, mappings, era) for model in models], out, job)
     )

@@ -55,6 +55,12 @@ class Form(StrEnum):
     WEIGHTS = "weights"
 
 
+class Precision(StrEnum):
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    INT8 = "int8"
+
+
 class Recorded(StrEnum):
     CAFFE2 = "caffe2"
     MXNET = "mxnet"

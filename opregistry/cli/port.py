@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opregistry.api.arrays import save_arrays
+from opregistry.api.inputs import Feeds
+from opregistry.api.model import Model
 from opregistry.api.saving import Port
 from opregistry.cli.loading import load_model, read_inputs
-from opregistry.cli.options import Form, Image, Source, parse_shapes
+from opregistry.cli.options import Form, Image, Precision, Source, parse_inputs, parse_shapes
 from opregistry.cli.terminal import FAILED, counted, explain, report, running, say, say_table, working
 from opregistry.errors import Error
 from opregistry.formats.reading import graph_file, weights_in
-from opregistry.io.files import refuse_overwrite
+from opregistry.images.decoding import images_in
+from opregistry.io.files import files_in, refuse_overwrite
 
 _SUFFIXES = {Form.ONNX: ".onnx", Form.TORCH: "", Form.WEIGHTS: ".npz"}
 # File names that say less than their folder's does.
 _USUAL_STEMS = ("model", "inference", "predict_net", "__model__")
+_NAMED_LAYERS = 5
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,9 @@ class Job:
     check: bool
     overwrite: bool
     nested: bool
+    precision: Precision
+    calibration: Sequence[str]
+    static: bool
 
 
 @dataclass(frozen=True)
@@ -44,8 +52,16 @@ class Outcome:
 
 
 def port_models(sources: Sequence[Source], out: Path, job: Job) -> int:
-    if job.opset is not None and job.form is not Form.ONNX:
-        raise Error(f"--opset does not apply to --to {job.form}.")
+    for_onnx = {
+        "opset": job.opset is not None,
+        "precision": job.precision is not Precision.FLOAT32,
+        "calibration": job.calibration,
+        "static": job.static,
+    }
+    if job.form is not Form.ONNX and (given := [name for name, is_given in for_onnx.items() if is_given]):
+        raise Error(f"--{given[0]} does not apply to --to {job.form}.")
+    if (job.precision is Precision.INT8) != bool(job.calibration):
+        raise Error("--precision int8 and --calibration, with inputs like the real ones, need each other.")
     if (job.losses or job.nested) and job.form is not Form.TORCH:
         raise Error(f"--{'losses' if job.losses else 'nested'} applies only to --to torch.")
     if len(sources) == 1:
@@ -119,15 +135,44 @@ def _port_one(source: Source, out: Path, job: Job) -> Outcome:
 def _write(source: Source, out: Path, job: Job) -> Port:
     """The model ends with this call, so that the check need not hold its weights twice."""
     model = load_model(source)
-    feeds = read_inputs(model, job.inputs, job.image)
-    refuse_overwrite(out, feeds.files)
+    # The options for images may be meant for the calibration alone.
+    feeds = read_inputs(model, job.inputs, job.image if job.inputs or not job.calibration else {})
+    samples = _read_calibration(model, job)
+    refuse_overwrite(out, [file for each in (feeds, *samples) for file in each.files])
     shapes = parse_shapes(job.shapes, model.input_names)
     with working(f"Porting {source.path}"):
         if job.form is Form.TORCH:
             return model.save_torch(
                 out, feeds, job.native, job.losses, shapes=shapes, overwrite=job.overwrite, nested=job.nested
             )
-        return model.save(out, feeds, job.native, opset=job.opset, shapes=shapes)
+        return model.save(
+            out,
+            feeds,
+            job.native,
+            opset=job.opset,
+            shapes=shapes,
+            precision=job.precision.value,
+            calibration=[{**feeds, **each} for each in samples] or None,
+            static=job.static,
+        )
+
+
+def _read_calibration(model: Model, job: Job) -> list[Feeds]:
+    """Each file is one sample. The inputs that it does not hold come from -i."""
+    reader, samples = model.input_reader(**job.image), []
+    for each in parse_inputs(job.calibration, model.input_names):
+        name, path = each if isinstance(each, tuple) else (None, each)
+        files = [path]
+        if path.is_dir():
+            files = [file for file in files_in(path) if file.suffix.lower() in (".npy", ".npz")] or images_in(
+                path
+            )
+            if not files:
+                raise Error(f"There is no image, .npy or .npz in the folder {path}.")
+        samples += [reader.read(file if name is None else (name, file)) for file in files]
+    if samples:
+        say(f"Read {counted(len(samples), 'sample')} for the calibration.")
+    return samples
 
 
 def _describe(port: Port, form: Form) -> str:
@@ -142,6 +187,7 @@ def _describe(port: Port, form: Form) -> str:
     megabytes = sum(file.stat().st_size for file in port.files) / 1e6
     say(f"Wrote {written}: {summary}, {megabytes:,.{0 if megabytes > 10 else 2}f} MB.")
     say_table(rows + [("output", each.name, each) for each in port.outputs])
+    _describe_deployment(port)
     if port.core_nodes:
         say(f"For its {counted(port.core_nodes, 'core node')}, onnxruntime needs ort_library_path().")
     if listed := ", ".join(f"{count} {name}" for name, count in port.data_dependent.most_common()):
@@ -149,6 +195,21 @@ def _describe(port: Port, form: Form) -> str:
     if port.cut:
         say(f"  To cut before them: --outputs {shlex.join(port.cut)}")
     return summary
+
+
+def _describe_deployment(port: Port) -> None:
+    padded: dict[str, list[str]] = defaultdict(list)
+    for output, counts in zip(port.outputs, port.counts, strict=False):
+        for axis, count in counts.items():
+            padded[count].append(f"axis {axis} of {output.name}" if axis else output.name)
+    for count, outputs in padded.items():
+        say(f"{count} tells how many entries are real in {', '.join(outputs)}. Zeros follow them.")
+    if kept := port.kept_in_float:
+        more = f" and {len(kept) - _NAMED_LAYERS} more" if kept[_NAMED_LAYERS:] else ""
+        say(f"Kept in float32, for accuracy: {', '.join(kept[:_NAMED_LAYERS])}{more}.")
+    if costliest := list(port.layer_errors.items())[:_NAMED_LAYERS]:
+        say("The int8 layers that cause the most error, each measured by itself:")
+        say_table([(name, f"{error:.2%}") for name, error in costliest])
 
 
 def _write_weights(source: Source, out: Path) -> str:

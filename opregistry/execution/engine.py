@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from opregistry.backends.openvino import session as openvino
 from opregistry.errors import Error
 from opregistry.execution.feeds import checked_arrays, explaining
+from opregistry.execution.overflow import overflowing_nodes
 from opregistry.execution.runner import ArrayRunner, Feeds, Settings, examples_of
 from opregistry.execution.timing import milliseconds
 from opregistry.graph.legacy import LegacyGraph
@@ -69,6 +71,9 @@ class Engine:
     def _tune(self, feeds: Mapping[str, Any]) -> None:
         arrays = checked_arrays(self._source, feeds, complete=True)
         examples = examples_of(arrays)
+        if self._settings.precision == "float16":
+            self._settings = replace(self._settings, overflowing=overflowing_nodes(self._source, arrays))
+            self._runner = ArrayRunner(self._source, self._native, self._settings)
         with explaining(self._source, examples):
             compiled = self._runner.compiled(examples)
             if self._runner.prefers_torch:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,8 @@ class Settings:
     precision: Precision = "float32"
     threads: int | None = None
     providers: Sequence[Provider] = ()
+    # As in `Lowered`.
+    overflowing: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -97,13 +99,12 @@ def _on_cuda_provider(settings: Settings) -> Settings:
     provider, index = "CUDAExecutionProvider", settings.device.partition(":")[2]
     if not package.is_installed() or provider not in package.onnxruntime().get_available_providers():
         return settings
-    return Settings(
-        settings.device, settings.precision, settings.threads, [(provider, {"device_id": index or 0})]
-    )
+    return replace(settings, providers=[(provider, {"device_id": index or 0})])
 
 
 def _for_onnxruntime(kind: type[Session], settings: Settings, lowered: Lowered) -> Compiled | None:
     """None if PyTorch must step in."""
+    lowered.overflowing = settings.overflowing
     try:
         return Compiled.of(lowered, kind(lowered, settings.providers, settings.threads, settings.precision))
     except MissingKernel as error:
@@ -116,4 +117,5 @@ def _for_torch(settings: Settings, lowered: Lowered) -> Compiled:
     require_torch(f"Running on {settings.device}")
     from opregistry.backends.torch.serving.server import Server
 
+    lowered.overflowing = settings.overflowing
     return Compiled.of(lowered, Server(lowered, settings.device, settings.precision))

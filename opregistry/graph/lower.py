@@ -61,6 +61,8 @@ class Lowered:
     untouched: bool = False
     # As in its target.
     native: bool | None = False
+    # The legacy nodes that stay float32 when the others become float16.
+    overflowing: frozenset[str] = frozenset()
 
     @property
     def core_nodes(self) -> list[ir.Node]:

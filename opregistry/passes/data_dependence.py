@@ -16,7 +16,7 @@ from opregistry.graph.lower import Lowered
 from opregistry.passes.editor import dims_of
 
 # The operands whose contents decide an operator's output sizes, or what it runs.
-_DECIDING_OPERANDS = {
+DECIDING_OPERANDS = {
     "Compress": (1,),
     "ConstantOfShape": (0,),
     "Expand": (1,),
@@ -54,6 +54,26 @@ def data_dependence(graph: ir.Graph, empty_inputs: Iterable[ir.Value] = ()) -> D
     return found
 
 
+def computed_from(graph: ir.Graph, start: ir.Node) -> DataDependence:
+    """As if this node of the main graph were the only data-dependent one."""
+    return DataDependence([start], data_dependence(graph).data, _downstream_of(graph, [start]))
+
+
+def ranked_values(graph: ir.Graph) -> set[ir.Value]:
+    """Those whose rows a small change of the scores can swap, add or drop."""
+    ranking = ("TopK", "NonMaxSuppression", "NonZero", "Compress")
+    core = (node for node in graph if node.domain and _decides(node, set()))
+    return _downstream_of(graph, [*core, *(node for node in graph if node.op_type in ranking)])
+
+
+def _downstream_of(graph: ir.Graph, starts: Iterable[ir.Node]) -> set[ir.Value]:
+    found = {output for node in starts for output in node.outputs}
+    for node in graph:
+        if not found.isdisjoint(values_read(node)):
+            found.update(node.outputs)
+    return found
+
+
 def _trace(graph: ir.Graph, found: DataDependence) -> None:
     data = found.data
     for node in graph:
@@ -81,7 +101,7 @@ def _decides(node: ir.Node, data: set[ir.Value]) -> bool:
         sizes = {dim for value in node.inputs if value is not None for dim in dims_of(value) or ()}
         rows = [dims[0] for output in node.outputs if (dims := dims_of(output))]
         return any(not isinstance(count, int) and count not in sizes for count in rows)
-    operands = _DECIDING_OPERANDS.get(node.op_type, ())
+    operands = DECIDING_OPERANDS.get(node.op_type, ())
     return node.op_type == "Loop" or any(
         node.inputs[index] in data for index in operands if index < len(node.inputs)
     )

@@ -8,13 +8,13 @@ from functools import partial
 import onnx_ir as ir
 
 from opregistry.graph.lower import Lowered, remove_dead
-from opregistry.graph.target import Precision
-from opregistry.passes import folding, gpu_serving, opsets, portability
+from opregistry.graph.target import OPSET, Precision
+from opregistry.passes import folding, gpu_serving, half_precision, opsets, portability
 from opregistry.passes.data_dependence import data_dependence
 from opregistry.passes.editor import Editor, Pass
-from opregistry.passes.half_precision import to_half
 from opregistry.passes.naming import restore_legacy_names
 from opregistry.passes.simplify import SIMPLIFY, merge_repeated_nodes
+from opregistry.passes.static import replay as static
 from opregistry.passes.widen import widen
 
 
@@ -32,20 +32,29 @@ _PORTABLE: list[Pass] = [
 ]
 
 
-def for_file(lowered: Lowered, opset: int | None, empty_inputs: Collection[str]) -> None:
+def for_file(lowered: Lowered, opset: int | None, empty_inputs: Collection[str], half: bool = False) -> None:
     """`empty_inputs` are those whose examples had no elements."""
     graph = lowered.model.graph
     # An image is never empty, but a list of boxes often is.
     lists = [value for value in graph.inputs if _is_list(value) or value.name in empty_inputs]
-    passes: list[Pass] = [
-        *_TIDY,
-        *_FOLD,
-        *_PORTABLE,
-        _remove_dead,
-        partial(opsets.convert, opset=opset),
-        _remove_dead,
-    ]
-    restore_legacy_names(_run(lowered, passes, data_dependence(graph, lists).downstream), lowered.tensors)
+    passes: list[Pass] = [*_TIDY, *_FOLD, *_halving(lowered, half), *_PORTABLE, portability.KNOWN_COLUMNS]
+    _finish_file(lowered, passes, opset, data_dependence(graph, lists).downstream)
+
+
+def for_static_file(lowered: Lowered, opset: int | None, half: bool = False) -> static.Counts:
+    """No tensor is empty here by the data, and the float64 keys of a stable ranking are beyond TensorRT."""
+    own = lowered.model.opset_imports[""]
+    to_builders = partial(opsets.convert, opset=OPSET if own > OPSET else None)
+    editor = _run(lowered, [static.strip_checks, _remove_dead, to_builders, portability.ORDERED_SCATTERS], ())
+    lowered.tensors = {legacy: editor.current(value) for legacy, value in lowered.tensors.items()}
+    counts = static.make_static(lowered)
+    _finish_file(lowered, [*_TIDY, *_FOLD, *_halving(lowered, half)], opset, ())
+    return counts
+
+
+def for_measuring_peaks(lowered: Lowered) -> list[set[str]]:
+    """See `half_precision.give_peaks`."""
+    return half_precision.give_peaks(_run(lowered, [*_TIDY, *_FOLD], _all_values(lowered)))
 
 
 def for_onnxruntime(
@@ -54,17 +63,15 @@ def for_onnxruntime(
     """onnxruntime simplifies and folds batch norm itself, sooner and with no copy of ours to keep."""
     passes: list[Pass] = [folding.SCALES_AFTER_LAYERS, folding.SCALES_BEFORE_LAYERS]
     if precision == "float16":
-        passes = [*_TIDY, *_FOLD, to_half]
+        passes = [*_TIDY, *_FOLD, _to_half(lowered)]
     if not cpu_only:
         passes += _PORTABLE
     elif guards_empty_tensors:
         passes.append(portability.EMPTY_RANKING)
-    values = (output for node in lowered.model.graph.all_nodes() for output in node.outputs)
-    everything = [*lowered.model.graph.inputs, *values]
     passes += [_remove_dead, opsets.convert]
     if cpu_only:
         passes.append(widen)
-    _run(lowered, passes, everything)
+    _run(lowered, passes, _all_values(lowered))
 
 
 def for_any_provider(lowered: Lowered) -> None:
@@ -78,11 +85,31 @@ def for_gpu(lowered: Lowered, precision: Precision) -> None:
     """For inference in PyTorch."""
     passes: list[Pass] = [gpu_serving.CONTROL_FLOW, *_TIDY, *_FOLD]
     if precision == "float16":
-        passes.append(to_half)
+        passes.append(_to_half(lowered))
     if lowered.native is not False:
         passes.append(gpu_serving.DEPTHWISE_KERNELS)
     graph = lowered.model.graph
     _run(lowered, [*passes, _remove_dead], data_dependence(graph, graph.inputs).downstream)
+
+
+def _halving(lowered: Lowered, half: bool) -> list[Pass]:
+    return [_to_half(lowered), half_precision.store_tables_in_half] if half else []
+
+
+def _to_half(lowered: Lowered) -> Pass:
+    return partial(half_precision.to_half, overflowing=lowered.overflowing)
+
+
+def _finish_file(
+    lowered: Lowered, passes: Iterable[Pass], opset: int | None, may_be_empty: Iterable[ir.Value]
+) -> None:
+    last: list[Pass] = [_remove_dead, partial(opsets.convert, opset=opset), _remove_dead]
+    restore_legacy_names(_run(lowered, [*passes, *last], may_be_empty), lowered.tensors)
+
+
+def _all_values(lowered: Lowered) -> list[ir.Value]:
+    graph = lowered.model.graph
+    return [*graph.inputs, *(output for node in graph.all_nodes() for output in node.outputs)]
 
 
 def _run(lowered: Lowered, passes: Iterable[Pass], may_be_empty: Iterable[ir.Value]) -> Editor:

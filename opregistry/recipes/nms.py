@@ -18,7 +18,7 @@ from opregistry.graph.control_flow import branch, loop
 from opregistry.graph.value import DType, Size, Value
 from opregistry.recipes.boxes import both, pairs
 from opregistry.recipes.overlap import Measure, each_with_each, measured, overlap
-from opregistry.recipes.ranking import NO_LIMIT, Ranked, count_true, positions, ranked, take
+from opregistry.recipes.ranking import MOST_TRUE, NO_LIMIT, Ranked, count_true, positions, ranked, take
 
 # Far from any image, so that boxes moved here overlap only one another.
 _ELSEWHERE = [-3e9, -3e9, -2e9, -2e9]
@@ -83,6 +83,21 @@ def hard_nms(
     With `labels`, a box suppresses only its own kind, and the limit may count for each kind.
     `shortest_side` is what x2 - x1 and y2 - y1 of every valid box are known to reach.
     """
+    kept = _survivors(g, boxes, valid, method, measure, labels, shortest_side)
+    if method.limit >= 0 and labels is None:
+        kept.inner.meta[MOST_TRUE] = method.limit
+    return kept
+
+
+def _survivors(
+    g: Builder,
+    boxes: Value,
+    valid: Value,
+    method: Hard,
+    measure: Measure,
+    labels: Value | None,
+    shortest_side: float,
+) -> Value:
     threshold = method.threshold
     if (
         measure.radians_per_unit

@@ -160,7 +160,9 @@ def multiclass_nms(
     )
     nothing = g.Equal(g.size(rows, 0), 0)
     marker = [g.const([[-1]], rows.dtype), g.const([1], counts.dtype)]
-    return lod.with_lengths(*branch(g, nothing, lambda: marker, lambda: [rows, counts]))
+    rows, counts = branch(g, nothing, lambda: marker, lambda: [rows, counts])
+    rows.inner.meta[ranking.MARKS_NOTHING] = True
+    return lod.with_lengths(rows, counts)
 
 
 @op("", "locality_aware_nms", onnx="Loop, TopK", torch="none")
