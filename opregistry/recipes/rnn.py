@@ -53,7 +53,10 @@ def recurrent(
         lengths = checks.in_range(g, g.cast(lengths, DType.INT32), g.size(x, 0) + 1, "a sequence's length")
     if g.target.runtime != "onnx":
         return _stack(g, mode, x, layers, hidden, cell, lengths, dropout, cell_bounds)
-    # onnxruntime ends the process on a batch of no sequences, so that gets one, which is cut off again.
+    # onnxruntime's GRU ends the process on sequences of no steps.
+    if mode == "gru":
+        x = checks.require(g, x, g.size(x, 0) > 0, "the sequences have no steps")
+    # It does so too on a batch of no sequences, so that gets one, which is cut off again.
     batch = g.size(x, 1)
     may_be_empty = not isinstance(batch, int) or batch == 0
 

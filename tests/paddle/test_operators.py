@@ -133,6 +133,23 @@ def test_put_along_axis_keeps_an_extremum(reduce, include_self):
     np.testing.assert_array_equal(result, x.scatter_reduce(1, index, values, **rules))
 
 
+def zeros(*shape):
+    return np.zeros(shape, "float32")
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "attributes"),
+    [
+        ("unique", [zeros(3, 0)], {"axis": [0]}),
+        ("conv3d_transpose", [zeros(1, 1, 0, 3, 3), zeros(1, 1, 3, 3, 3)], {}),
+        ("rnn", [zeros(0, 2, 3), [zeros(1, 2, 2)], [zeros(6, 3), zeros(6, 2)]], {"mode": "GRU"}),
+    ],
+)
+def test_an_empty_input_on_which_onnxruntime_would_crash_is_refused(name, inputs, attributes):
+    with pytest.raises(opregistry.Error, match=r"no elements|size of 0|no steps"):
+        opregistry.lookup(f"paddle::{name}")(*inputs, **attributes)
+
+
 def test_a_nan_stays():
     x = np.float32([1, np.nan, 3])
     np.testing.assert_equal(opregistry.lookup("paddle::cummax")(x), ([1, np.nan, np.nan], [0, 1, 1]))

@@ -20,7 +20,7 @@ from opregistry.formats.paddle.layout import (
     per_axis,
 )
 from opregistry.formats.paddle.operands import Sizes
-from opregistry.graph import Builder, DType, Ints, Size, Value
+from opregistry.graph import Builder, DType, Ints, Size, Value, checks
 from opregistry.graph.builder import END
 from opregistry.io import limits
 from opregistry.recipes.convolution import Geometry
@@ -104,6 +104,8 @@ def convolution_transpose(
     """output_size beats output_padding. SAME pads as a convolution of the input would."""
     kernel, x = _kernel(g, x, filter), channels_first(g, x, data_format)
     rank = len(kernel)
+    if rank != 2:  # onnxruntime ends the process on a volume of no voxels
+        x = checks.require(g, x, g.count(x, range(2, x.rank)) > 0, "the input has a spatial size of 0")
     strides = per_axis("strides", strides, rank)
     dilations = (1,) * rank if padding_algorithm == "SAME" else per_axis("dilations", dilations, rank)
     begins, ends = padding(g, x, paddings, padding_algorithm, kernel, strides)

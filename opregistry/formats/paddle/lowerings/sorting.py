@@ -141,6 +141,9 @@ def unique(
 ) -> tuple[Any, ...]:
     """Unless is_sorted is set, the values come in the order of their first occurrence."""
     wide = x if x.is_float else g.cast(x, DType.INT64)
+    if axis:  # onnxruntime ends the process on slices of no elements
+        others = [each for each in range(x.rank) if each != g.axis(x, axis[0])]
+        wide = checks.require(g, wide, g.count(x, others) > 0, "the slices along the axis have no elements")
     values, *rest = g.ops("Unique", 4, wide, axis=g.axis(x, axis[0]) if axis else None, sorted=is_sorted)
     return g.cast(values, x.dtype), *(g.cast(each, dtype) for each in rest)
 
