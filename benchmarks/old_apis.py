@@ -2,7 +2,7 @@
 
     python benchmarks/old_apis.py MODEL 1x3x224x224
 
-The calls take turns, and the least CPU time of each counts. Give it one core, with `taskset -c 0`.
+Each API ends in a `Model.run`. This gives the least time of that run, and the median CPU time around it.
 """
 
 import sys
@@ -11,6 +11,10 @@ import time
 import numpy as np
 
 import opregistry
+
+
+def listed(outputs):
+    return outputs if isinstance(outputs, list) else [outputs]
 
 
 def mxnet_calls(model, x):
@@ -30,7 +34,7 @@ def mxnet_calls(model, x):
     old = mx.model.FeedForward(module.symbol, arg_params=stored, aux_params=stored, allow_extra_params=True)
     return {
         "Module": forward,
-        "SymbolBlock": lambda: block(mx.nd.array(x)).asnumpy(),
+        "SymbolBlock": lambda: [each.asnumpy() for each in listed(block(mx.nd.array(x)))],
         "FeedForward": lambda: old.predict(x),
     }
 
@@ -51,7 +55,7 @@ def paddle_calls(model, x):
     return {
         "Predictor": predict,
         "Executor": lambda: executor.run(program, {name: x}, fetches),
-        "jit.load": lambda: layer(paddle.to_tensor(x)).numpy(),
+        "jit.load": lambda: [each.numpy() for each in listed(layer(paddle.to_tensor(x)))],
     }
 
 
@@ -77,14 +81,24 @@ def main(path, shape, rounds="40"):
     framework = model.inspect().format.split()[0].lower()
     calls = {"Model.run": lambda: model.run({model.input_names[0]: x})}
     calls |= {"mxnet": mxnet_calls, "paddle": paddle_calls, "caffe2": caffe2_calls}[framework](model, x)
-    fastest = dict.fromkeys(calls, float("inf"))
-    for _ in range(int(rounds)):
-        for name, call in calls.items():
-            start = time.process_time()
+    runs, run = [], opregistry.Model.run
+
+    def timed_run(*arguments):
+        wall, cpu = time.perf_counter(), time.thread_time()
+        results = run(*arguments)
+        runs.append((time.perf_counter() - wall, time.thread_time() - cpu))
+        return results
+
+    opregistry.Model.run = timed_run
+    for name, call in calls.items():
+        runs.clear()
+        added = []
+        for _ in range(int(rounds)):
+            start = time.thread_time()
             call()
-            fastest[name] = min(fastest[name], time.process_time() - start)
-    for name, seconds in fastest.items():
-        print(f"{name:12} {seconds * 1000:8.2f} ms {seconds / fastest['Model.run'] - 1:+7.1%}")
+            added.append(time.thread_time() - start - runs[-1][1])
+        inside, around = min(runs)[0] * 1000, np.median(added) * 1000
+        print(f"{name:12} {inside:8.2f} ms {around:+7.3f} ms {around / inside:+7.1%}")
 
 
 if __name__ == "__main__":

@@ -93,6 +93,13 @@ class ParameterDict(dict[str, Parameter]):
         for each in self.values():
             each.reset_ctx(ctx)
 
+    def initialize(
+        self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False
+    ) -> None:
+        """Programs call it before they load. A parameter that is never loaded is an error when it is read."""
+        if force_reinit:
+            refuse("mxnet.gluon.ParameterDict.initialize(force_reinit=True)", "Load the parameters.")
+
     def setattr(self, name: str, value: Any) -> None:
         for each in self.values():
             setattr(each, name, value)
@@ -157,11 +164,7 @@ class SymbolBlock:
         )
         checkpoints.save_checkpoint(path, epoch, self._symbol, arguments, states)
 
-    def initialize(
-        self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False
-    ) -> None:
-        if force_reinit or any(each.value is None for each in self.params.values()):
-            refuse("mxnet.gluon.SymbolBlock.initialize", "Load the parameters.")
+    initialize = ParameterDict.initialize
 
     def reset_ctx(self, ctx: Any) -> None:
         self.params.reset_ctx(ctx)

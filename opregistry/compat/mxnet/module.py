@@ -142,14 +142,14 @@ class Module(BaseModule):
     def _store(self, params: Params) -> None:
         """A parameter takes the dtype that the data's implies, as when it is copied into a bound array."""
         executor = self._executor
-        if {each.dtype for each in params.values()} | set(map(_type_of, executor.dtypes.values())) != {
-            np.float32
-        }:
-            executor.allocate()
+        dtypes = {np.dtype(each) for each in (*executor.dtypes.values(), *(x.dtype for x in params.values()))}
+        types = {} if dtypes == {np.dtype(np.float32)} else executor.types()
+        implied = {entry.name: each.dtype for entry, each in types.items() if entry.node.is_variable}
         for name, value in params.items():
-            self._params[name] = (
-                value.copyto(executor.arrays[name]) if name in executor.arrays else value.copy()
-            )
+            if name in executor.arrays:
+                self._params[name] = value.copyto(executor.arrays[name])
+            else:
+                self._params[name] = value.astype(implied.get(name, value.dtype))
         executor.arrays.update(self._params)
 
     def _initialize(self, names: list[str], initializer: Any) -> None:
@@ -204,10 +204,6 @@ class Module(BaseModule):
 def _require_state(holds: bool, first: str) -> None:
     if not holds:
         raise AssertionError(f"Call {first} first.")
-
-
-def _type_of(dtype: Any) -> Any:
-    return np.dtype(dtype).type
 
 
 def _described(shapes: Any) -> list[DataDesc]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from opregistry.compat.mxnet import operators
 from opregistry.compat.mxnet.nodes import Entry, Node, ordered
+from opregistry.compat.refusals import FrameworkError
 from opregistry.compat.running import call
 
 # In the order of the numbers that files use for them.
@@ -25,7 +27,28 @@ class Type(NamedTuple):
 
 
 def infer(heads: Sequence[Entry], shapes: Mapping[str, Any], dtypes: Mapping[str, Any]) -> dict[Entry, Type]:
-    """What cannot be told is absent."""
+    """What cannot be told is absent.
+
+    A recurrent cell's first state has a batch size of 0, for MXNet to infer backwards. It is the first of the
+    inputs' leading sizes that fits.
+    """
+    order = ordered(heads)
+    sizes = dict.fromkeys(size for shape in shapes.values() for size in (shape or ())[:2])
+    *earlier, last = sizes if sizes and any(0 in _declared_shape(node) for node in order) else [0]
+    for batch in earlier:
+        with suppress(FrameworkError):
+            return _infer(order, shapes, dtypes, batch)
+    return _infer(order, shapes, dtypes, last)
+
+
+def _declared_shape(node: Node) -> tuple[int, ...]:
+    shape = () if node.inputs else node.value("__shape__" if node.is_variable else "shape", ())
+    return tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+
+
+def _infer(
+    order: list[Node], shapes: Mapping[str, Any], dtypes: Mapping[str, Any], batch: int
+) -> dict[Entry, Type]:
     types: dict[Entry, Type] = {}
 
     def settle(entry: Entry, shape: Any, dtype: Any = None) -> None:
@@ -37,9 +60,16 @@ def infer(heads: Sequence[Entry], shapes: Mapping[str, Any], dtypes: Mapping[str
             )
             types[entry] = Type(tuple(map(int, shape)), np.dtype(dtype))
 
-    for node in ordered(heads):
+    for node in order:
+        declared = _declared_shape(node)
+        filled = tuple(size or batch for size in declared)
         if node.is_variable:
-            settle(Entry(node, 0), shapes.get(node.name) or node.value("__shape__"))
+            settle(Entry(node, 0), shapes.get(node.name) or (filled if "state" in node.name else declared))
+            continue
+        if 0 in declared:
+            types |= (
+                {Entry(node, 0): Type(filled, np.dtype(node.attrs.get("dtype", "float32")))} if batch else {}
+            )
             continue
         known = [types.get(entry) for entry in node.inputs]
         if None in known and (first := next(filter(None, known), None)):
@@ -61,7 +91,7 @@ def _results(node: Node, inputs: list[Type]) -> Sequence[Type | None]:
         return [
             Type(tuple(map(int, shape)), np.dtype(dtype)) for shape, dtype in zip(shapes, dtypes, strict=True)
         ]
-    if node.subgraphs or (not inputs and "0" in map(str, np.ravel(node.value("shape", ())))):
+    if node.subgraphs:
         return []
     op = node.operator or operators.operator(node.op)
     known = tuple(item for item in node.attrs.items() if item[0] in (*op.attributes, *op.declared_attributes))

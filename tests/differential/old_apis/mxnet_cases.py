@@ -195,6 +195,7 @@ described(sym.RNN(a, state_size=3, num_layers=2, mode="lstm", bidirectional=True
 described(sym.UpSampling(a, scale=2, num_filter=2, sample_type="bilinear", num_args=2), a=(1, 2, 3, 3)), described(sym.Crop(a, b), a=(1, 1, 5, 5), b=(1, 1, 2, 2))
 described(sym.SoftmaxOutput(a, multi_output=True), a=(2, 3, 4, 5)), described(sym.LinearRegressionOutput(a), a=(2, 1)), described(a + b, a=(2, 3)), described(sym.SoftmaxOutput(a), a=(2, 3, 4))
 described(sym.InstanceNorm(sym.var("a", shape=(1, 2, 3)))), described(sym.contrib.MultiBoxPrior(a, sizes=(1, 2)), a=(1, 1, 2, 2))
+state = sym.FullyConnected(sym.zeros((0, 3)), num_hidden=4) + sym.FullyConnected(a[0].sum(axis=0), num_hidden=4); described(state, a=(5, 2, 6)), filled(state.simple_bind(mx.cpu(), a=(5, 2, 6))).forward()
 net = sym.FullyConnected(a, num_hidden=2, name="fc")(a=sym.relu(b), name="top"); described(net, b=(1, 3))
 scope = mx.name.Prefix("p_"); scope.__enter__(); net = sym.FullyConnected(a, num_hidden=2); scope.__exit__(None, None, None); net.list_arguments(), net.attr("num_hidden"), sym.var("w", lr_mult=2).attr("lr_mult")
 described(pickle.loads(pickle.dumps(network())), data=(1, 3, 3, 3)), json.loads(network().tojson())["heads"]
