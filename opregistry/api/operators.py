@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -46,14 +46,16 @@ class Operator:
     @property
     def declared_inputs(self) -> tuple[str, ...]:
         """As the framework registered them, and as its Python functions named them."""
-        record = sources.legacy_record(self.framework, self.name)
-        return tuple(record.get("inputs", ())) if record else self.inputs
+        return self._declared("inputs", self.inputs)
 
     @property
     def declared_attributes(self) -> tuple[str, ...]:
         """In the framework's order, with those that change no result."""
+        return self._declared("attributes", self.attributes)
+
+    def _declared(self, part: str, own: Iterable[str]) -> tuple[str, ...]:
         record = sources.legacy_record(self.framework, self.name)
-        return tuple(record.get("attributes", ()) if record else self.attributes)
+        return tuple(record.get(part, ()) if record.keys() & {"inputs", "attributes"} else own)
 
     @property
     def support(self) -> str:

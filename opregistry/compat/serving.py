@@ -21,11 +21,11 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from opregistry import Error
 from opregistry.compat.old_numpy import restore_removed_names
-from opregistry.compat.refusals import placeholder
+from opregistry.compat.refusals import placeholder, refuse
 
 FRAMEWORKS = ("mxnet", "paddle", "caffe2")
 
@@ -107,8 +107,16 @@ class _Served(ModuleType):
     def _names(self) -> list[str]:
         framework = self.__name__.partition(".")[0]
         names = {*vars(self), *table(framework).get(self.__name__, "").split()}
+        paths = (*table(framework), *_exports(framework).ALIASES)
+        names.update(
+            name for parent, _, name in (path.rpartition(".") for path in paths) if parent == self.__name__
+        )
         names.update(_exports(framework).generated_names(self.__name__))
         return sorted(name for name in names if not name.startswith("_"))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Some functions have the name of the module that defines them."""
+        refuse(self.__name__)
 
     def __dir__(self) -> list[str]:
         return self._names()

@@ -47,6 +47,13 @@ def test_what_is_not_covered_can_be_named_and_subclassed_but_not_called(call, wa
     assert not hasattr(uncovered, "anything")
 
 
+def test_a_star_import_brings_modules_and_operators():
+    names = {}
+    exec("from mxnet import *; from mxnet.ndarray import *", names)
+    assert names["relu"](names["nd"].array([-1, 2])).asnumpy().tolist() == [0, 2]
+    assert names["gluon"].SymbolBlock
+
+
 def test_what_programs_make_at_import_is_refused_only_when_it_is_used():
     import paddle
 

@@ -28,7 +28,7 @@ from opregistry.compat.mxnet.executor import Executor
 from opregistry.compat.mxnet.feed_forward import FeedForward
 from opregistry.compat.mxnet.module import Module
 from opregistry.compat.mxnet.ndarray import invoke
-from opregistry.compat.refusals import FrameworkError, always, refuse
+from opregistry.compat.refusals import FrameworkError, always, refuse, refusing
 from opregistry.compat.serving import public
 
 _SHORT = {
@@ -74,7 +74,12 @@ MODULES: dict[str, dict[str, Any]] = {
     "mxnet mxnet.base mxnet.error": {"MXNetError": FrameworkError},
     "mxnet mxnet.attribute": {"AttrScope": naming.AttrScope},
     "mxnet mxnet.util": {"is_np_array": always(False), "is_np_shape": always(False)},
-    "mxnet.base": {"mx_real_t": np.float32, "string_types": (str,), "numeric_types": operators.NUMBERS},
+    "mxnet.base": {
+        "mx_real_t": np.float32,
+        "string_types": (str,),
+        "integer_types": (int, np.integer),
+        "numeric_types": operators.NUMBERS,
+    },
     "mxnet.name": {"NameManager": naming.NameManager, "Prefix": naming.Prefix},
     "mxnet.ndarray mxnet.ndarray.ndarray": nd_functions.FUNCTIONS,
     "mxnet.ndarray": {
@@ -97,6 +102,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "mxnet.gluon.data.vision.transforms": image.TRANSFORMS,
     "mxnet.autograd": {"pause": _pause, "predict_mode": nullcontext}
     | dict.fromkeys(("is_training", "is_recording"), always(False)),
+    "mxnet.executor_manager": {"_split_input_slice": refusing("mxnet.executor_manager._split_input_slice")},
     "mxnet.engine": {"bulk": nullcontext, "set_bulk_size": always(0)},
     "mxnet.test_utils": {"list_gpus": lambda: range(context.num_gpus()), "download": _download},
 }

@@ -194,7 +194,7 @@ def invoke(op: Operator, /, *args: Any, out: Any = None, name: Any = None, **kwa
         if operators.is_variadic(op)
         else operators.keywords(op, args, kwargs)
     )
-    slots = {slot.rstrip("?") for slot in op.declared_inputs}
+    slots = operators.slots(op)
     inputs, attributes = [], {}
     for key, value in given.items():
         if isinstance(key, int) or key in slots:

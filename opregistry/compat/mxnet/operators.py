@@ -87,21 +87,27 @@ def is_variadic(op: Operator) -> bool:
     return any(name.endswith(("*", "]")) for name in op.declared_inputs)
 
 
+def slots(op: Operator) -> list[str]:
+    """The names of its inputs. The oldest operators declare none for their auxiliary states."""
+    declared = [name.rstrip("?") for name in op.declared_inputs]
+    return declared + [name.rstrip("?") for name in op.inputs[len(declared) :] if name.startswith("moving_")]
+
+
 def keywords(op: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """A call's arguments by name, with the inputs first and in order."""
-    names = [*(name.rstrip("?") for name in op.declared_inputs), *op.declared_attributes]
+    names = [*slots(op), *op.declared_attributes]
     if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
         raise TypeError(f"{op.name} takes {', '.join(names)}, each once")
     given = dict(zip(names, args, strict=False)) | dict(kwargs)
     # To any other attribute, None is a value.
-    optional = {*names[: len(op.declared_inputs)], "dtype", "ctx"}
+    optional = {*slots(op), "dtype", "ctx"}
     present = [name for name in (*names, *given) if name in given]
     return {name: given[name] for name in present if given[name] is not None or name not in optional}
 
 
 def plain(name: str, value: Any) -> Any:
     """An attribute as Python's own numbers, text and tuples."""
-    if name.endswith("dtype") and not isinstance(value, str | None):
+    if name.endswith("dtype") and not isinstance(value, str | int | None):
         return np.dtype(value).name
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()

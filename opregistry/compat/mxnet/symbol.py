@@ -194,7 +194,7 @@ def create(
     kwargs.pop("out", None)
     is_variadic = operators.is_variadic(op)
     given = kwargs if is_variadic else operators.keywords(op, args, kwargs)
-    slots = {slot.rstrip("?") for slot in op.declared_inputs}
+    slots = operators.slots(op)
     named = {key: _only(value) for key, value in given.items() if isinstance(value, Symbol) or key in slots}
     attrs = {key: str(operators.plain(key, value)) for key, value in given.items() if key not in named}
     node = Node(op.name, naming.name_for(name, hint.lower()), naming.scoped(attr) | attrs)

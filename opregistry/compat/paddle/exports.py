@@ -7,7 +7,7 @@ from contextlib import ContextDecorator, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
-from opregistry.compat.paddle import executor, functions, jit, places, predictor, transforms
+from opregistry.compat.paddle import executor, functional, functions, jit, places, predictor, transforms
 from opregistry.compat.paddle import generated as plain_functions
 from opregistry.compat.paddle.config import Config, PrecisionType
 from opregistry.compat.paddle.lod import LoDTensor, create_lod_tensor
@@ -80,9 +80,10 @@ MODULES: dict[str, dict[str, Any]] = {
     "paddle.vision.transforms paddle.vision.transforms.transforms": public(transforms),
     "paddle.utils": {"try_import": lambda module_name, err_msg=None: importlib.import_module(module_name)},
     "paddle.utils paddle.fluid": {"require_version": ignoring},
-    "paddle.nn.functional": functions.FUNCTIONAL,
+    "paddle.nn.functional": functional.FUNCTIONS,
+    "paddle.amp": {"auto_cast": _guard},
     "paddle.linalg": {"norm": functions.norm},
-    "paddle.vision.ops": {"nms": functions.nms},
+    "paddle.vision.ops": {"nms": functional.nms},
     "paddle.jit": {"load": jit.load, "TranslatedLayer": jit.TranslatedLayer}
     | dict.fromkeys(("to_static", "not_to_static"), _unchanged),
     "paddle.inference": {

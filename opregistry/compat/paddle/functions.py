@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from opregistry.compat.paddle.places import place_of
-from opregistry.compat.paddle.tensor import Tensor, combine, dtype_name, plain, run
+from opregistry.compat.paddle.tensor import Tensor, dtype_name, plain, run
 from opregistry.compat.refusals import refuse
 
 _GENERATOR = np.random.RandomState()
@@ -100,46 +101,31 @@ def norm(x: Tensor, p: Any = "fro", axis: Any = None, keepdim: bool = False, nam
     )
 
 
-def normalize(x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: Any = None) -> Any:
-    return combine(np.divide, x, combine(np.maximum, norm(x, p, axis, keepdim=True), epsilon))
+def var(
+    x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False, name: Any = None
+) -> Tensor:
+    axes = tuple(axis) if isinstance(axis, list) else axis
+    return Tensor(x.array.var(axes, ddof=int(unbiased), keepdims=keepdim))
 
 
-def interpolate(
+def unique(
     x: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool = False,
-    align_mode: int = 0,
-    data_format: str = "NCHW",
-    name: Any = None,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
 ) -> Any:
-    if mode.lower() == "area" or (size is None) == (scale_factor is None):
-        refuse(
-            f"paddle.nn.functional.interpolate(mode={mode!r})", "Give a size or a scale, and another mode."
-        )
-    key, extent = ("scale", scale_factor) if size is None else ("out_size", size)
-    per_axis = np.broadcast_to(plain(extent), x.ndim - 2).tolist()
-    attributes = {key: per_axis, "align_corners": align_corners, "align_mode": align_mode}
-    return run(f"{mode.lower()}_interp", x, data_format=data_format.upper(), **attributes)
+    values, *extras = np.unique(x.array, True, True, True, axis)
+    asked = compress(extras, (return_index, return_inverse, return_counts))
+    results = Tensor(values), *(Tensor(each.reshape(-1)) for each in asked)
+    return results if len(results) > 1 else results[0]
 
 
-def nms(
-    boxes: Tensor,
-    iou_threshold: float = 0.3,
-    scores: Tensor | None = None,
-    category_idxs: Tensor | None = None,
-    categories: Sequence[int] | None = None,
-    top_k: int | None = None,
-) -> Any:
-    if scores is None:
-        return run("nms", boxes, threshold=iou_threshold)
-    order = _sorted(1, scores, descending=True)
-    if category_idxs is None:
-        return order[run("nms", boxes[order], threshold=iou_threshold)]
-    groups = [order[category_idxs.array[order.array] == each] for each in categories or ()]
-    kept = [each[run("nms", boxes[each], threshold=iou_threshold)].array for each in groups if len(each)]
-    return order[np.isin(order.array, np.concatenate(kept))][:top_k]
+def _sliced(input: Tensor, axes: Sequence[int], starts: Any, ends: Any) -> Tensor:
+    key = [slice(None)] * input.ndim
+    for axis, start, end in zip(axes, plain(starts), plain(ends), strict=True):
+        key[axis] = slice(start, end)
+    return input[tuple(key)].clone()
 
 
 def _filling(value: int, fill: Any) -> Any:
@@ -169,6 +155,12 @@ TOP: dict[str, Any] = {
     "pow": lambda x, y, name=None: x**y,
     "mod": lambda x, y, name=None: x % y,
     "divide": lambda x, y, name=None: run("paddle.fluid::elementwise_div", x, y),
+    "slice": _sliced,
+    "var": var,
+    "std": lambda *args, **kwargs: var(*args, **kwargs).sqrt(),
+    "unique": unique,
+    "broadcast_to": lambda x, shape, name=None: x.expand(shape),
+    "expand_as": lambda x, y, name=None: x.expand(y.shape),
     "round": lambda x, name=None: run("round", x),
     "gather": lambda x, index, axis=None, name=None: run("gather", x, index, axis=axis or 0),
     "flip": lambda x, axis, name=None: run("flip", x, axis=axis),
@@ -188,4 +180,3 @@ TOP |= {
     each.__name__: each
     for each in (to_tensor, full, full_like, arange, topk, split, unbind, cumsum, clip, nonzero, where, norm)
 }
-FUNCTIONAL: dict[str, Any] = {"normalize": normalize, "interpolate": interpolate, "upsample": interpolate}

@@ -59,11 +59,11 @@ def layer(name: str) -> type | None:
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             self._arguments = signature.bind(*args, **kwargs).arguments
 
-        def forward(self, x: Any) -> Any:
-            return apply(x, **self._arguments)
+        def forward(self, *inputs: Any) -> Any:
+            return apply(*inputs, **self._arguments)
 
-        def __call__(self, x: Any) -> Any:
-            return self.forward(x)
+        def __call__(self, *inputs: Any) -> Any:
+            return self.forward(*inputs)
 
     return type(name, (Layer,), {"eval": ignoring})
 

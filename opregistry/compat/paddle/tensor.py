@@ -6,6 +6,7 @@ import enum
 import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -110,11 +111,21 @@ class Tensor:
         self.array[_index(key)] = np.asarray(value)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        """The functions of `paddle` are methods too."""
+        """The functions of `paddle` are methods too. With a last underscore, they overwrite the tensor."""
+        if name.endswith("_") and not name.startswith("_"):
+            return partial(self._overwrite, getattr(self, name[:-1]))
         function = None if name.startswith("_") else getattr(importlib.import_module("paddle"), name, None)
-        if not callable(function) or isinstance(function, type):
+        if not callable(function) or isinstance(function, type | ModuleType):
             raise no_attribute("paddle.Tensor", name, "Use .numpy(), and go on in NumPy.")
         return partial(function, self)
+
+    def _overwrite(self, method: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        result = method(*args, **kwargs).array
+        if (result.shape, result.dtype) == (self.array.shape, self.array.dtype):
+            self.array[...] = result
+        else:
+            self.array = result
+        return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.array, dtype)

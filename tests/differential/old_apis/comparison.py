@@ -15,23 +15,21 @@ from differential.old_apis import INTERPRETERS
 HERE = Path(__file__).parent
 
 
-def _answers(command, module, part):
+def _answers(command, module):
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "answers.json")
-        done = subprocess.run(
-            [*command, HERE / "worker.py", module, output, part], capture_output=True, text=True
-        )
+        done = subprocess.run([*command, HERE / "worker.py", module, output], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr.rpartition("CASE ")[2][:2000]
         return json.loads(output.read_text())
 
 
-def ours(module, part=""):
-    return _answers([sys.executable, "-m", "opregistry", "exec"], module, part)
+def ours(module):
+    return _answers([sys.executable, "-m", "opregistry", "exec"], module)
 
 
 def record(module):
     python = Path(os.environ.get("OPREGISTRY_ORACLES", ""), INTERPRETERS[module])
-    answers = _answers([python, "-B"], module, "")
+    answers = _answers([python, "-B"], module)
     # A message may hold a path or a time, so only its kind is kept.
     kept = {
         case: {"refusal": each["refusal"].partition(":")[0]} if "refusal" in each else each

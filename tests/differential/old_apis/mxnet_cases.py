@@ -173,6 +173,7 @@ nd.Convolution(A(1, 2, 4, 4), A(2, 1, 3, 3), None, kernel=(3, 3), num_filter=2, 
 nd.BatchNorm(x, A(3), A(3), A(3), A(3).abs()), nd.UpSampling(A(1, 1, 2, 2), scale=2, sample_type="nearest"), nd.Dropout(v), nd.LeakyReLU(v, slope=0.1)
 nd.contrib.box_nms(nd.array([[0, 0.5, 0, 0, 2, 2], [0, 0.9, 0, 0, 2, 2.1], [1, 0.7, 5, 5, 6, 6]]), overlap_thresh=0.5)
 nd.contrib.MultiBoxPrior(A(1, 1, 1, 2), sizes=[0.5, 0.25], ratios=[1, 2]), mx.contrib.nd.BilinearResize2D(A(1, 1, 2, 2), height=3, width=3), nd.contrib.boolean_mask(m, nd.array([1, 0, 1])), nd.contrib.isnan(v / v)
+nd.log_softmax(m, 0)
 target = nd.zeros(4); nd.exp(v, out=target); target
 nd.relu(np.ones(2))  # refused
 nd.sum(v, nonsense=1)  # refused

@@ -87,6 +87,10 @@ paddle.where(m > 0, m, -m), paddle.where(v > -0.6), paddle.nonzero(m > 0), paddl
 paddle.exp(v), paddle.log(m), m.abs().sqrt(), m.clip(0, 1), m.clip(min=0), paddle.maximum(m, v), paddle.matmul(m, m, transpose_y=True), paddle.pow(v, 2), m.round(), m.floor(), paddle.add(m, v), paddle.equal(m, v), paddle.norm(m), paddle.linalg.norm(m, 1, 1)
 F.softmax(m), F.softmax(x, axis=1), F.sigmoid(v), F.relu(m), F.log_softmax(m), F.normalize(m), F.one_hot(i.abs()[1], 6), F.gelu(v), F.leaky_relu(v)
 F.interpolate(T(1, 1, 2, 3), scale_factor=2), F.interpolate(T(1, 1, 2, 3), [3, 5], mode="bilinear"), F.interpolate(T(1, 1, 2, 3), size=paddle.to_tensor([3, 2], "int32"), mode="bilinear", align_corners=True), F.interpolate(T(1, 1, 3, 3), scale_factor=1.5, mode="bicubic")
+m.std(), m.var(1, False, True), paddle.unique(i.abs()), paddle.unique(i.abs(), True, True, True), paddle.slice(x, [2, 1], [1, -2], [9, 3]), paddle.broadcast_to(v, [2, 4]), v.expand_as(m)
+row = m[0]; m.scale_(2.0); v.unsqueeze_(0); m.clip_(0, 1), row, v
+image = T(1, 2, 3, 4); F.pad(image, [1, 0, 0, 2], value=7), F.pad(image, [1, 0, 0, 1], "reflect"), F.pad(image, [0, 1, 1, 0], "replicate", data_format="NHWC"), F.pad(m, [1, 0, 0, 2])
+image = T(1, 1, 5, 4); F.max_pool2d(image, 3, 1, 1), F.max_pool2d(image, 2, ceil_mode=True), F.max_pool2d(image, [2, 3], padding="same"), paddle.nn.MaxPool2D(3, stride=1, padding=1)(image), F.cosine_similarity(m, m * m), paddle.nn.CosineSimilarity(0)(m, -m)
 boxes = paddle.to_tensor(BOXES); nms = paddle.vision.ops.nms; nms(boxes), nms(boxes, 0.5, v), nms(boxes, 0.5, v, paddle.to_tensor([0, 1, 0, 0]), [0, 1], 3)
 paddle.nn.Softmax(axis=0)(m), paddle.nn.Softmax()(m), paddle.nn.Sigmoid()(v), paddle.nn.ReLU()(m), paddle.nn.LeakyReLU(0.5)(v), paddle.nn.Upsample(scale_factor=2)(T(1, 1, 2, 2)), paddle.nn.LogSoftmax(0)(m), paddle.nn.Hardsigmoid()(m), paddle.nn.GELU()(m)
 V.Compose([V.Resize(5), V.CenterCrop(4), V.ToTensor(), V.Normalize([0.1, 0.2, 0.3], 0.5)])(Image.fromarray(PIXELS)), np.array(V.Resize((2, 3), "nearest")(Image.fromarray(PIXELS)))

@@ -42,9 +42,9 @@ def run(case, module):
         return {"refusal": type(error).__name__ + ": " + " ".join(str(error).split())[-200:]}
 
 
-def main(name, output, part=""):
+def main(name, output):
     module = importlib.import_module(name)
-    cases = [line for line in module.CASES.splitlines() if line and line[0] != "#" and part in line]
+    cases = [line for line in module.CASES.splitlines() if line and line[0] != "#"]
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         answers = {case: run(case, module) for case in cases}
