@@ -44,6 +44,12 @@ def test_a_last_squeeze_keeps_a_free_axis_that_is_not_1(runner):
     assert shapes == [(1, 2), (1, 2, 3), (1, 2, 3, 4)]
 
 
+def test_squeezes_of_every_axis_may_follow_each_other(runner):
+    ops = [op("squeeze2", X="x", Out="s"), op("softmax", X="s", Out="p"), op("squeeze2", X="p", Out="y")]
+    run = runner(ops, {"x": ("float32", [-1, -1, 2])})
+    assert [run(ramp(*size, 2))[0].shape for size in ((1, 1), (3, 4))] == [(2,), (3, 4, 2)]
+
+
 def test_an_inner_squeeze_fails_on_a_free_axis_that_is_not_1(runner):
     ops = [op("squeeze2", X="x", Out="s", axes=[1]), op("reduce_sum", X="s", Out="y", dim=[1])]
     run = runner(ops, {"x": ("float32", [1, -1, 2])})

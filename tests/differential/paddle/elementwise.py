@@ -56,8 +56,8 @@ def pair(d, make):
         operands = [make(*shape), make(*shape[axis : d.int(axis + 1, len(shape))])]
         return call(*operands[:: d.choice(1, -1)], axis=axis)
     operands = [make(*shape), make(*d.broadcastable(shape))]
-    # In Paddle 1.8, comparing one element with several gives one element.
-    keeps_order = d.era == "1.8" and not d.op.startswith("elementwise") and operands[1].size == 1
+    # Paddle 1.8's comparisons do not always broadcast x.
+    keeps_order = d.era == "1.8" and not d.op.startswith("elementwise")
     return call(*operands[:: 1 if keeps_order else d.choice(1, -1)])
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.common import flipped, indices, is_data, is_number
@@ -9,6 +11,7 @@ from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Sizes
 from opregistry.graph import Builder, DType, Ints, Size, Value, checks
 from opregistry.graph.node_writer import attribute
+from opregistry.graph.value import Dim
 from opregistry.recipes import segments
 
 _AXES = "axes=axis AxesTensor=axis AxesTensorList=axis"
@@ -74,7 +77,8 @@ def squeeze(g: Builder, x: Value, *, axis: Ints = (), is_last: bool = False) -> 
     free = [each for each in axes if isinstance(x.shape[each], str)]
     kept = [size for each, size in enumerate(x.shape) if each not in axes or size != 1]
     if free and is_last and len(kept) > len(free):
-        return _squeezed_when_run(g, x, axes, len(kept) - len(free) * bool(axis))
+        # A listed free size is most likely 1, and any other is not.
+        return _squeezed_when_run(g, x, axes, [None] * (len(kept) - len(free)) if axis else kept)
     ones = [each for each in axes if _is_one(g, x, each, is_listed=bool(axis))]
     if g.differentiable and (assumed := [g.size(x, each) for each in ones if each in free]):
         # ONNX's Squeeze fails on another size, while PyTorch's would skip the axis.
@@ -82,9 +86,9 @@ def squeeze(g: Builder, x: Value, *, axis: Ints = (), is_last: bool = False) -> 
     return g.squeeze(x, ones)
 
 
-def _squeezed_when_run(g: Builder, x: Value, axes: list[int], likely_rank: int) -> Value:
+def _squeezed_when_run(g: Builder, x: Value, axes: list[int], likely: Sequence[Dim | None]) -> Value:
     """Its rank depends on the sizes. An ONNX output must declare one, which runtimes take as a hint."""
-    types = [(x.dtype, [None] * likely_rank)]
+    types = [(x.dtype, likely)]
     if len(axes) == x.rank:
         return g.node("", "Squeeze", [x], [], types)[0]
     stays = ~g.Equal(g.Shape(x), 1) | g.const([each not in axes for each in range(x.rank)])
