@@ -51,7 +51,7 @@ _GENERATED = [
 # The last resort, for a function's name alone.
 _BARE = ("_contrib_", "_npx_", "_linalg_", "_image_", "_npi_", "_np_", "_")
 
-_CLASS = re.compile(
+_CLASS = (
     r"((?P<space>\w+)::(\w+::)*)?(Cudnn|CuDNN|CUDA|CPU|GPU)?(?P<name>\w+?)(CPU|GPU|CUDA|Cuda)?"
     r"(Op(CPU|GPU|CUDA)?(Kernel|Maker|Base)?|Kernel|Operator|Prop|Param)(<.*>)?"
 )
@@ -110,7 +110,7 @@ def _bare(name: str, find: Find) -> list[Entry]:
 
 def _of_class(query: str) -> Iterator[Entry]:
     """A C++ class has its operator's name, in some case and with a suffix. The very spelling is preferred."""
-    if not (match := _CLASS.fullmatch(query)):
+    if not (match := re.fullmatch(_CLASS, query)):
         return
     families = [_NAMESPACES[match["space"]]] if match["space"] in _NAMESPACES else _NAMESPACES.values()
     near = [
