@@ -1,13 +1,15 @@
 """Ports models, runs ONNX's full check on each file, and compares it with the model's recordings.
 
-    python tools/check_ported_models.py FOLDER ... [--opset 11] [--runtime openvino]
+    python tools/check_ported_models.py FOLDER ... [--opset 11] [--static] [--runtime openvino|opencv]
 
 Every case.json under the folders names a model and its tolerances. Its recordings are io*.npz.
+A static file is made for each recording, and its results are cut to their counts.
 """
 
 import argparse
 import json
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -16,6 +18,8 @@ import onnx
 
 import opregistry
 from opregistry.api.comparison import Tolerance, compare
+from opregistry.api.port_check import unpadded
+from opregistry.backends.openvino.session import import_openvino
 from opregistry.io.numpy_files import with_prefix
 
 
@@ -29,29 +33,47 @@ def in_onnxruntime(serialized):
 
 
 def in_openvino(serialized):
-    sys.modules["openvino_telemetry"] = None  # or importing OpenVINO reports it to Intel
-    import openvino
-
-    core = openvino.Core()
+    core = import_openvino().Core()
     compiled = core.compile_model(
         core.read_model(serialized, b""), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
     )
     return lambda feeds: compiled(feeds).to_tuple()
 
 
-RUNTIMES = {"onnxruntime": in_onnxruntime, "openvino": in_openvino}
+def in_opencv(serialized):
+    import cv2
+
+    net = cv2.dnn.readNetFromONNX(np.frombuffer(serialized, np.uint8))
+    names = [output.name for output in onnx.load_from_string(serialized).graph.output]
+
+    def run(feeds):
+        for name, array in feeds.items():
+            net.setInput(array, name)
+        return net.forward(names)
+
+    return run
 
 
-def check(folder, case, opset, runtime):
-    recordings = [np.load(file) for file in sorted(folder.glob("io*.npz"))]
-    model = opregistry.load(folder / case["model"])
-    proto = model.to_onnx(with_prefix(recordings[0], "in:"), opset=opset)
-    onnx.checker.check_model(proto, full_check=True)
-    run = RUNTIMES[runtime](proto.SerializeToString())
-    for recording in recordings:
-        results = run({name: recording[f"in:{name}"] for name in model.input_names})
-        for index, result in enumerate(results):
-            found = compare(result, recording[f"out:{index}"], Tolerance(case["rtol"], case["atol"]))
+RUNTIMES = {"onnxruntime": in_onnxruntime, "openvino": in_openvino, "opencv": in_opencv}
+
+
+def check(folder, case, arguments):
+    model, run = opregistry.load(folder / case["model"], outputs=case.get("outputs")), None
+    for recording in map(np.load, sorted(folder.glob("io*.npz"))):
+        feeds = {name: recording[f"in:{name}"] for name in model.input_names}
+        if run is None or arguments.static:
+            with tempfile.TemporaryDirectory() as scratch:
+                port = model.save(
+                    f"{scratch}/ported.onnx", feeds, opset=arguments.opset, static=arguments.static
+                )
+                serialized = port.files[0].read_bytes()
+            onnx.checker.check_model(serialized, full_check=True)
+            run = RUNTIMES[arguments.runtime](serialized)
+        results = run(feeds)
+        named = {output.name: result for output, result in zip(port.outputs, results, strict=True)}
+        for index, expected in with_prefix(recording, "out:").items():
+            result = unpadded(results[int(index)], port.counts[int(index)] if port.counts else {}, named)
+            found = compare(result, expected, Tolerance(case["rtol"], case["atol"]))
             assert found.matches, f"output {index}: {found.text}"
 
 
@@ -59,6 +81,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--opset", type=int)
+    parser.add_argument("--static", action="store_true")
     parser.add_argument("--runtime", choices=RUNTIMES, default="onnxruntime")
     arguments = parser.parse_args()
     tally = Counter()
@@ -66,11 +89,11 @@ def main():
         if "model" not in (case := json.loads(file.read_text())) or "unscored" in file.parts:
             continue
         try:
-            check(file.parent, case, arguments.opset, arguments.runtime)
+            check(file.parent, case, arguments)
             verdict = "right"
         except Exception as error:
             verdict = "refused" if isinstance(error, opregistry.Error) else "FAILED"
-            print(f"{verdict} {file.parent.name}: {' '.join(str(error).split())[:300]}", flush=True)
+            print(f"{verdict} {file.parent.name}: {' '.join(str(error).split())[-300:]}", flush=True)
         tally[verdict] += 1
     print(dict(tally))
     return bool(tally["FAILED"])

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-_RESULT_TYPES = dict.fromkeys(("Equal", "Greater", "Less"), ir.DataType.BOOL) | {"Shape": ir.DataType.INT64}
+_RESULT_TYPES = dict.fromkeys(("Equal", "Greater", "IsNaN", "Less"), ir.DataType.BOOL) | {
+    "Shape": ir.DataType.INT64
+}
 
 
 def constant_of(value: ir.Value | None) -> np.ndarray | None:

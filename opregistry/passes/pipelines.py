@@ -12,9 +12,11 @@ from opregistry.graph.target import OPSET, Precision
 from opregistry.passes import folding, gpu_serving, half_precision, opsets, portability
 from opregistry.passes.data_dependence import data_dependence
 from opregistry.passes.editor import Editor, Pass
+from opregistry.passes.empty_regions import NAN_SCORES
 from opregistry.passes.naming import restore_legacy_names
 from opregistry.passes.simplify import SIMPLIFY, merge_repeated_nodes
 from opregistry.passes.static import replay as static
+from opregistry.passes.static import tensorrt
 from opregistry.passes.widen import widen
 
 
@@ -37,7 +39,8 @@ def for_file(lowered: Lowered, opset: int | None, empty_inputs: Collection[str],
     graph = lowered.model.graph
     # An image is never empty, but a list of boxes often is.
     lists = [value for value in graph.inputs if _is_list(value) or value.name in empty_inputs]
-    passes: list[Pass] = [*_TIDY, *_FOLD, *_halving(lowered, half), *_PORTABLE, portability.KNOWN_COLUMNS]
+    passes: list[Pass] = [*_TIDY, *_FOLD, NAN_SCORES, *_halving(lowered, half)]
+    passes += [*_PORTABLE, portability.KNOWN_COLUMNS]
     _finish_file(lowered, passes, opset, data_dependence(graph, lists).downstream)
 
 
@@ -48,7 +51,7 @@ def for_static_file(lowered: Lowered, opset: int | None, half: bool = False) -> 
     editor = _run(lowered, [static.strip_checks, _remove_dead, to_builders, portability.ORDERED_SCATTERS], ())
     lowered.tensors = {legacy: editor.current(value) for legacy, value in lowered.tensors.items()}
     counts = static.make_static(lowered)
-    _finish_file(lowered, [*_TIDY, *_FOLD, *_halving(lowered, half)], opset, ())
+    _finish_file(lowered, [tensorrt.TYPES, *_TIDY, *_FOLD, NAN_SCORES, *_halving(lowered, half)], opset, ())
     return counts
 
 

@@ -6,6 +6,9 @@ from typing import Any
 
 from opregistry.graph import Builder, DType, Size, Value, checks
 
+# The key of checked lengths' `meta` that holds their sum, as a size that does not depend on their contents.
+_ROWS = "opregistry.rows"
+
 
 def natural(g: Builder, lengths: Value) -> Value:
     """The lengths, of which none may be negative."""
@@ -17,7 +20,12 @@ def covering(g: Builder, lengths: Value, rows: Size) -> Value:
     wide = g.cast(lengths, DType.INT64)
     # The leading 0 is for onnxruntime's CUDA provider, which cannot sum nothing.
     holds = g.vector([wide > -1, g.Equal(g.sum(g.vector([0, wide]), keepdims=True), rows)], DType.BOOL)
-    return checks.require(g, lengths, holds, "the lengths must not be negative, and must add up to the rows")
+    checked = checks.require(
+        g, lengths, holds, "the lengths must not be negative, and must add up to the rows"
+    )
+    if checked is not lengths:
+        checked.inner.meta[_ROWS] = rows
+    return checked
 
 
 def starts(g: Builder, lengths: Value) -> Value:
@@ -28,8 +36,8 @@ def starts(g: Builder, lengths: Value) -> Value:
 
 def ids(g: Builder, lengths: Value) -> Value:
     """The run that each row belongs to."""
-    lengths = g.cast(lengths, DType.INT64)
-    ended = sizes(g, g.CumSum(lengths, 0), g.sum(lengths) + 1)
+    rows, lengths = lengths.inner.meta.get(_ROWS), g.cast(lengths, DType.INT64)
+    ended = sizes(g, g.CumSum(lengths, 0), (g.sum(lengths) if rows is None else rows) + 1)
     return g.slice(g.CumSum(ended, 0), 0, 0, -1)
 
 

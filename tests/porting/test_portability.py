@@ -44,9 +44,16 @@ class ReduceSum(onnx.reference.op_run.OpRun):
         return (x.sum(tuple(axes), keepdims=bool(keepdims)),)
 
 
+class Relu(onnx.reference.op_run.OpRun):
+    """As in OpenVINO."""
+
+    def _run(self, x):
+        return (np.fmax(x, 0),)
+
+
 def check(model, feeds, expected):
     other = onnx.reference.ReferenceEvaluator(
-        model.to_onnx(feeds), new_ops=[TopK, ScatterElements, ScatterND, ReduceSum]
+        model.to_onnx(feeds), new_ops=[TopK, ScatterElements, ScatterND, ReduceSum, Relu]
     )
     for [got] in other.run(None, feeds), run_checked(model.to_onnx(feeds, opset=11), feeds):
         np.testing.assert_array_equal(got, expected)
@@ -92,3 +99,12 @@ def test_the_last_update_of_a_slice_wins(model_of):
         lambda g, x, index, updates: g.ScatterND(x, g.reshape(index, [-1, 2]), updates), inputs=feeds
     )
     check(model, feeds, [[[0], [3]], [[2], [0]]])
+
+
+def test_a_region_with_no_area_keeps_its_scores_of_nan(model_of):
+    def build(g, x, boxes):
+        pooled = g.apply("paddle::roi_align", x, boxes, aligned=True)
+        return g.Softmax(g.Gemm(g.Relu(g.flatten(pooled)), np.ones((3, 2), "f")))
+
+    feeds = {"x": np.ones((1, 3, 4, 4), "f"), "boxes": np.float32([[0, 0, 2, 2], [1, 1, 1, 3]])}
+    check(model_of(build, inputs=feeds), feeds, [[0.5, 0.5], [np.nan, np.nan]])

@@ -1,5 +1,7 @@
 """A static file, cut to its counts, gives what the model gives, on other inputs than its example."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -19,7 +21,7 @@ def check_static(model, samples, folder, opset=None):
     proto = onnx.load(port.files[0])
     stored = {each.name: onnx.numpy_helper.to_array(each) for each in proto.graph.initializer}
     assert DYNAMIC.isdisjoint(node.op_type for node in proto.graph.node)
-    assert all(stored[node.input[1]] <= 3840 for node in proto.graph.node if node.op_type == "TopK")
+    assert all(stored[node.input[1]] < 3840 for node in proto.graph.node if node.op_type == "TopK")
     for feeds in samples:
         outputs = run_checked(proto, feeds)
         assert [list(x.shape) for x in outputs] == [list(each.shape) for each in port.outputs]
@@ -60,6 +62,7 @@ CASES = {
     "from the end": lambda g, x: g.Gather(g.concat([x, rows(g, x)], 0), [-1, -2]),
     "sums": lambda g, x: g.sum(g.Exp(rows(g, x)), [0]) + g.mean(g.concat([x, rows(g, x)], 0)),
     "extremes": lambda g, x: g.ArgMin(g.Exp(g.concat([x + 1, rows(g, x)], 0))),
+    "running counts": lambda g, x: g.CumSum(g.cast(rows(g, x) * 9, DType.INT64), 0, exclusive=1, reverse=1),
     "softmax": lambda g, x: g.Softmax(rows(g, x), axis=0),
     "products": lambda g, x: g.transpose(g.Exp(rows(g, x)), [1, 0]) @ g.Exp(rows(g, x)) @ random(4, 3),
     "ranked": lambda g, x: ranking.top(g, -g.sum(g.Abs(rows(g, x)), [1]), 3)[1],
@@ -176,3 +179,56 @@ def test_what_cannot_be_static_is_refused(model_of, build, reason):
 def test_every_size_must_be_known(model_of):
     with pytest.raises(opregistry.Error, match="every size of the input 'x'"):
         model_of(lambda g, x: x + 1).to_onnx(shapes={"x": ["N", 4]}, static=True)
+
+
+def proposals(g, x):
+    """Objectness and deltas of two anchors, and the boxes of those anchors."""
+    cells = np.indices((6, 6))[::-1].transpose(1, 2, 0)[:, :, None] * 8
+    sides = np.array([[5], [14]])
+    anchors = np.concatenate([cells - sides, cells + sides], -1).astype("f")
+    return g.Sigmoid(g.Conv(x, random(2, 3, 1, 1))), g.Conv(x, random(8, 3, 1, 1) * 0.2), g.const(anchors)
+
+
+def paddle_two_stages(g, x, pixel_offset):
+    scores, deltas, anchors = proposals(g, x)
+    limits = {"pre_nms_top_n": 40, "post_nms_top_n": 9, "nms_thresh": 0.5, "min_size": 0.0, "eta": 1.0}
+    inputs = deltas, g.const([[48.0, 48.0]] * 2), anchors, g.full_like(anchors, 1)
+    first, second = (
+        g.apply("paddle::generate_proposals", each, *inputs, pixel_offset=pixel_offset, **limits)
+        for each in (scores, 0.9 - scores)
+    )
+    rois, counts = g.apply(
+        "paddle::collect_fpn_proposals", *map(list, zip(first, second, strict=True)), post_nms_topn=12
+    )
+    pyramid = {"min_level": 2, "max_level": 3, "refer_level": 3, "refer_scale": 16}
+    levels, lengths, restore = g.apply("paddle::distribute_fpn_proposals", rois, counts, **pyramid)
+    pooled = [
+        g.apply("paddle::roi_align", x, *each, spatial_scale=1 / 8)
+        for each in zip(levels, lengths, strict=True)
+    ]
+    classes = g.Softmax(g.flatten(g.Gather(g.concat(pooled, 0), g.squeeze(restore, [1]))) * 5)
+    boxes = g.Tile(g.unsqueeze(rois, [1]), [1, 3, 1])
+    return g.apply("paddle::multiclass_nms3", boxes, classes, counts, normalized=False, **LIMITS)[0]
+
+
+def mxnet_two_stages(g, x):
+    scores, deltas, _ = proposals(g, x)
+    rule = {
+        "scales": (1.0, 3.0),
+        "ratios": (1.0,),
+        "feature_stride": 8,
+        "rpn_post_nms_top_n": 9,
+        "rpn_min_size": 2,
+    }
+    both = g.concat([1 - scores, scores], 1)
+    info = g.const([[48.0, 48, 1]] * 2)
+    rois, _ = g.apply("mxnet::_contrib_MultiProposal", both, deltas, info, output_score=True, **rule)
+    return g.apply("mxnet::ROIPooling", x, rois, pooled_size=(2, 2), spatial_scale=1 / 8)
+
+
+@pytest.mark.parametrize(
+    "build", [partial(paddle_two_stages, pixel_offset=each) for each in (False, True)] + [mxnet_two_stages]
+)
+def test_two_stages_on_two_images(model_of, tmp_path, build):
+    x = random(2, 3, 6, 6)
+    assert len(check_static(model_of(build), [{"x": x}, {"x": -2 * x}], tmp_path).outputs) <= 2

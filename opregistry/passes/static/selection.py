@@ -16,8 +16,8 @@ from opregistry.recipes.ranking import positions
 
 RULES = RuleTable()
 
-# TensorRT's limit for one TopK.
-LARGEST_K = 3840
+# TensorRT documents a K of less than 3840.
+LARGEST_K = 3839
 
 
 def _true_places(g: Builder, mask: Padded) -> Padded:
@@ -25,8 +25,9 @@ def _true_places(g: Builder, mask: Padded) -> Padded:
     flat = g.reshape(masked(g, Padded(g.cast(mask.value, DType.BOOL), mask.sizes), False), [-1])
     length = math.prod(mask.rooms)
     most = int(min(mask.most_nonzero, length))
-    flags = g.cast(flat, DType.INT32)
-    slots = g.Where(flat, g.Min(g.CumSum(flags, g.const(0)) - 1, most), most)
+    # TensorRT has running sums of floats only, which are exact up to here.
+    flags = g.cast(flat, DType.FLOAT if length <= 2**24 else DType.INT32)
+    slots = g.Where(flat, g.Min(g.cast(g.CumSum(flags, g.const(0)), DType.INT64) - 1, most), most)
     places = g.ScatterElements(g.full([most + 1], 0, DType.INT64), slots, positions(g, length))
     return fitted(g, places, [counted(g.cast(g.sum(flags), DType.INT64), (0, most))])
 

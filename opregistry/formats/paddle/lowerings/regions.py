@@ -12,7 +12,7 @@ from opregistry.errors import Error
 from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
 from opregistry.graph import Builder, DType, Ints, Value
-from opregistry.recipes import deformable, region_pooling, segments
+from opregistry.recipes import deformable, ranking, region_pooling, segments
 from opregistry.recipes.focal import per_foreground, sigmoid_focal
 from opregistry.recipes.regions import Regions, align
 
@@ -21,14 +21,8 @@ def _regions(g: Builder, x: Value, boxes: Value, counts: Value | None, bins: Int
     if boxes.rank != 2 or (isinstance(boxes.shape[1], int) and boxes.shape[1] != 4):
         raise Error(f"the boxes are {boxes} but must be a matrix with 4 columns")
     if (counts := lod.lengths_of(boxes, counts)) is not None:
-        return Regions.on(
-            g,
-            x,
-            segments.ids(g, segments.covering(g, g.reshape(counts, [-1]), g.size(boxes, 0))),
-            boxes,
-            bins,
-            scale,
-        )
+        counts = segments.covering(g, g.reshape(counts, [-1]), g.size(boxes, 0))
+        return Regions.on(g, x, ranking.image_of_each_row(g, boxes, counts), boxes, bins, scale)
     if g.static_size(x, 0) != 1:
         raise Error("with several images, the boxes need a count for each of them")
     return Regions.on(g, x, g.full([g.size(boxes, 0)], 0, DType.INT64), boxes, bins, scale)
