@@ -18,8 +18,6 @@ from opregistry.graph.value import DType, Size, Value
 END = 2**63 - 1
 BEFORE_START = -(2**63)
 
-_LAYERS = ("BatchNormalization", "Conv", "Gemm", "LeakyRelu", "MatMul", "Relu")
-
 
 class Builder(NodeWriter):
     def apply(self, qualified_name: str, /, *inputs: Any, **attributes: Any) -> Any:
@@ -172,10 +170,7 @@ class Builder(NodeWriter):
         may_hold_nan = x.is_float and (x.const is None or np.isnan(x.const).any())
         if op_type in ("ReduceMax", "ReduceMin") and may_hold_nan and self.target.runtime == "onnx":
             # ONNX runtimes keep a NaN only in some positions. Magnitudes sum to NaN only if there is one.
-            # A layer's output is large, and is summed as it is: with both infinities in it, NaN is fair too.
-            maker = x.inner.producer()
-            terms = x if maker is not None and maker.op_type in _LAYERS else self.Abs(x)
-            total = self.ReduceSum(terms, listed, keepdims=keepdims)
+            total = self.ReduceSum(self.Abs(x), listed, keepdims=keepdims)
             return self.Where(self.IsNaN(total), total, result)
         return result
 

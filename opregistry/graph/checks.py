@@ -23,10 +23,11 @@ _ROLE = "opregistry.check"
 _MULTIPLIABLE = (DType.INT32, DType.INT64)
 
 
-def require(g: Builder, x: Value, holds: Value | bool, message: str) -> Value:
+def require(g: Builder, x: Value, holds: Value | bool, message: str, is_index: bool = False) -> Value:
     """`x`, once every element of `holds` is true. Otherwise the run fails with `message`.
 
-    `x` holds numbers or booleans. What is known to be false is refused at once.
+    `x` holds numbers or booleans. What is known to be false is refused at once. `is_index` says that a run
+    could go on safely with 0 in place of `x`, so that a GPU need not stop for the verdict.
     """
     holds = g.cast(holds, DType.BOOL)
     if holds.const is not None:
@@ -36,7 +37,8 @@ def require(g: Builder, x: Value, holds: Value | bool, message: str) -> Value:
     if 0 in (holds.dims or ()):
         return x
     if g.target.runtime == "torch":
-        [gated] = g.node(DOMAIN, "Require", [x, holds], [attribute("message", message)], [(x.dtype, x.dims)])
+        kind = "RequireIndex" if is_index and g.target.serves else "Require"
+        [gated] = g.node(DOMAIN, kind, [x, holds], [attribute("message", message)], [(x.dtype, x.dims)])
     else:
         gated = _gate(g, x, _all(g, holds), message)
     gated.items = x.items
@@ -53,7 +55,9 @@ def in_range(g: Builder, ids: Value, count: Size, what: str = "an index", from_e
     holds = (wide > (-1 - end if from_end else -1)) & (wide < end)
     bound = f"{count}" if isinstance(count, int) else "the size of its axis"
     least = "" if from_end else "at least 0 and "
-    return require(g, ids, holds, f"{what} is out of range: it must be {least}less than {bound}")
+    return require(
+        g, ids, holds, f"{what} is out of range: it must be {least}less than {bound}", is_index=True
+    )
 
 
 def is_trap(node: ir.Node) -> bool:

@@ -7,7 +7,9 @@ import torch
 import opregistry
 from opregistry.backends.onnxruntime import package
 from opregistry.backends.torch.module import to_module
+from opregistry.backends.torch.serving.index_checks import IndexChecks
 from opregistry.execution.runner import examples_of
+from opregistry.graph import checks
 from opregistry.graph.control_flow import branch, loop
 from opregistry.graph.lower import lower
 from opregistry.graph.target import Target
@@ -113,3 +115,23 @@ def test_float16_spares_what_follows_the_last_layer(model_of):
         *[("Conv", "FLOAT16"), ("Relu", "FLOAT16"), ("Conv", "FLOAT16"), ("Add", "FLOAT")]
     ]
     np.testing.assert_allclose(got, model.run({"x": x})[0], atol=0.05)
+
+
+def test_a_bad_id_is_an_error_after_replays_and_harms_no_later_run(model_of, device):
+    table = random(5, 3)
+    model = model_of(lambda g, x: g.Tanh(g.Gather(g.const(table), checks.in_range(g, x, 5, "an id")) * 2))
+    good, bad = {"x": np.array([4, 0])}, {"x": np.array([1, 5])}
+    for run in model.compile(good, device=device).run, lambda feeds: model.run(feeds, device=device):
+        for _ in range(3):
+            np.testing.assert_allclose(run(good)[0], np.tanh(2 * table[[4, 0]]), atol=1e-6)
+            with pytest.raises(opregistry.Error, match="an id is out of range"):
+                run(bad)
+
+
+def test_index_checks_report_late_and_then_forget():
+    late, ids = IndexChecks(2, torch.device("cpu")), torch.tensor([1, 7])
+    with pytest.raises(opregistry.Error, match="second"), late.reported():
+        assert late.require_index(ids, ids < 9, "first").tolist() == [1, 7]
+        assert late.require_index(ids, ids < 5, "second").tolist() == [0, 0]
+    with late.reported():
+        late.require_index(ids, ids < 9, "second")

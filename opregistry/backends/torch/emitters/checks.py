@@ -8,6 +8,7 @@ from opregistry.backends.torch.generator.text import Quoted, call
 from opregistry.graph.training import DOMAIN
 
 
-@emits("Require", domain=DOMAIN)
+@emits("Require", "RequireIndex", domain=DOMAIN)
 def require(s: Scope, x: Operand, holds: Operand, *, message: str) -> str:
-    return call("require", x, holds, Quoted(f"{s.legacy_name}: {message}"))
+    function = "require" if s.node.op_type == "Require" else "require_index"
+    return call(function, x, holds, Quoted(f"{s.legacy_name}: {message}"))

@@ -21,3 +21,8 @@ def require(x: Tensor, holds: Tensor, message: str) -> Tensor:
     ).all():  # under vmap, that is the whole batch
         raise Error(message)
     return x
+
+
+def require_index(x: Tensor, holds: Tensor, message: str) -> Tensor:
+    """A GPU's server puts in its place a check that does not wait for the device."""
+    return require(x, holds, message)

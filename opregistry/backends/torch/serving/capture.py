@@ -65,7 +65,9 @@ class Replay:
         # One kernel copies all the tensors of a dtype.
         self._places = sorted(places, key=lambda place: str(buffers[place].dtype))
         self._buffers = [buffers[place] for place in self._places]
-        self.graph = Graph(partial(_apart_from_inputs, function, buffers), sibling.graph if sibling else None)
+        self.graph: Graph = Graph(
+            partial(_apart_from_inputs, function, buffers), sibling.graph if sibling else None
+        )
         self._last_addresses: object = None
         # The copies into the buffers, for inputs that keep their addresses, as in the rounds of a loop.
         self._fill: tuple[object, Graph] | None = None
@@ -90,7 +92,8 @@ class Replay:
 
 def _copy_all(buffers: list[Tensor], sources: list[Tensor]) -> list[Any]:
     for _, pairs in groupby(zip(buffers, sources, strict=True), lambda pair: pair[0].dtype):
-        torch._foreach_copy_(*zip(*pairs, strict=True))
+        targets, origins = zip(*pairs, strict=True)
+        torch._foreach_copy_(targets, origins)
     return []
 
 

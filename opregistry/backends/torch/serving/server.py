@@ -15,6 +15,7 @@ from opregistry.backends.torch.convert import to_array, to_tensor
 from opregistry.backends.torch.failures import FAILURES, cause_of
 from opregistry.backends.torch.module import to_module
 from opregistry.backends.torch.serving import transfers
+from opregistry.backends.torch.serving.index_checks import IndexChecks
 from opregistry.backends.torch.serving.segment import Context
 from opregistry.backends.torch.serving.splitting import SplitForward
 from opregistry.errors import Error
@@ -39,9 +40,11 @@ class Server:
         layout = torch.preserve_format if precision == "float32" else torch.channels_last
         with _GPU, torch.inference_mode(False):
             module.to(self._device)._apply(lambda x: x.to(memory_format=layout) if x.dim() == 4 else x)
+            self._checks = IndexChecks(module.source.count("require_index("), self._device)
             if self._device.type == "cuda":
                 torch.cuda.current_stream(self._device).synchronize()
-        self._context = Context(module, module.forward.__globals__, self._device)
+        namespace = module.forward.__globals__ | {"require_index": self._checks.require_index}
+        self._context = Context(module, namespace, self._device)
         self._forward = SplitForward(module.source, self._context) if self._device.type == "cuda" else module
 
     def __call__(self, feeds: Mapping[str, Any]) -> list[Any]:
@@ -91,7 +94,8 @@ class Server:
             if gives_tensors:
                 own.wait_stream(callers)
             try:
-                outputs = self._forward(*(x.to(self._device, non_blocking=True) for x in staged))
+                with self._checks.reported():
+                    outputs = self._forward(*(x.to(self._device, non_blocking=True) for x in staged))
                 if not gives_tensors:
                     return transfers.to_arrays(outputs)
                 results = [output.clone(memory_format=torch.contiguous_format) for output in outputs]
