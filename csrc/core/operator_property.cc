@@ -34,6 +34,7 @@ struct Property {
     for (size_t i = 0; i < inputs.size(); ++i) {
       OPREGISTRY_CHECK(inputs[i].dtype != opregistry::DType::Undefined, "input ", names[i],
                        " is missing");
+      OPREGISTRY_CHECK(!inputs[i].shape.empty(), "input ", names[i], " must have an axis");
       (i < argument_count ? in_shapes : aux_shapes).emplace_back(inputs[i].shape);
       (i < argument_count ? in_types : aux_types).push_back(flag_of(inputs[i].dtype));
     }

@@ -26,18 +26,20 @@ class Tuple : public std::vector<T> {
 
   int ndim() const { return static_cast<int>(this->size()); }
 
-  T& operator[](int64_t index) { return this->data()[checked(index)]; }
-  const T& operator[](int64_t index) const { return this->data()[checked(index)]; }
+  T& operator[](int64_t index) { return const_cast<T&>(std::as_const(*this)[index]); }
+  const T& operator[](int64_t index) const {
+    if (this->empty() && index >= 0 && index < 4) return spare_[index];
+    OPREGISTRY_CHECK(index >= 0 && index < ndim(), *this, " has no element ", index);
+    return this->data()[index];
+  }
 
   friend std::ostream& operator<<(std::ostream& stream, const Tuple& tuple) {
     return stream << opregistry::text(static_cast<const Base&>(tuple));
   }
 
  private:
-  int64_t checked(int64_t index) const {
-    OPREGISTRY_CHECK(index >= 0 && index < ndim(), *this, " has no element ", index);
-    return index;
-  }
+  // MXNet had room for four elements even in an empty tuple, and sources write there.
+  T spare_[4] = {};
 };
 
 // One with no axes is unknown.
