@@ -28,7 +28,7 @@ set(fluid framework/eigen.h framework/tensor_util.h framework/lod_tensor.h frame
           framework/data_type.h framework/mixed_vector.h framework/op_version_registry.h memory/memory.h
           memory/memcpy.h memory/malloc.h platform/cuda_primitives.h platform/cuda_device_function.h
           platform/enforce.h platform/float16.h platform/for_range.h platform/gpu_info.h
-          platform/hostdevice.h platform/place.h)
+          platform/hostdevice.h platform/place.h platform/transform.h)
 list(TRANSFORM fluid PREPEND paddle/fluid/)
 forward_headers(paddle/fluid/framework/op_registry.h ${fluid})
 forward_headers(paddle/fluid/operators/math/math_function.h paddle/fluid/operators/math/blas.h)

@@ -92,7 +92,11 @@ bool leaves_outputs_untouched(const Operator& op, const Kernel& kernel, const Ca
   constexpr char kFilling = '\xff';
   OpenCall second(call, nullptr, nullptr, kFilling);
   for (Tensor& input : second.call.inputs) input = copy_on(Device::CPU, input);
-  second.run(op, kernel);
+  try {
+    second.run(op, kernel);
+  } catch (const Error&) {
+    return false;  // it needed the node's state, so it does something
+  }
   return outputs_hold_only(second.call, kFilling);
 }
 

@@ -161,7 +161,12 @@ PYBIND11_MODULE(_core, module) {
   module.def("register_plugin",
              [](const std::string& path) { register_plugin(open_plugin(path), true); });
   py::class_<NodeState, std::shared_ptr<NodeState>>(module, "NodeState")
-      .def(py::init(&node_state_named));
+      .def(py::init(&node_state_named))
+      .def("clear", [](NodeState& state) {
+        const py::gil_scoped_release release;
+        const std::lock_guard lock(state.mutex);
+        state.instances.clear();
+      });
   module.def("cpu_isa", [] { return name_of(kernels::cpu_isa()); });
   module.attr("WITH_CUDA") = static_cast<bool>(OPREGISTRY_WITH_CUDA);
 }

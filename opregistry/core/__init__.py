@@ -42,7 +42,7 @@ ATTRIBUTE_NAMES, LIST_LENGTHS, IN_PLACE = "_attributes", "_lengths", "_in_place"
 STATE, TRAINING, MADE_UP_SIZES = "_state", "_training", "_made_up_sizes"
 
 
-def node_state(name: str) -> object:
+def node_state(name: str) -> _core.NodeState:
     """While this is held, a plugin's operator keeps its members between the calls that give the name."""
     return _core.NodeState(name)
 

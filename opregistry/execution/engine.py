@@ -83,6 +83,7 @@ class Engine:
             rival = self._for_openvino(arrays)
             if rival and all(map(_agrees, rival(arrays), expected)) and _is_faster(rival, compiled, arrays):
                 self._in_openvino = rival
+        self._runner.clear_plugin_states()
 
     def _for_openvino(self, arrays: Feeds) -> openvino.Session | None:
         if not openvino.is_installed():

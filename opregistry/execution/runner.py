@@ -72,6 +72,10 @@ class ArrayRunner:
     def __call__(self, feeds: Feeds) -> list[Any]:
         return self.compiled(examples_of(feeds))(feeds)
 
+    def clear_plugin_states(self) -> None:
+        for variants in (self._in_onnxruntime, self._in_torch):
+            variants.plugin_states.clear()
+
     def compiled(self, examples: Examples) -> Compiled:
         compiled = None if self.prefers_torch else self._in_onnxruntime.for_inputs(examples)
         return compiled or self._in_torch.for_inputs(examples)

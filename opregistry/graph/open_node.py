@@ -103,7 +103,7 @@ class NodeStates:
 
     def __init__(self) -> None:
         self._owner = uuid.uuid4().hex
-        self._held: dict[str, object] = {}
+        self._held: dict[str, _core.NodeState] = {}
 
     def attach(self, model: ir.Model) -> None:
         for node in model.graph.all_nodes():
@@ -111,3 +111,8 @@ class NodeStates:
                 name = f"{self._owner}/{node.name}"
                 self._held[name] = core.node_state(name)
                 node.attributes[core.STATE] = attribute(core.STATE, name)
+
+    def clear(self) -> None:
+        """The next run is the first again."""
+        for state in self._held.values():
+            state.clear()

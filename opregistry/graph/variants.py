@@ -26,7 +26,7 @@ class Variants(Generic[Compiled]):
 
     def __init__(self, source: LegacyGraph, target: Target, compile: Callable[[Lowered], Compiled]) -> None:
         self._source, self._target, self._compile = source, target, compile
-        self._states = NodeStates()
+        self.plugin_states = NodeStates()
         self._known: deque[tuple[Hashable, Mapping[tuple[str, int], int], Compiled]] = deque(
             maxlen=_MOST_VARIANTS
         )
@@ -39,7 +39,7 @@ class Variants(Generic[Compiled]):
             with self._locks.setdefault(os.getpid(), threading.Lock()):
                 if not (found := self._matches(kinds, examples)):
                     lowered = lower(self._source, self._target, examples)
-                    self._states.attach(lowered.model)
+                    self.plugin_states.attach(lowered.model)
                     found = [self._compile(lowered)]
                     self._known.appendleft((kinds, lowered.pinned, found[0]))
         return found[0]

@@ -16,6 +16,7 @@ _LIBRARIES = {
     "cudnn": "cuDNN",
     "cublas": "cuBLAS",
     "curand": "cuRAND",
+    "NvInfer": "TensorRT",
     "Eigen": "Eigen",
     "boost": "Boost",
 }
@@ -48,7 +49,7 @@ def _cause(errors: str) -> str | None:
     if missing := re.search(r"fatal error: '?([^:'\n]+)(?:: No such file|' file not found)", errors):
         header = missing[1]
         if library := next((name for start, name in _LIBRARIES.items() if header.startswith(start)), None):
-            return f"needs {library}, for {header}. Install it, and give its folder with -I and it with -l."
+            return f"needs {library}, for {header}. Install it, and name it with -I and -l."
         return (
             f"needs the header {header}, which opregistry does not provide. If it is yours, put it beside "
             "the source or give its folder with -I."

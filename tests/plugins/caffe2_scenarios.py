@@ -54,6 +54,8 @@ def each_session_and_module_has_its_own():
     file = model.to_onnx({"x": X}, native=True).SerializeToString()
     for session in [onnxruntime.InferenceSession(file, options) for _ in range(2)]:
         close([session.run(None, {"x": X})[0] for _ in range(2)], [X, 2 * X])
+    # The runs that tune an engine do not count.
+    close(runs(model.compile({"x": X}), X, X), [X, 2 * X])
     module = model.to_torch({"x": X})
     model.save_torch(FOLDER / "ported", {"x": X})
     written = runpy.run_path(str(FOLDER / "ported" / "model.py"))["Model"]()

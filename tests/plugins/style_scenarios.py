@@ -124,6 +124,7 @@ def auxiliary_states_change_only_in_training(layer, x):
 
 def a_random_forward_has_its_own_gradient_or_none(layer, x):
     module = symbol("x", kind="noise").to_torch({"x": x.detach().cpu().numpy()}).to(DEVICE)
+    same(torch.autograd.grad(0 * module(x).sum(), x)[0], 0 * x)
     earlier, latest = module(x), module(x)
     same(torch.autograd.grad(latest.sum(), x)[0], latest / x)
     for result in (earlier, layer(x, kind="noise")):

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -48,7 +49,9 @@ namespace caffe2 {
 
 using at::DeviceType;
 using std::make_unique;
+using std::set;
 using std::string;
+using std::to_string;
 using std::unique_ptr;
 using std::vector;
 using float16 = at::Half;
