@@ -106,7 +106,9 @@ def _flags(
         macros += ["OPREGISTRY_CAFFE2_TENSOR_TEMPLATE"] * tree.mentions(r"\bTensor\s*<\s*[\w:]+\s*>")
         macros += ["OPREGISTRY_WITH_EIGEN"] * tree.mentions(r"Eigen(::|\w*Map\b)")
     if any((Path(folder) / "mshadow/tensor.h").is_file() for folder in include_dirs):
-        macros += ["MSHADOW_STAND_ALONE=1"] * (not any(each.startswith("MSHADOW_USE_") for each in defines))
+        # By default mshadow wants MKL, CUDA and a processor with F16C.
+        unused = [f"MSHADOW_USE_{part}" for part in ("CBLAS", "MKL", "CUDA", "F16C")]
+        macros += [f"{name}=0" for name in unused if not any(each.startswith(name) for each in defines)]
     folders = [*include_dirs, HEADERS, *MXNET_FOLDERS, *filter(Path.is_dir, [_EIGEN])]
     return [
         "-std=c++17",
