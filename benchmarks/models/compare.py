@@ -23,9 +23,9 @@ import numpy as np
 
 import opregistry
 from opregistry.api.benchmark import relative_error
-from opregistry.backends.onnxruntime.package import onnxruntime
 from opregistry.backends.openvino.session import import_openvino
 from opregistry.execution.timing import milliseconds
+from opregistry.io.onnxruntime_package import onnxruntime
 
 # The feeds take turns, so that a detector's sizes change from call to call.
 _SAMPLES = 16

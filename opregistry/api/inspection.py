@@ -12,13 +12,13 @@ import onnx_ir as ir
 from opregistry import catalog
 from opregistry.api.operators import Operator
 from opregistry.api.porting import Shapes, lower_for_shapes
-from opregistry.backends.onnxruntime import package
 from opregistry.backends.onnxruntime.session import Session
 from opregistry.errors import Error, UnsupportedError
 from opregistry.graph.legacy import LegacyGraph, needed_nodes
 from opregistry.graph.lower import ExampleNeeded, Examples, blockers, with_inner_nodes
 from opregistry.graph.target import Target
 from opregistry.graph.tensor_info import TensorInfo, info_of
+from opregistry.io import onnxruntime_package
 from opregistry.passes.naming import name_sizes
 
 
@@ -75,7 +75,7 @@ def inspect(source: LegacyGraph, examples: Examples, shapes: Shapes) -> Inspecti
     inputs = {value.name: info_of(value) for value in graph.inputs}
     outputs = list(map(info_of, graph.outputs, source.output_names))
     try:
-        if lowered and package.is_installed():
+        if lowered and onnxruntime_package.is_installed():
             Session(lowered)
     except Error as error:
         blocking = [str(error)]

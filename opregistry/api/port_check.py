@@ -16,7 +16,6 @@ import onnx_ir as ir
 
 from opregistry.api.comparison import Difference, Tolerance, compare, floor_of
 from opregistry.api.norm_error import error_in_norm
-from opregistry.backends.onnxruntime import package
 from opregistry.backends.onnxruntime.failures import translated
 from opregistry.core import ort_library_path
 from opregistry.errors import Error, UnsupportedError
@@ -26,6 +25,7 @@ from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.tensor_info import TensorInfo, info_of, type_text
 from opregistry.images.feeding import SIZE_INPUTS, size_input
 from opregistry.images.pictures import Geometry
+from opregistry.io import onnxruntime_package
 from opregistry.passes.data_dependence import ranked_values
 
 Arrays = Mapping[str, np.ndarray]
@@ -226,7 +226,7 @@ def _random_feeds(inputs: list[TensorInfo], given: Arrays) -> Iterator[dict[str,
 
 def open_onnx(files: Sequence[Path], with_library: bool) -> Runnable:
     """In stock onnxruntime, with none of what `run` does to help it."""
-    onnxruntime = package.onnxruntime()
+    onnxruntime = onnxruntime_package.onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # Packing copies every weight, and pays only over many runs.

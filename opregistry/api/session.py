@@ -16,7 +16,6 @@ import onnx
 import onnx_ir as ir
 
 from opregistry.backends.onnx_file.writer import LARGEST_MESSAGE, write_onnx
-from opregistry.backends.onnxruntime import package
 from opregistry.backends.onnxruntime.failures import also_ours, translated
 from opregistry.core import ort_library_path
 from opregistry.errors import Error, FileError, UnsupportedError
@@ -29,6 +28,7 @@ from opregistry.graph.lower import ExampleNeeded, Examples, Lowered, lower, refu
 from opregistry.graph.serialization import to_proto
 from opregistry.graph.target import Target
 from opregistry.graph.variants import Variants
+from opregistry.io import onnxruntime_package
 from opregistry.io.files import StrPath
 from opregistry.passes import pipelines
 from opregistry.passes.naming import name_sizes
@@ -36,7 +36,7 @@ from opregistry.passes.naming import name_sizes
 if TYPE_CHECKING:
     import onnxruntime
 else:
-    onnxruntime = package.onnxruntime()
+    onnxruntime = onnxruntime_package.onnxruntime()
 
 _DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 _TARGET = Target("onnx")

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from opregistry.backends.onnxruntime import package
 from opregistry.backends.onnxruntime.failures import MissingKernel
 from opregistry.backends.onnxruntime.session import CallSession, Provider, Session
 from opregistry.errors import Error
@@ -19,6 +18,7 @@ from opregistry.graph.lower import Examples, Lowered
 from opregistry.graph.target import Precision, Target
 from opregistry.graph.value import DType
 from opregistry.graph.variants import Variants
+from opregistry.io import onnxruntime_package
 
 # Arrays, or tensors on the device that PyTorch runs the graph on.
 Feeds = Mapping[str, Any]
@@ -101,7 +101,10 @@ def _has_torch() -> bool:
 
 def _on_cuda_provider(settings: Settings) -> Settings:
     provider, index = "CUDAExecutionProvider", settings.device.partition(":")[2]
-    if not package.is_installed() or provider not in package.onnxruntime().get_available_providers():
+    if (
+        not onnxruntime_package.is_installed()
+        or provider not in onnxruntime_package.onnxruntime().get_available_providers()
+    ):
         return settings
     return replace(settings, providers=[(provider, {"device_id": index or 0})])
 

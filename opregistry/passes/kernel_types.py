@@ -5,10 +5,10 @@ Only substitutes that give exactly the same results are used, so float64 is neve
 
 from __future__ import annotations
 
-import importlib.util
-from collections import defaultdict
+import json
 from collections.abc import Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,8 @@ from onnx_ir import DataType as DType
 
 # The element type that each of a schema's type variables, such as T, has in one node.
 Bound: TypeAlias = Mapping[str, DType]
+
+TABLE = Path(__file__).with_name("cpu_kernels.json")
 
 _SMALL_INTEGERS = (DType.BOOL, DType.UINT8, DType.INT8, DType.INT16, DType.UINT16)
 _WIDER = {
@@ -51,23 +53,17 @@ def type_named(name: str) -> DType:
 
 
 @cache
-def _definitions() -> dict[str, list[Any]]:
-    found: dict[str, list[Any]] = defaultdict(list)
-    if importlib.util.find_spec("onnxruntime"):
-        from onnxruntime.capi import _pybind_state
-
-        for each in getattr(_pybind_state, "get_all_opkernel_def", list)():
-            if not each.domain and each.provider == "CPUExecutionProvider":
-                found[each.op_name].append(each)
-    return found
+def _definitions() -> dict[str, list[tuple[int, int, dict[str, str]]]]:
+    """For each operator, its kernels: the first and the last opset, and the types of each variable."""
+    return dict(json.loads(TABLE.read_bytes()))
 
 
 @cache
 def _kernels(op_type: str, opset: int) -> list[dict[str, set[DType]]]:
     return [
-        {variable: set(map(type_named, names)) for variable, names in each.type_constraints.items()}
-        for each in _definitions().get(op_type, ())
-        if each.version_range[0] <= opset <= each.version_range[1]
+        {variable: set(map(type_named, names.split())) for variable, names in types.items()}
+        for first, last, types in _definitions().get(op_type, ())
+        if first <= opset <= last
     ]
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import opregistry
-from opregistry.backends.onnxruntime import package
+from opregistry.backends.torch.convert import viewed_as_tensor
 from opregistry.backends.torch.module import to_module
 from opregistry.backends.torch.serving.index_checks import IndexChecks
 from opregistry.execution.runner import examples_of
@@ -13,6 +13,7 @@ from opregistry.graph import checks
 from opregistry.graph.control_flow import branch, loop
 from opregistry.graph.lower import lower
 from opregistry.graph.target import Target
+from opregistry.io import onnxruntime_package
 from opregistry.passes import pipelines
 from support.tiny_models import EXAMPLE, random
 
@@ -74,7 +75,7 @@ def test_openvino_gives_the_same_numbers_and_leaves_other_shapes(monkeypatch):
 
 
 def test_with_no_onnxruntime_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(package, "is_installed", lambda: False)
+    monkeypatch.setattr(onnxruntime_package, "is_installed", lambda: False)
     model = opregistry.load(EXAMPLE)
     assert model.to_onnx().graph.node
     with pytest.raises(opregistry.Error, match=r"\[cpu\] or \[gpu\] extra"):
@@ -135,3 +136,7 @@ def test_index_checks_report_late_and_then_forget():
         assert late.require_index(ids, ids < 5, "second").tolist() == [0, 0]
     with late.reported():
         late.require_index(ids, ids < 9, "second")
+
+
+def test_one_row_taken_backwards_becomes_a_tensor():
+    assert viewed_as_tensor(np.float32([[1, 2]])[::-1]).tolist() == [[1, 2]]

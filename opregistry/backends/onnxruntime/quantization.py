@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from opregistry.backends.onnxruntime import package
 from opregistry.backends.onnxruntime.failures import translated
+from opregistry.io import onnxruntime_package
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -25,7 +25,7 @@ def quantize(
     proto: onnx.ModelProto, samples: Sequence[Arrays], nodes: list[str], symmetric: bool
 ) -> ir.Model:
     """QDQ nodes around the named ones. `symmetric` is for TensorRT, whose zero points must be 0."""
-    package.onnxruntime()
+    onnxruntime_package.onnxruntime()
     quantization = importlib.import_module("onnxruntime.quantization")
     waiting = iter(samples)
     with tempfile.TemporaryDirectory() as folder, _quietly():
@@ -68,7 +68,7 @@ def _quietly() -> Iterator[None]:
 
 def runner(proto: onnx.ModelProto) -> Callable[[Arrays], list[np.ndarray]]:
     """With no optimisation, so that every node computes what ONNX says."""
-    onnxruntime = package.onnxruntime()
+    onnxruntime = onnxruntime_package.onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -13,14 +13,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from opregistry.backends.onnxruntime import package
 from opregistry.backends.onnxruntime.failures import MissingKernel, translated
 from opregistry.core import ort_library_path
 from opregistry.errors import Error
 from opregistry.graph.lower import Lowered
 from opregistry.graph.serialization import external, split_off_weights, stub
 from opregistry.graph.target import Precision
-from opregistry.io import forks
+from opregistry.io import forks, onnxruntime_package
 from opregistry.passes import pipelines
 
 # A name, or a name and its options, as onnxruntime takes them.
@@ -44,7 +43,7 @@ class Session:
         graph = lowered.model.graph
         _require_recurrent_kernels(graph)
         self._providers, self._threads = _with_options(providers or [_CPU], precision), threads
-        self._guarded = package.fails_on_empty_tensors() and not lowered.untouched
+        self._guarded = onnxruntime_package.fails_on_empty_tensors() and not lowered.untouched
         self._output_dtypes = [value.dtype for value in graph.outputs]
         declared = [value.dtype for value in graph.inputs]
         if not lowered.untouched:
@@ -103,7 +102,7 @@ class Session:
         return self._opened
 
     def _options(self, threads: int | None) -> Any:
-        options = package.onnxruntime().SessionOptions()
+        options = onnxruntime_package.onnxruntime().SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, threads or 0
         if self._weights:
             options.add_external_initializers(list(self._weights), list(self._weights.values()))
@@ -114,7 +113,7 @@ class Session:
     def _open(self, options: Any) -> Any:
         disabled = _UNSAFE_ON_EMPTY_TENSORS if self._guarded else None
         try:
-            session = package.onnxruntime().InferenceSession(
+            session = onnxruntime_package.onnxruntime().InferenceSession(
                 self._message, options, self._providers, disabled_optimizers=disabled, enable_fallback=0
             )
         except Exception as error:
@@ -153,7 +152,7 @@ class CallSession(Session):
 
 
 def _with_options(providers: Sequence[Provider], precision: Precision) -> list[tuple[str, dict[str, Any]]]:
-    available = package.onnxruntime().get_available_providers()
+    available = onnxruntime_package.onnxruntime().get_available_providers()
     listed = [(each, {}) if isinstance(each, str) else (each[0], dict(each[1])) for each in providers]
     for name, options in listed:
         if name not in available:
@@ -175,7 +174,7 @@ def _serialized(model: ir.Model) -> tuple[bytes, dict[str, Any]]:
         # onnxruntime drops a weight that nothing reads, and then fails to find it.
         if array.dtype.kind in "fiub" and model.graph.initializers[name].uses():
             array = np.require(array, requirements=["C", "A"])
-            weights[name] = package.onnxruntime().OrtValue.ortvalue_from_numpy(array)
+            weights[name] = onnxruntime_package.onnxruntime().OrtValue.ortvalue_from_numpy(array)
             initializer = external(stub(name, ir.Tensor(array)), "memory", 0, array.nbytes)
         else:
             initializer = onnx.numpy_helper.from_array(array, name)

@@ -16,7 +16,8 @@ def to_tensor(array: np.ndarray) -> torch.Tensor:
 
 def viewed_as_tensor(array: np.ndarray) -> torch.Tensor:
     """Contiguous, and with no copy where it is so already. It must not be written to."""
-    array = np.require(array, requirements=["C", "A"])
+    # An axis of one element can be contiguous with a negative stride, which torch refuses.
+    array = np.require(array, requirements=["C", "A"]).ravel().reshape(array.shape)
     if array.flags.writeable:
         return _from_numpy(array)
     with warnings.catch_warnings(action="ignore"):  # that the array is read-only

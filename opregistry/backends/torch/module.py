@@ -8,6 +8,7 @@ import linecache
 import math
 from collections.abc import Mapping
 from functools import lru_cache, partialmethod
+from types import CodeType
 from typing import Any, ClassVar
 
 import torch
@@ -78,6 +79,13 @@ class _SkipInitialisation(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def compiled_with_lines(source: str) -> CodeType:
+    """Tracebacks show code whose lines are in the cache, and torch.compile tells it from other such code."""
+    file = f"<opregistry model {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    return compile(source, file, "exec")
+
+
 def _blank(source: str, mentions: frozenset[str], name: str = "Model") -> nn.Module:
     module: nn.Module = object.__new__(_classes_of(source, mentions)[name])
     return module
@@ -92,11 +100,8 @@ def _classes_of(source: str, mentions: frozenset[str]) -> dict[str, type[Any]]:
     namespace["opregistry"] = importlib.import_module("opregistry")
     for helper in needed:
         namespace[helper.name] = getattr(importlib.import_module(helper.module), helper.name)
-    # With its lines in the cache, tracebacks and debuggers show the source.
-    file = f"<opregistry model {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     given = set(namespace)
-    exec(compile(source, file, "exec"), namespace)
+    exec(compiled_with_lines(source), namespace)
     exec(tracing_lines(mentions), namespace)
     classes = {name: each for name, each in namespace.items() if name not in given and isinstance(each, type)}
     classes["Model"] = type(

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from opregistry.formats.onnx.tree import schema_at
 from opregistry.graph import Builder, DType, Value, inference
 from opregistry.graph.legacy import DECLARED_TYPE
+from opregistry.io import onnxruntime_package
 
 
 def is_opaque(value: Value | None) -> bool:
@@ -24,9 +25,10 @@ def is_opaque(value: Value | None) -> bool:
 @cache
 def runtime_schemas() -> dict[tuple[str, str], Any]:
     """Every operator that onnxruntime knows, its own among them."""
-    from onnxruntime.capi import _pybind_state
-
-    schemas: list[Any] = getattr(_pybind_state, "get_all_operator_schema", list)()
+    if not onnxruntime_package.is_installed():
+        return {}
+    bindings = onnxruntime_package.onnxruntime().capi._pybind_state
+    schemas: list[Any] = getattr(bindings, "get_all_operator_schema", list)()
     return {(schema.domain, schema.name): schema for schema in schemas}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from functools import cache
 from typing import Any, cast
 
@@ -15,6 +14,7 @@ from opregistry.formats.onnx import early_files
 from opregistry.formats.onnx.tree import FileGraph, FileNode, Report, schema_at
 from opregistry.formats.onnx.upgrades import Draft
 from opregistry.graph import Builder
+from opregistry.io import onnxruntime_package
 
 # Every onnxruntime that opregistry runs on takes these.
 _SAFE_IR_VERSION, _SAFE_OPSET = 9, 19
@@ -71,10 +71,9 @@ def runtime_has_opset(opset: int) -> bool:
 
 @cache
 def _runtime_takes(ir_version: int, opset: int) -> bool:
-    if not importlib.util.find_spec("onnxruntime"):
+    if not onnxruntime_package.is_installed():
         return True
-    import onnxruntime
-
+    onnxruntime = onnxruntime_package.onnxruntime()
     graph = onnx.parser.parse_graph("probe (float[1] x) => (float[1] y) { y = Neg (x) }")
     model = onnx.ModelProto(ir_version=ir_version, graph=graph)
     model.opset_import.add(version=opset)

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opregistry.backends.torch.module import compiled_with_lines
 from opregistry.backends.torch.serving.capture import CaptureFailed, Function, Replay, copies_of
 from opregistry.backends.torch.serving.waits import Watcher
 
@@ -52,8 +53,7 @@ class Segment:
         lines = [*map(ast.unparse, body), f"return [{', '.join(outputs)}]"]
         defined: dict[str, Any] = {}
         source = "\n    ".join([f"def segment(self, {', '.join(inputs)}):", *lines])
-        # torch.compile would take code with no file name for its own, and count all of it against one limit.
-        exec(compile(source, "<opregistry segment>", "exec"), context.namespace, defined)
+        exec(compiled_with_lines(source), context.namespace, defined)
         self._function = defined["segment"]
         # None for shapes that could not be captured.
         self._replays: dict[Hashable, Replay | None] = {}
