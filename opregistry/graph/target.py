@@ -22,3 +22,5 @@ class Target:
     losses: bool = False
     # A graph for PyTorch that will only be run. It folds its weights, and says nothing of gradients.
     serves: bool = False
+    # Its loops will be unrolled, so a short body is worth more than memory.
+    static: bool = False

@@ -18,10 +18,21 @@ from opregistry.graph.control_flow import branch, loop
 from opregistry.graph.value import DType, Size, Value
 from opregistry.recipes.boxes import both, pairs
 from opregistry.recipes.overlap import Measure, each_with_each, measured, overlap
-from opregistry.recipes.ranking import MOST_TRUE, NO_LIMIT, Ranked, count_true, positions, ranked, take
+from opregistry.recipes.ranking import (
+    EACH_BOX_ONCE,
+    MOST_TRUE,
+    NO_LIMIT,
+    Ranked,
+    count_true,
+    positions,
+    ranked,
+    take,
+)
 
 # Far from any image, so that boxes moved here overlap only one another.
 _ELSEWHERE = [-3e9, -3e9, -2e9, -2e9]
+# In a static file, more rounds than this take a table of all overlaps.
+_MOST_PLAIN_ROUNDS = 200
 
 
 @dataclass(frozen=True)
@@ -144,6 +155,7 @@ def _by_node(
     places = g.Where(competes, g.cast(length - positions(g, length), DType.FLOAT), 0)
     limit = length if method.limit < 0 else method.limit
     selected = g.NonMaxSuppression(boxes, places, g.vector([limit]), [min(method.threshold, 1.0)], [0.5])
+    selected.inner.meta[EACH_BOX_ONCE] = True
     where = g.Gather(selected, [0, 2], axis=1)
     return g.ScatterND(g.full_like(valid, False), where, g.full([g.size(where, 0)], True, DType.BOOL))
 
@@ -151,24 +163,57 @@ def _by_node(
 def _by_loop(
     g: Builder, boxes: Value, valid: Value, method: Hard, measure: Measure, labels: Value | None
 ) -> Value:
+    is_long = not 0 <= method.limit <= _MOST_PLAIN_ROUNDS
+    if g.target.static and is_long and method.eta >= 1 and labels is None and not measure.radians_per_unit:
+        return _by_table(g, boxes, valid, method, measure)
     parts, places = measured(g, boxes, measure), positions(g, g.size(valid, 1))
+    # Of equal numbers, OpenVINO's ArgMax may give any.
+    priority = g.cast(g.size(valid, 1) - places, DType.INT32)
 
-    def pick_first(_: Value, waiting: Value, kept: Value, worst: Value, threshold: Value) -> list[Value]:
-        first = g.ArgMax(g.cast(waiting, DType.INT32), axis=1)
+    def pick_first(_: Value, waiting: Value, kept: Value, *adapting: Value) -> list[Value]:
+        first = g.ArgMax(g.cast(waiting, DType.INT32) * priority, axis=1)
         picked = waiting & g.Equal(places, first)
         ratio = _overlap_with(g, parts, first, measure)
-        ratio = g.Where(g.IsNaN(ratio), math.inf if method.nan_suppresses else -math.inf, ratio)
         if labels is not None:
             ratio = g.Where(g.Equal(labels, take(g, labels, first)), ratio, -math.inf)
-        if method.eta < 1:
-            threshold = g.Where(threshold > 0.5, threshold * single(method.eta), threshold)
-        worst = g.Max(worst, ratio)
-        waiting = waiting & ~picked & (worst <= threshold)
-        return [_any(g, waiting), waiting, kept | picked, worst, threshold]
+        if adapting:
+            # A lowered threshold applies to the overlaps with earlier picks too.
+            worst, threshold = adapting
+            ratio = g.Where(g.IsNaN(ratio), math.inf if method.nan_suppresses else -math.inf, ratio)
+            adapting = (
+                g.Max(worst, ratio),
+                g.Where(threshold > 0.5, threshold * single(method.eta), threshold),
+            )
+        waiting = waiting & ~picked & (adapting[0] <= adapting[1] if adapting else _spared(ratio, method))
+        return [_any(g, waiting), waiting, kept | picked, *adapting]
 
-    start = [valid, g.full_like(valid, False), g.full_like(valid, -math.inf, boxes.dtype)]
-    start.append(g.const(method.threshold, boxes.dtype))
+    start = [valid, g.full_like(valid, False)]
+    if method.eta < 1:
+        start += [g.full_like(valid, -math.inf, boxes.dtype), g.const(method.threshold, boxes.dtype)]
     return loop(g, pick_first, start, count=_most_steps(g, valid, method.limit), condition=_any(g, valid))[1]
+
+
+def _spared(ratio: Value, method: Hard) -> Value:
+    return ratio <= method.threshold if method.nan_suppresses else ~(ratio > method.threshold)
+
+
+def _by_table(g: Builder, boxes: Value, valid: Value, method: Hard, measure: Measure) -> Value:
+    """Each round multiplies the priorities by the best box's row: 0 for those it drops, and -1 for itself.
+
+    One more box, of the least priority and with a row of ones, takes the rounds that are left over.
+    """
+    lists, length = g.sizes(valid)
+    places, spared = positions(g, length), _spared(each_with_each(g, boxes, measure), method)
+    factors = g.Where(g.Equal(places, g.unsqueeze(places, [1])), -1, g.cast(spared, DType.FLOAT))
+    table = g.flatten(g.Pad(factors, [0, 0, 0, 0, 1, 1], 1.0), 2)
+    first_rows = positions(g, lists) * (length + 1)
+
+    def pick_first(_: Value, priorities: Value) -> list[Value]:
+        return [priorities * g.Gather(table, first_rows + g.ArgMax(priorities, axis=1, keepdims=0))]
+
+    start = g.Pad(g.Where(valid, g.cast(length - places, DType.FLOAT), 0), [0, 0, 0, 1], 0.5)
+    rounds = length if method.limit < 0 else g.Min(g.cast(length, DType.INT64), method.limit)
+    return g.slice(loop(g, pick_first, [start], count=rounds)[0], 1, 0, -1) < 0
 
 
 def soft_nms(g: Builder, boxes: Value, scores: Value, valid: Value, method: Soft, measure: Measure) -> Ranked:

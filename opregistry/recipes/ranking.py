@@ -13,6 +13,8 @@ NO_LIMIT = -1
 
 # Keys of a value's `meta`, for static files. This one bounds the true entries in each list of a mask.
 MOST_TRUE = "opregistry.most_true"
+# On the result of a NonMaxSuppression in which each box competes in one class alone.
+EACH_BOX_ONCE = "opregistry.each_box_once"
 # On an If's first result: its first branch only gives a framework's marker for "nothing found".
 MARKS_NOTHING = "opregistry.marks_nothing"
 

@@ -111,15 +111,20 @@ LIMITS = {"score_threshold": 0.3, "nms_top_k": 20, "keep_top_k": 8}
     [
         ("multiclass_nms3", {"normalized": False}, None),
         ("multiclass_nms3", {"nms_threshold": 0.7, "nms_eta": 0.9}, 11),
+        ("multiclass_nms3", {"keep_top_k": 300}, None),
+        ("multiclass_nms3", {"keep_top_k": -1, "normalized": False}, None),
         ("matrix_nms", {"post_threshold": 0.2}, None),
     ],
 )
 def test_paddle_detections(model_of, tmp_path, name, attributes, opset):
     def build(g, boxes, scores):
-        return g.apply(f"paddle::{name}", boxes, scores, **LIMITS, **attributes)[0]
+        return g.apply(f"paddle::{name}", boxes, scores, **LIMITS | attributes)[0]
 
     port = check_static(model_of(build, inputs=("boxes", "scores")), scenes(), tmp_path, opset)
-    assert [list(each.shape) for each in port.outputs] == [[16, 6], [1]]
+    assert [list(each.shape) for each in port.outputs] == [
+        [120 if "keep_top_k" in attributes else 16, 6],
+        [1],
+    ]
 
 
 def test_the_marker_for_nothing_becomes_a_count_of_zero(model_of, tmp_path):

@@ -12,7 +12,7 @@ from opregistry.passes.static.arithmetic import extreme
 from opregistry.passes.static.padded import Padded, RuleTable, Step, fitted, items_of, masked, tightest
 from opregistry.passes.static.shapes import reshaped
 from opregistry.passes.static.sizes import Size, clamped, counted, product, room, span_of, value_of
-from opregistry.recipes.ranking import positions
+from opregistry.recipes.ranking import EACH_BOX_ONCE, positions
 
 RULES = RuleTable()
 
@@ -111,6 +111,8 @@ def _suppress(step: Step) -> Padded:
     operands = masked(g, boxes, 0), masked(g, scores, -np.inf), g.vector([value_of(g, limit)]), overlap, least
     [selected] = step.copy(*operands)
     most = math.prod(scores.rooms[:2]) * room(clamped(g, limit, room(length)))
+    if EACH_BOX_ONCE in step.node.outputs[0].meta:
+        most = min(most, room(lists) * room(length))
     filled = g.slice(g.concat([selected, g.full([most, 3], 0, DType.INT64)], 0), 0, 0, most)
     count = counted(g.Gather(g.Shape(selected), 0), (0, most))
     return Padded(g.Reshape(filled, [most, 3]), [count, 3], (0, max(scores.rooms)))
