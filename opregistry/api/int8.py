@@ -13,12 +13,13 @@ import onnx_ir as ir
 
 from opregistry.api.norm_error import error_in_norm
 from opregistry.backends.onnxruntime.quantization import quantize, runner
-from opregistry.errors import UnsupportedError
+from opregistry.errors import Error, UnsupportedError
 from opregistry.graph.lower import remove_dead
 from opregistry.graph.serialization import to_proto
 from opregistry.passes import int8
 from opregistry.passes.data_dependence import ranked_values
 from opregistry.passes.editor import Editor, legacy_name
+from opregistry.passes.half_precision import store_tables_in_half
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -30,6 +31,8 @@ _AIM = 0.04
 _MOST_LAYERS, _LARGEST_SIZE = 1 / 3, 0.47
 # A layer this small is no larger in float32 than with its scales and its QDQ nodes.
 _FEW_BYTES = 1000
+# The graph that measures the layers holds each weight twice, and a message holds at most 2 GB.
+_LARGEST_WEIGHTS = 10**9
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,13 @@ def quantized(model: ir.Model, samples: Sequence[Arrays], symmetric: bool) -> Qu
     layers = [node for node in model.graph if int8.weight_of(node) is not None]
     if not layers:
         raise UnsupportedError("The model has no float32 convolution, dense layer or embedding to quantise.")
+    stored = (value.const_value for value in model.graph.initializers.values())
+    if sum(tensor.nbytes for tensor in stored if tensor is not None) > _LARGEST_WEIGHTS:
+        raise UnsupportedError("int8 takes a model of at most 1 GB.")
     proto = to_proto(model)
+    fed = [value.name or "" for value in model.graph.inputs if value.const_value is None]
+    samples = [{name: feeds[name] for name in fed} for feeds in samples]
+    _try_each(proto, samples)
     rounded = partial(_rounded, model, proto, samples, symmetric)
     result = rounded(layers)
     errors = _layer_errors(proto, result, samples[:: -(-len(samples) // _MEASURED_SAMPLES)], layers)
@@ -57,6 +66,16 @@ def quantized(model: ir.Model, samples: Sequence[Arrays], symmetric: bool) -> Qu
     return Quantized(
         result, dict(sorted(left.items(), key=lambda item: -item[1])), list(map(legacy_name, kept))
     )
+
+
+def _try_each(proto: onnx.ModelProto, samples: Sequence[Arrays]) -> None:
+    """The quantiser would not say which sample it failed on."""
+    run = runner(proto)
+    for index, feeds in enumerate(samples):
+        try:
+            run(feeds)
+        except Error as error:
+            raise Error(f"The model does not take sample {index} of the calibration. {error}") from None
 
 
 def _costliest(errors: Mapping[ir.Node, float], spare_bytes: float) -> list[ir.Node]:
@@ -85,6 +104,8 @@ def _rounded(
     int8.leave_outputs_in_float(editor, last)
     int8.restore_float_biases(editor)
     int8.shorten_names(editor, Editor(model).names)
+    # The quantiser has no rule for recurrent layers.
+    store_tables_in_half(editor)
     remove_dead(result)
     return result
 

@@ -192,6 +192,7 @@ def _describe(port: Port, form: Form) -> str:
         say(f"For its {counted(port.core_nodes, 'core node')}, onnxruntime needs ort_library_path().")
     if listed := ", ".join(f"{count} {name}" for name, count in port.data_dependent.most_common()):
         say(f"Data-dependent nodes, which TensorRT or an NPU may refuse: {listed}.")
+        say("  --static gives them fixed sizes.")
     if port.cut:
         say(f"  To cut before them: --outputs {shlex.join(port.cut)}")
     return summary

@@ -126,6 +126,7 @@ def test_detections_may_change_places_but_not_values():
         ({"precision": "int8", "calibration": []}, "holds no feeds"),
         ({"precision": "int8", "calibration": "folder"}, "list of feeds"),
         ({"precision": "int8", "calibration": [{"x": IMAGE["x"] * np.nan}]}, "sample 0 .* NaN"),
+        ({"precision": "int8", "calibration": [IMAGE, {"x": random(1, 5, 9, 9)}]}, "not take sample 1"),
         ({"precision": "int8", "calibration": [IMAGE], "opset": 12}, "needs opset 13"),
     ],
 )
