@@ -1,5 +1,16 @@
 cmake_minimum_required(VERSION 3.24)
-project(opregistry LANGUAGES CXX)
+project(opregistry LANGUAGES NONE)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+include(cmake/compiler.cmake)
+find_package(Python REQUIRED COMPONENTS Interpreter)
+include(cmake/lowering_index.cmake)
+if(NOT WITH_CORE)
+  return()
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -7,16 +18,10 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN")
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release)
-endif()
 
 include(cmake/cuda.cmake)
 add_compile_definitions(OPREGISTRY_WITH_CUDA=$<BOOL:${WITH_CUDA}>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-fno-math-errno>")
-
-find_package(Python REQUIRED COMPONENTS Interpreter)
-include(cmake/lowering_index.cmake)
 
 # Operators register themselves, so a new file needs no entry here.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/core/*.cc csrc/kernels/*.cc csrc/ops/*.cc)
