@@ -6,7 +6,7 @@ from opregistry.api.operators import lookup
 from opregistry.backends.torch.ops import library, signatures
 from opregistry.backends.torch.runtime.plugins import PluginLayer
 from opregistry.catalog import additions
-from opregistry.core import all_operators
+from opregistry.core import all_operators, require_built
 
 __all__ = ["PluginLayer"]
 
@@ -20,6 +20,7 @@ def _add_plugin_operators() -> None:
                 setattr(namespace, name, lookup(f"{kernel.framework}::{kernel.name}"))
 
 
+require_built("torch.ops for legacy operators")
 library.register_all()
 _add_plugin_operators()
 additions.ON_CHANGE.append(_add_plugin_operators)

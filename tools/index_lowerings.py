@@ -30,6 +30,7 @@ def write_index(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for framework, table in tables.items():
         (folder / f"{framework}.json").write_text(json.dumps(table, separators=(",", ":")), "utf-8")
+    (folder / "kernels.txt").write_text("\n".join(map(" ".join, kernel_attributes.kernel_names())), "utf-8")
 
 
 def write_kernel_attributes(path: Path) -> None:

@@ -17,7 +17,7 @@ import onnx_ir as ir
 from opregistry.api.comparison import Difference, Tolerance, compare, floor_of
 from opregistry.api.norm_error import error_in_norm
 from opregistry.backends.onnxruntime.failures import translated
-from opregistry.core import ort_library_path
+from opregistry.core import IS_BUILT, ort_library_path
 from opregistry.errors import Error, UnsupportedError
 from opregistry.execution.feeds import explaining
 from opregistry.execution.runner import ArrayRunner, examples_of
@@ -163,7 +163,7 @@ def _for_dtype(tolerance: Tolerance, expected: np.ndarray) -> Tolerance:
 def native_reference(source: LegacyGraph, inputs: list[TensorInfo], given: Arrays) -> Reference | str:
     """The given inputs serve if the port takes them. The others are random."""
     usable = {each.name: given[each.name] for each in inputs if each.name in given and _fits(given, each)}
-    runner = ArrayRunner(source, native=True)
+    runner = ArrayRunner(source, native=IS_BUILT)
     if len(usable) == len(inputs):
         with explaining(source, examples_of(usable)):
             return Reference(usable, runner(usable), "the given input")

@@ -49,6 +49,8 @@ class Entry:
     kernel: _core.Operator | None = None
     lowering_module: str = ""
     why_left_out: str = ""
+    # The core has a kernel for it, and was not built.
+    lacks_kernel: bool = False
     # Its kernel is a plugin's, with no schema.
     is_open: bool = False
     # The function that it was looked up by, whose defaults `attributes` then has.

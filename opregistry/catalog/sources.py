@@ -2,6 +2,7 @@
 
 data/<framework>.json               what the legacy framework registered
 ../lowering_index/<framework>.json  what the build read from the lowerings' signatures
+../lowering_index/kernels.txt       the core's operators, for an install without it
 data/<framework>.left-out.toml      name patterns that will not be supported, under their reasons
 """
 
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opregistry.catalog.entry import Attribute, Entry
-from opregistry.core import all_operators, find_operator
+from opregistry.core import IS_BUILT, NEEDS_CORE, all_operators, find_operator
 
 if TYPE_CHECKING:
     from opregistry.core import _core
@@ -78,6 +79,8 @@ def spellings(framework: str) -> dict[str, str]:
     for op in all_operators():
         if op.framework == framework:
             aliases[op.name] = aliases.get(op.name, []) + op.schema.aliases
+    for name, others in _unbuilt(framework).items():
+        aliases[name] = aliases.get(name, []) + others
     by_alias = {alias: name for name, others in aliases.items() for alias in others}
     return by_alias | {name: name for name in aliases}
 
@@ -91,10 +94,15 @@ def entry(framework: str, name: str) -> Entry:
         lowering = _ADDED[framework, name] or {}
         kernel = kernel if (framework, name) in _ADDED_KERNELS else None
     record = legacy | lowering
+    unbuilt = {} if (framework, name) in _ADDED else _unbuilt(framework)
     described = Entry(
         framework,
         name,
-        aliases=tuple(dict.fromkeys(legacy.get("aliases", []) + (kernel.schema.aliases if kernel else []))),
+        aliases=tuple(
+            dict.fromkeys(
+                legacy.get("aliases", []) + (kernel.schema.aliases if kernel else unbuilt.get(name, []))
+            )
+        ),
         inputs=tuple(record.get("inputs", ())),
         outputs=tuple(record.get("outputs", ())),
         attributes={key: _attribute(key, **spec) for key, spec in record.get("attributes", {}).items()},
@@ -102,6 +110,7 @@ def entry(framework: str, name: str) -> Entry:
         onnx=record.get("onnx", ""),
         torch=record.get("torch", ""),
         lowering_module=record.get("module", ""),
+        lacks_kernel=name in unbuilt,
     )
     if kernel:
         return _with_kernel(described, kernel)
@@ -155,6 +164,8 @@ def _attribute(
 
 
 def _reason(framework: str, name: str) -> str:
+    if name in _unbuilt(framework):
+        return f"it has only a kernel, and so {NEEDS_CORE}"
     for reason, patterns in _left_out(framework).items():
         if any(fnmatchcase(name, pattern) for pattern in patterns):
             return reason
@@ -169,6 +180,15 @@ def _legacy(framework: str) -> dict[str, Record]:
 @cache
 def _lowerings(framework: str) -> dict[str, Record]:
     return dict(json.loads(INDEX_FILES[framework].read_bytes())) if framework in INDEX_FILES else {}
+
+
+@cache
+def _unbuilt(framework: str) -> dict[str, list[str]]:
+    """The kernels that this install lacks, with their aliases."""
+    if IS_BUILT or framework not in INDEX_FILES:
+        return {}
+    lines = INDEX_FILES[framework].with_name("kernels.txt").read_text("utf-8").splitlines()
+    return {name: aliases for owner, name, *aliases in map(str.split, lines) if owner == framework}
 
 
 @cache

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from opregistry._version import VERSION
 from opregistry.cli import options
 from opregistry.cli.terminal import say, working
+from opregistry.core import build_kind
 
 app = typer.Typer(
     add_completion=False,
@@ -21,14 +22,14 @@ app = typer.Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        say(f"opregistry {VERSION}")
+        say(f"opregistry {VERSION} ({build_kind()})")
         raise typer.Exit
 
 
 @app.callback()
 def _opregistry(
     version: Annotated[
-        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and build.")
     ] = False,
 ) -> None:
     """Run, look up and port Caffe2, MXNet, Paddle and old ONNX models, with no legacy framework installed.

@@ -17,6 +17,7 @@ from opregistry.api.saving import Port
 from opregistry.cli.loading import load_model, read_inputs
 from opregistry.cli.options import Form, Image, Precision, Source, parse_inputs, parse_shapes
 from opregistry.cli.terminal import FAILED, counted, explain, report, running, say, say_table, working
+from opregistry.core import IS_BUILT
 from opregistry.errors import Error
 from opregistry.formats.reading import graph_file, weights_in
 from opregistry.images.decoding import images_in
@@ -124,7 +125,8 @@ def _port_one(source: Source, out: Path, job: Job) -> Outcome:
     if found.compared_on:
         runtime = "onnxruntime with the library" if port.core_nodes else "stock onnxruntime"
         ran = "the module in PyTorch" if job.form is Form.TORCH else f"the file in {runtime}"
-        say(f"  It ran {ran} against the native path, on {found.compared_on}.")
+        path = "the native path" if IS_BUILT else "the lowerings that it was made from"
+        say(f"  It ran {ran} against {path}, on {found.compared_on}.")
         say(
             "  That compares two of opregistry's own paths. "
             "`opregistry verify` compares with the old framework."

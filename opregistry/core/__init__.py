@@ -16,6 +16,13 @@ IS_BUILT = importlib.util.find_spec("opregistry.core._core") is not None
 
 if TYPE_CHECKING or IS_BUILT:
     from opregistry.core import _core
+else:
+    _core = None
+
+NEEDS_CORE = (
+    "needs the compiled core, which this install lacks. To get it, install opregistry again on Linux with "
+    "a C++17 compiler, giving pip --force-reinstall --no-cache-dir"
+)
 
 # ONNX's numbers, which the core uses too.
 DTYPE_CODES = {
@@ -44,6 +51,7 @@ STATE, TRAINING, MADE_UP_SIZES = "_state", "_training", "_made_up_sizes"
 
 def node_state(name: str) -> _core.NodeState:
     """While this is held, a plugin's operator keeps its members between the calls that give the name."""
+    require_built("A compiled plugin's operator")
     return _core.NodeState(name)
 
 
@@ -57,14 +65,18 @@ def all_operators() -> list[_core.Operator]:
 
 def require_built(what: str) -> None:
     if not IS_BUILT:
-        raise UnsupportedError(
-            f"{what} needs the compiled core. Install opregistry again where there is a C++17 compiler."
-        )
+        raise UnsupportedError(f"{what} {NEEDS_CORE}.")
+
+
+def build_kind() -> str:
+    if not IS_BUILT:
+        return "no compiled core"
+    return "compiled core for the CPU" + " and CUDA" * _core.WITH_CUDA
 
 
 def installed_folder() -> Path:
     """Where the build put the libraries and the headers."""
-    return Path(_core.__file__).parents[1]
+    return Path(_core.__file__ if IS_BUILT else __file__).parents[1]
 
 
 def ort_library_path() -> str:

@@ -38,6 +38,10 @@ def _fresh(entry: Entry, inputs: Sequence[Any], attributes: dict[str, Any]) -> l
     if entry.kernel is None:
         from opregistry.backends.torch.ops.lowered import call_lowering
 
+        if entry.lacks_kernel and not torch.compiler.is_compiling():
+            from opregistry.execution.size_checks import check_sizes
+
+            check_sizes(entry, inputs, attributes)
         return call_lowering(entry, inputs, attributes)
     if torch.compiler.is_dynamo_compiling():
         return _through_torch_ops(entry, inputs, attributes)

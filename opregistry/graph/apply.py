@@ -47,7 +47,7 @@ def apply(g: NodeWriter, entry: Entry, inputs: Sequence[Any], attributes: Mappin
         try:
             if native:
                 return core_node(g, entry.kernel, inputs, relevant)
-            # The kernel's checks of shapes and attributes serve its lowering too.
+            # So that both forms refuse a call in the same words.
             if not entry.kernel.is_open:
                 _infer(g, entry.kernel, inputs, relevant)
         except NoKernelError:

@@ -13,7 +13,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from opregistry import catalog
 from opregistry.catalog import lists
-from opregistry.core import DOMAIN_PREFIX
+from opregistry.core import DOMAIN_PREFIX, require_built
 from opregistry.errors import Error, FileError, UnsupportedError
 from opregistry.graph import apply, bounds
 from opregistry.graph.builder import Builder
@@ -73,6 +73,8 @@ def lower(
     source: LegacyGraph, target: Target, examples: Examples, fixed: Mapping[Axis, int] | None = None
 ) -> Lowered:
     """`fixed` gives the input sizes to pin, whether or not a lowering needs them."""
+    if target.native:
+        require_built("native=True, or --native,")
     if missing := source.missing_weights:
         raise FileError(
             f"The model was loaded without {len(missing)} of its weights, such as {missing[0]!r}."

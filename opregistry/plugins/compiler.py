@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from opregistry.core import _core, installed_folder
+from opregistry.core import _core, installed_folder, require_built
 from opregistry.errors import Error, FileError, UnsupportedError
 from opregistry.io.files import StrPath, replacing
 from opregistry.plugins.diagnosis import explained
@@ -35,6 +35,7 @@ _LENIENT = ["-w", "-fpermissive", "-Wno-narrowing"]
 
 def cmake_dir() -> Path:
     """What to give CMake as `opregistry_DIR`."""
+    require_built("Building a plugin")
     return _PACKAGE / "cmake"
 
 
@@ -50,6 +51,7 @@ def build(
     A folder's CUDA sources are left out where they cannot be built. An object whose text and flags are
     unchanged is reused. `libraries` are linked by name, as with -l.
     """
+    require_built("Building a plugin")
     files, target = _files_of(sources), Path(output)
     if not files or target.resolve() in files:
         raise Error("Name at least one source, and an output that is none of them.")

@@ -11,7 +11,7 @@ from typing import Any
 
 from opregistry import catalog
 from opregistry.catalog import additions, sources
-from opregistry.core import DTYPE_CODES, _core
+from opregistry.core import DTYPE_CODES, _core, require_built
 from opregistry.errors import Error, FileError
 from opregistry.io.files import StrPath
 
@@ -36,6 +36,7 @@ def load_plugin(path: StrPath, replace: bool = False) -> list[str]:
 
 
 def _load_library(file: Path) -> list[str]:
+    require_built("A compiled plugin")
     kernels = _core.open_plugin(str(file))
     for kernel in kernels:
         additions.check_free(kernel.framework, kernel.name, is_kernel=True)

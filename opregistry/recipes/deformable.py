@@ -10,6 +10,12 @@ import numpy as np
 from opregistry.graph import Builder, Size, Value
 from opregistry.io import limits
 from opregistry.recipes import bilinear
+from opregistry.recipes.expectations import (
+    expect,
+    expect_count,
+    expect_shape,
+    may_equal,
+)
 
 
 def deformable_conv(
@@ -26,11 +32,19 @@ def deformable_conv(
     groups: int,
     offset_groups: int,
     border: Literal["zeros", "clamped"] = "zeros",
+    pads_both_ends: bool = True,
 ) -> Value:
     """Strides, pads and dilations have an entry for each axis, one for both, or none.
 
     `clamped` is 0 before the first pixel, and repeats the last one for one pixel more.
     """
+    expect_shape("the image", x, None, None, None, None)
+    expect_shape("the weight", weight, None, None, None, None)
+    expect_shape("the offset", offset, x.shape[0], None, None, None)
+    expect_count("the bias", bias, weight.shape[0])
+    for name, values, least in ("stride", strides, 1), ("padding", pads, 0), ("dilation", dilations, 1):
+        fits = len(values) <= 2 and min(values, default=least) >= least
+        expect(fits, f"the {name} must be two numbers of at least {least}, got {list(values)}")
     batch, channels, height, width = g.sizes(x)
     filters, out_sizes = g.size(weight, 0), g.sizes(offset)[2:]
     kernel = g.static_size(weight, 2), g.static_size(weight, 3)
@@ -40,6 +54,10 @@ def deformable_conv(
 
     def along(axis: Literal[0, -1], size: Size) -> bilinear.Taps:
         stride, pad, dilation = (strides or [1])[axis], (pads or [0])[axis], (dilations or [1])[axis]
+        if pads_both_ends and isinstance(size, int):
+            count = (size + 2 * pad - dilation * (kernel[axis] - 1) - 1) // stride + 1
+            fits = may_equal(offset.shape[2:][axis], count)
+            expect(fits, f"the offset is {offset}, but an axis of {size} has {max(count, 0)} windows")
         limits.check_parts(taps, "steps")
         in_window = np.indices(kernel)[axis].reshape(taps, 1, 1) * dilation - pad
         windows = g.Range(g.const(0), out_sizes[axis] * stride, stride)

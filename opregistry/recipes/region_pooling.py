@@ -11,6 +11,9 @@ from opregistry.graph import Builder, DType, Size, Value
 from opregistry.graph.control_flow import loop
 from opregistry.io import limits
 from opregistry.recipes import bilinear
+from opregistry.recipes.expectations import (
+    expect,
+)
 from opregistry.recipes.regions import Regions
 from opregistry.recipes.segments import largest
 from opregistry.recipes.special import round_half_away
@@ -67,6 +70,7 @@ def cell_channels(channels: int, bins: Sequence[int], cells: Sequence[int]) -> n
 
 def position_average(g: Builder, x: Value, regions: Regions, channels: int, cells: Sequence[int]) -> Value:
     """The mean of whole pixels. Masks select them, since a running sum would lose digits."""
+    expect(channels > 0, f"the number of output channels must be positive, got {channels}")
     batch, _, height, width = g.sizes(x)
     count, (down, across) = g.size(regions.boxes, 0), regions.bins
 

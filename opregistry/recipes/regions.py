@@ -14,6 +14,10 @@ from opregistry.graph.control_flow import loop
 from opregistry.graph.training import stop_gradient
 from opregistry.io import limits
 from opregistry.recipes import bilinear
+from opregistry.recipes.expectations import (
+    expect,
+    expect_rows,
+)
 from opregistry.recipes.segments import largest
 
 
@@ -28,6 +32,9 @@ class Regions:
     scale: float
 
     def __post_init__(self) -> None:
+        fits = len(self.bins) == 2 and min(self.bins) >= 1
+        expect(fits, f"the pooled size must be two numbers of at least 1, got {list(self.bins)}")
+        expect(0 <= self.scale < math.inf, f"spatial_scale must be finite and not negative, got {self.scale}")
         limits.check_parts(max(self.bins, default=0), "bins along an axis")
 
     @staticmethod
@@ -42,6 +49,7 @@ class Regions:
         g: Builder, x: Value, rois: Value, bins: Sequence[int], scale: float, columns: int = 4
     ) -> Regions:
         """From rows that start with an image's index. Rows with only `columns` entries are in image 0."""
+        expect_rows("rois", rois, columns)
         if rois.shape[1] != columns + 1:
             rois = g.slice(g.Pad(rois, [0, 1, 0, 0]), 1, -columns - 1)
             rois = g.reshape(rois, [g.size(rois, 0), columns + 1])

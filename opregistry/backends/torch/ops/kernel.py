@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from opregistry.catalog import additions
-from opregistry.core import DTYPE_CODES, find_operator
+from opregistry.core import DTYPE_CODES, find_operator, require_built
 from opregistry.errors import Error, NoKernelError
 
 if TYPE_CHECKING:
@@ -172,6 +172,7 @@ additions.ON_CHANGE.append(_KERNELS.clear)
 
 def kernel_named(framework: str, name: str) -> Kernel:
     if (kernel := _KERNELS.get((framework, name))) is None:
+        require_built(f"The kernel of {framework}::{name}")
         if (core := find_operator(framework, name)) is None:
             raise Error(f"The core has no operator {framework}::{name}.")
         kernel = _KERNELS[framework, name] = _kernel_of(core)

@@ -10,6 +10,9 @@ from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Value
 from opregistry.recipes import ranking
 from opregistry.recipes.boxes import detached, pairs
+from opregistry.recipes.expectations import (
+    expect_shape,
+)
 from opregistry.recipes.multiclass import multiclass_nms, ragged_table
 from opregistry.recipes.nms import Hard, Soft
 from opregistry.recipes.overlap import RADIANS_PER_CAFFE2_DEGREE, Measure
@@ -46,6 +49,8 @@ def box_with_nms_limit(
     first score, or the last if input_boxes_include_bg_cls is 0."""
     scores, boxes = (g.flatten(x) for x in detached(g, scores, boxes))
     columns, classes = 5 if rotated else 4, g.size(scores, 1)
+    expect_shape("boxes", boxes, scores.shape[0], None)
+    expect_shape("batch_splits", batch_splits, None)
     foreground = g.slice(scores, 1, 1) if input_boxes_include_bg_cls else g.slice(scores, 1, 0, -1)
     if input_boxes_include_bg_cls and not cls_agnostic_bbox_reg:
         boxes = g.slice(boxes, 1, columns)
@@ -79,6 +84,9 @@ def heatmap_max_keypoint(
 ) -> Value:
     """The rows are x, y, score and probability. It refines the first largest cell by one Newton step, where
     Detectron's Python code upsamples the map."""
+    expect_shape("heatmaps", heatmaps, None, None, None, None)
+    expect_shape("heatmaps", heatmaps, None, None, None, heatmaps.shape[2])
+    expect_shape("bboxes_in", bboxes_in, heatmaps.shape[0], None)
     heatmaps, bboxes = detached(g, heatmaps, bboxes_in)
     rois, keypoints, size, _ = g.sizes(heatmaps)
     cells = g.flatten(heatmaps, 2)

@@ -9,6 +9,10 @@ import numpy as np
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Value
 from opregistry.graph.training import stop_gradient
+from opregistry.recipes.expectations import (
+    expect,
+    expect_shape,
+)
 from opregistry.recipes.focal import per_foreground, sigmoid_focal
 
 
@@ -23,6 +27,7 @@ def _constant_like(g: Builder, operand: Value, like: Value) -> Value:
 
 
 def _smooth_l1(g: Builder, error: Value, beta: float) -> Value:
+    expect(beta > 0, "beta must be positive")
     size = g.Abs(error)
     return g.Where(size < beta, error * error / (2 * beta), size - beta / 2)
 
@@ -41,7 +46,9 @@ def sigmoid_focal_loss(
 ) -> Value:
     """Label k > 0 is channel k - 1 of its anchor, 0 is background and -1 is ignored. The sum is divided by
     max(normalizer, 1). gamma defaults to 1, not to the paper's 2."""
+    expect(scale >= 0, "scale must not be negative")
     scores = _by_anchor(g, g.widened(logits), num_classes)
+    expect_shape("labels", labels, *scores.shape[:2], *scores.shape[3:])
     total = g.sum(sigmoid_focal(g, scores, g.unsqueeze(labels, [2]), 2, gamma, alpha))
     return g.cast(per_foreground(g, total, normalizer) * scale, logits.dtype)
 
@@ -67,6 +74,7 @@ def smooth_l1_loss(
 ) -> Value:
     """alpha_in scales the error and alpha_out the loss. The sum is divided by the size of axis 0, not by the
     number of elements."""
+    expect(scale >= 0, "scale must not be negative")
     predicted = g.widened(y_hat)
     target, inside, outside = (_constant_like(g, each, predicted) for each in (y, alpha_in, alpha_out))
     total = g.sum(_smooth_l1(g, (predicted - target) * inside, beta) * outside)
@@ -88,6 +96,7 @@ def select_smooth_l1_loss(
 ) -> Value:
     """A location is (image, first of four channels, y, x), as floats. An element that is named twice counts
     once. The sum is divided by max(normalizer, 1)."""
+    expect(scale >= 0, "scale must not be negative")
     _, channels, height, width = g.sizes(y_hat)
     places = g.cast(g.reshape(locations, [-1, 4]), DType.INT64)
     image, channel, row, column = g.split(places, 4, 1)
@@ -111,6 +120,7 @@ def sigmoid_cross_entropy_loss(
 ) -> Value:
     """A target of -1 is ignored. With `normalize` the sum is divided by the number of the others, and without
     it by nothing."""
+    expect(scale >= 0, "scale must not be negative")
     logits = g.widened(x)
     labels = _constant_like(g, targets, logits)
     counted = ~g.Equal(labels, -1)

@@ -9,6 +9,13 @@ from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Floats, Value
 from opregistry.recipes import boxes, ranking
 from opregistry.recipes.boxes import LARGEST_GROWTH, Centred
+from opregistry.recipes.expectations import (
+    expect,
+    expect_count,
+    expect_rows,
+    expect_shape,
+    product,
+)
 from opregistry.recipes.nms import Hard, hard_nms, single
 from opregistry.recipes.overlap import RADIANS_PER_CAFFE2_DEGREE, Measure
 
@@ -18,6 +25,7 @@ _RETIRED = ["correct_transform_coords"]
 
 def _with_image_index(g: Builder, rois: Value, columns: int) -> Value:
     """Rois that have no index are of image 0."""
+    expect_rows("rois", rois, columns)
     if rois.shape[1] == columns + 1:
         return rois
     return g.reshape(g.slice(g.Pad(rois, [0, 1, 0, 0]), 1, -columns - 1), [g.size(rois, 0), columns + 1])
@@ -29,6 +37,12 @@ class _Transform:
     one: bool
     angle_bounds: tuple[int, int] | None
     upright_within: float
+
+    def __post_init__(self) -> None:
+        if self.rotated and self.angle_bounds:
+            low, high = self.angle_bounds
+            fits = high > low and (high - low) % 180 == 0
+            expect(fits, "angle_bound_hi must exceed angle_bound_lo by a multiple of 180")
 
     def __call__(self, g: Builder, anchors: Value, deltas: Value, extent: Value) -> Value:
         """Decodes, and clips to an extent of whole numbers."""
@@ -80,7 +94,13 @@ def generate_proposals(
     """Sides are x2 - x1 + 1 unless legacy_plus_one is 0, and min_size is scaled by im_info. Of an image's
     boxes with no area, only the best survives. Anchors with 5 columns are rotated boxes, in degrees."""
     scores, deltas, im_info, anchors = boxes.detached(g, scores, bbox_deltas, im_info, anchors)
+    expect_shape("scores", scores, None, None, None, None)
+    images, kinds, *plane = scores.shape
+    expect_shape("anchors", anchors, kinds, None)
     columns = g.static_size(anchors, 1)
+    expect_rows("anchors", anchors, 4)
+    expect_shape("bbox_deltas", deltas, images, product(kinds, columns), *plane)
+    expect_shape("im_info", im_info, images, 3)
     rotated, cells, width = columns == 5, g.count(scores, [2, 3]), g.size(scores, 3)
     best, index = ranking.top(g, g.flatten(scores), ranking.limit_if_positive(pre_nms_topN))
     kind, cell = index // cells, index % cells
@@ -130,6 +150,9 @@ def bbox_transform(
     rois, deltas, im_info = boxes.detached(g, rois, deltas, im_info)
     columns = 5 if rotated else 4
     image, anchors = g.split(_with_image_index(g, rois, columns), [1, columns], 1)
+    expect(len(weights) == 4, "weights must have 4 entries")
+    expect_shape("deltas", deltas, rois.shape[0], None)
+    expect_shape("im_info", im_info, 1 if rois.shape[1] == columns else None, 3)
     counts = ranking.occurrences(g, g.cast(g.squeeze(image, [1]), DType.INT64), g.size(im_info, 0))
     info = g.unsqueeze(g.Gather(im_info, ranking.image_of_each_row(g, rois, counts)), [1])
     scale = g.slice(info, 2, 2, 3)
@@ -154,6 +177,14 @@ def collect_rpn_proposals(
 ) -> Value:
     """It keeps the best of all images together, so the result is not grouped by image."""
     inputs, levels = boxes.detached(g, *rois_then_scores), rpn_max_level - rpn_min_level + 1
+    expect(levels >= 1, "rpn_min_level must not exceed rpn_max_level")
+    expect(
+        len(inputs) == 2 * levels,
+        f"it takes the rois of {levels} levels and then their scores, got {len(inputs)} inputs",
+    )
+    for rois, their_scores in zip(inputs[:levels], inputs[levels:], strict=True):
+        expect_shape("a level's input of rois", rois, None, 5)
+        expect_count("a level's input of scores", their_scores, rois.shape[0])
     scores = g.concat([each if each.rank == 1 else g.reshape(each, [-1]) for each in inputs[levels:]], 0)
     _, best = ranking.top(g, scores, ranking.limit_if_positive(rpn_post_nms_topN))
     return g.Gather(g.concat(inputs[:levels], 0), best)

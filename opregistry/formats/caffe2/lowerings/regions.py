@@ -11,6 +11,10 @@ from opregistry.formats.caffe2.lowerings.windows import explicit_pads, per_axis
 from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.graph.training import stop_gradient
 from opregistry.recipes.deformable import deformable_conv
+from opregistry.recipes.expectations import (
+    expect,
+    expect_shape,
+)
 from opregistry.recipes.region_pooling import cell_channels, max_pool, position_average
 from opregistry.recipes.regions import Regions, align, align_by_samples
 
@@ -135,6 +139,10 @@ def deform_conv(
 ) -> Value:
     """A sample before the first row or column is 0, and one within a pixel past the last repeats it.
     torchvision fades to 0 on every side. An attribute of -1 is one that is not set."""
+    sides = kernels or ((kernel, kernel) if kernel != -1 else (kernel_h, kernel_w))
+    if kernels or -1 not in sides:
+        expect(len(sides) == 2, f"kernels must have 2 entries, got {list(sides)}")
+        expect_shape("filter", filter_, None, None, *sides)
     if legacy_pad:
         raise UnsupportedError("legacy_pad is not supported")
     numbers = {"stride": stride, "stride_h": stride_h, "stride_w": stride_w}
@@ -142,6 +150,8 @@ def deform_conv(
     numbers |= {"pad": pad, "pad_t": pad_t, "pad_l": pad_l, "pad_b": pad_b, "pad_r": pad_r}
     given: dict[str, int | Ints] = {"strides": strides, "dilations": dilations, "pads": pads}
     given |= {name: value for name, value in numbers.items() if value != -1}
+    before, after = explicit_pads(given, 2)
+    expect(before == after, f"pads must be the same on opposite sides, got {[*before, *after]}")
     return deformable_conv(
         g,
         stop_gradient(g, x) if no_gradient_to_input else x,
@@ -150,7 +160,7 @@ def deform_conv(
         filter_,
         bias,
         strides=per_axis(given, "stride", 2),
-        pads=explicit_pads(given, 2)[0],
+        pads=before,
         dilations=per_axis(given, "dilation", 2),
         groups=group,
         offset_groups=deformable_group,

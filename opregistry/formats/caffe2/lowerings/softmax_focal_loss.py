@@ -9,6 +9,9 @@ import numpy as np
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.io import limits
+from opregistry.recipes.expectations import (
+    expect,
+)
 
 _SMALLEST = float(np.finfo(np.float32).tiny)
 
@@ -51,6 +54,7 @@ def softmax_focal_loss(
     """Scores are (N, anchors * num_classes, H, W). Label 0 weighs 1 - alpha, the others alpha, and a negative
     one is ignored. The sum is divided by max(normalizer, 1). The probabilities come back flat, and have no
     gradient."""
+    expect(scale >= 0, "scale must not be negative")
 
     def forward(scores: Value, labels: Value, normalizer: Value) -> list[Value]:
         probabilities = g.Softmax(_by_class(g, scores, scores, num_classes), axis=1)
@@ -96,6 +100,7 @@ def softmax_focal_loss_gradient(
 ) -> Value:
     """The scores lend only their shape. With gamma below 1, a label whose probability is exactly 1 gives NaN,
     except in the half types."""
+    expect(scale >= 0, "scale must not be negative")
     grouped = _by_class(g, probabilities, scores, num_classes)
     cells = _Cells(g, grouped, labels, normalizer, alpha)
     p = cells.probability

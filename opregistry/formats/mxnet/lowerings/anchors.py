@@ -11,6 +11,11 @@ from opregistry.formats.mxnet.conventions import require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Floats, Value, checks
 from opregistry.recipes import boxes, nms, ranking
+from opregistry.recipes.expectations import (
+    expect,
+    expect_shape,
+    product,
+)
 from opregistry.recipes.overlap import Measure, measured, overlap
 
 
@@ -99,6 +104,8 @@ def multibox_detection(
 ) -> Value:
     """Rows are (class, score, box), by score. A suppressed row stays in place with its class set to -1.
     Class 0 is the background whatever background_id says. An overlap equal to nms_threshold suppresses."""
+    expect_shape("cls_prob", cls_prob, None, None, None)
+    expect_shape("anchor", anchor, 1, cls_prob.shape[2], 4)
     probabilities, deltas, anchor = boxes.detached(g, cls_prob, loc_pred, anchor)
     images, _, anchors = g.sizes(probabilities)
     # The background starts the search at -1, and a NaN never wins it.
@@ -222,6 +229,13 @@ def proposal(
 ) -> list[Value]:
     """Each image gets exactly rpn_post_nms_top_n rows: the survivors repeat in a cycle. A box that is too
     small is widened and stays in the race with a score of -1."""
+    expect(
+        min(rpn_post_nms_top_n, feature_stride) > 0, "rpn_post_nms_top_n and feature_stride must be positive"
+    )
+    expect_shape("cls_prob", cls_prob, None, 2 * len(scales) * len(ratios), None, None)
+    images, channels, *plane = cls_prob.shape
+    expect_shape("bbox_pred", bbox_pred, images, product(channels, 2), *plane)
+    expect_shape("im_info", im_info, images, 3)
     if not all(ratio > 0 for ratio in ratios):
         raise Error(f"ratios must be positive, got {ratios}")
     probabilities, deltas, im_info = boxes.detached(g, cls_prob, bbox_pred, im_info)

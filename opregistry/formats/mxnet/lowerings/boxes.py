@@ -10,6 +10,9 @@ from opregistry.graph import Builder, DType, Value, checks
 from opregistry.graph.training import custom_gradient, stop_gradient
 from opregistry.recipes import boxes, nms, ranking
 from opregistry.recipes.boxes import Centred
+from opregistry.recipes.expectations import (
+    expect,
+)
 from opregistry.recipes.overlap import Measure, measured, shared_area
 
 Format = Literal["corner", "center"]
@@ -48,6 +51,11 @@ def box_nms(
 ) -> Value:
     """The result has the input's shape: the survivors by score, then rows of -1. Classes count only if
     id_index is given. A box whose first number is negative keeps its format, and topk=0 changes nothing."""
+    columns = [*range(coord_start, coord_start + 4), score_index, *[id_index] * (id_index >= 0)]
+    expect(
+        min(columns) >= 0 and len(set(columns)) == len(columns),
+        f"coord_start, score_index and id_index must name separate columns, got {columns}",
+    )
     if topk == 0:
         return data
     rows = g.widened(_as_lists(g, data))

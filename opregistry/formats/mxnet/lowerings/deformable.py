@@ -7,6 +7,16 @@ from typing import Any, Literal
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, Ints, Value
 from opregistry.recipes.deformable import deformable_conv
+from opregistry.recipes.expectations import (
+    expect,
+    expect_shape,
+)
+
+
+def _check_filters(weight: Value, bias: Value | None, kernel: Ints, count: int, no_bias: bool) -> None:
+    expect_shape("weight", weight, count, None, *kernel)
+    expect(bias is not None or no_bias, "input bias is missing, and no_bias is not set")
+    expect(bias is None or not no_bias, "input bias was given although no_bias is set")
 
 
 def _window(stride: Ints, dilate: Ints, pad: Ints, groups: int, offset_groups: int) -> dict[str, Any]:
@@ -39,6 +49,7 @@ def deformable_convolution(
 ) -> Value:
     """Offsets are (dy, dx) for each tap. A sample before the first row or column is 0, and one within a pixel
     past the last repeats it. torchvision fades to 0 on every side."""
+    _check_filters(weight, bias, kernel, num_filter, no_bias)
     window = _window(stride, dilate, pad, num_group, num_deformable_group)
     return deformable_conv(g, data, offset, None, weight, bias, border="clamped", **window)
 
@@ -70,5 +81,6 @@ def modulated_deformable_convolution(
 ) -> Value:
     """Unlike DeformableConvolution, it pads with zeros in the usual way. The mask arrives with its sigmoid
     applied."""
+    _check_filters(weight, bias, kernel, num_filter, no_bias)
     window = _window(stride, dilate, pad, num_group, num_deformable_group)
     return deformable_conv(g, data, offset, mask, weight, bias, **window)

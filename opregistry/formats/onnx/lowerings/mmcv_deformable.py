@@ -9,6 +9,9 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.onnx.lowerings.mmcv import mmcv
 from opregistry.graph import AlsoSpelled, Builder, Ints, Value
 from opregistry.recipes.deformable import deformable_conv
+from opregistry.recipes.expectations import (
+    expect,
+)
 
 _ONNX, _TORCH = "DeformConv from opset 19; Gather, Mul, MatMul", "torchvision.ops.deform_conv2d"
 
@@ -65,6 +68,8 @@ class Scalars(TypedDict, total=False):
 
 
 def _window(stride: Ints, padding: Ints, dilation: Ints, groups: int, offset_groups: int) -> dict[str, Any]:
+    doubled = len(padding) == 4 and padding[::2] == padding[1::2]
+    expect(len(padding) <= 2 or doubled, f"padding must be [h, w] or [h, h, w, w], got {list(padding)}")
     window = {"strides": stride, "pads": padding[:1] + padding[-1:], "dilations": dilation}
     return {**window, "groups": groups, "offset_groups": offset_groups}
 

@@ -9,13 +9,18 @@ from opregistry.formats.onnx.lowerings.mmcv import mmcv
 from opregistry.graph import Builder, DType, Value
 from opregistry.recipes import multiclass, nms, ranking
 from opregistry.recipes.boxes import detached
+from opregistry.recipes.expectations import (
+    expect_shape,
+)
 from opregistry.recipes.overlap import Measure, each_with_each
 
 _DECAYS: tuple[Literal["to_zero", "linear", "gaussian"], ...] = ("to_zero", "linear", "gaussian")
 
 
-def _as_one_list(g: Builder, *inputs: Value) -> list[Value]:
-    return [g.unsqueeze(x, [0]) for x in detached(g, *inputs)]
+def _as_one_list(g: Builder, boxes: Value, scores: Value) -> list[Value]:
+    expect_shape("boxes", boxes, None, 4)
+    expect_shape("scores", scores, boxes.shape[0])
+    return [g.unsqueeze(x, [0]) for x in detached(g, boxes, scores)]
 
 
 @mmcv.op("NonMaxSuppression", onnx="TopK, NonMaxSuppression", torch="torchvision.ops.nms")
@@ -59,6 +64,8 @@ def nms_rotated(
     g: Builder, boxes: Value, scores: Value, *, iou_threshold: float, score_threshold: float
 ) -> Value:
     """Boxes are centre x, centre y, width, height and clockwise radians. Rows are (image, class, box)."""
+    expect_shape("boxes", boxes, None, None, 5)
+    expect_shape("scores", scores, boxes.shape[0], None, boxes.shape[1])
     boxes, scores = detached(g, boxes, scores)
     table = multiclass.dense_table(g, scores, score_threshold, boxes)
     image, found = multiclass.multiclass_nms(

@@ -10,6 +10,10 @@ import numpy as np
 
 from opregistry.formats.onnx.lowerings.mmcv import MMCV, MMDEPLOY_PLUGINS, mmcv, mmdeploy
 from opregistry.graph import Builder, DType, Floats, Value, control_flow
+from opregistry.recipes.expectations import (
+    expect,
+    expect_shape,
+)
 from opregistry.recipes.region_pooling import precise_average
 from opregistry.recipes.regions import Regions, Sampler, align, align_by_samples
 from opregistry.recipes.segments import largest, true_positions
@@ -77,6 +81,7 @@ def multi_level_roi_align(
     """A box goes to level floor(log2(sqrt(area) / finest_scale + 1e-6)), and only then grows by a positive
     roi_scale_factor. pool_mode is 0 for the maximum and 1 for the mean. These defaults are MMDetection's. A
     node in a file has the plugin's, and is mmdeploy::MMCVMultiLevelRoiAlign."""
+    expect(finest_scale > 0, "finest_scale must be positive")
     regions = Regions.indexed(g, feats[0], rois, (output_height, output_width), 1)
     near, far = g.split(regions.boxes, 2, 1)
     size = g.Sqrt(g.reduce("ReduceProd", far - near, [1])) / finest_scale + 1e-6
@@ -138,6 +143,8 @@ def by_level(
     pool: Callable[[Value, Regions], Value],
 ) -> Value:
     """Pools each box from the level floor(log2(size)), and keeps the boxes' order."""
+    for features in feats:
+        expect_shape("a feature map", features, *feats[0].shape[:2], None, None)
     reached = g.unsqueeze(size, [1]) >= np.append(2.0 ** np.arange(1, len(feats)), np.nan)
     levels = g.sum(g.cast(reached, DType.INT64), [1])
     members = [true_positions(g, g.Equal(levels, level)) for level in range(len(feats))]

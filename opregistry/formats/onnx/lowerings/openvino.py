@@ -92,6 +92,7 @@ def deformable_convolution(
         offset_groups=deformable_groups,
         border="clamped",
         **window,
+        pads_both_ends=False,
     )
 
 

@@ -13,6 +13,9 @@ from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, Floats, Ints, Value
 from opregistry.recipes import boxes, ranking
 from opregistry.recipes.boxes import Centred
+from opregistry.recipes.expectations import (
+    expect_shape,
+)
 from opregistry.recipes.nms import single
 from opregistry.recipes.overlap import Measure, measured, shared_area
 
@@ -41,6 +44,10 @@ def box_coder(
     encodes, one = code_type == "encode_center_size", not box_normalized
     _check_boxes("prior_box", prior_box, 2)
     _check_boxes("target_box", target_box, 2 if encodes else 3)
+    expect_shape("prior_box_var", prior_box_var, *prior_box.shape)
+    if not encodes:
+        count = prior_box.shape[0]
+        expect_shape("target_box", target_box, *((count, None) if axis else (None, count)), 4)
     if len(variance) not in ((0, 4) if prior_box_var is None else (0,)):
         raise Error("variance must be empty, or have 4 entries in place of prior_box_var")
     priors, targets = boxes.detached(g, prior_box, target_box)

@@ -13,6 +13,9 @@ from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.graph.control_flow import branch
 from opregistry.recipes import boxes, multiclass, nms, ranking, segments
+from opregistry.recipes.expectations import (
+    expect_shape,
+)
 from opregistry.recipes.overlap import Measure
 
 _MULTICLASS: dict[str, Any] = {"onnx": "TopK, NonMaxSuppression", "torch": "torchvision.ops.batched_nms"}
@@ -23,6 +26,7 @@ _PLAIN: dict[str, Any] = {"onnx": "NonMaxSuppression", "torch": "torchvision.ops
 @op("nms", **_PLAIN)
 def plain_nms(g: Builder, x: Value, *, threshold: float = 1.0) -> Value:
     """It has no scores: the boxes must come best first."""
+    expect_shape("x", x, None, 4)
     ranked = g.unsqueeze(boxes.detached(g, x)[0], [0])
     valid = g.full([1, g.size(x, 0)], True, DType.BOOL)
     return g.Gather(g.NonZero(nms.hard_nms(g, ranked, valid, nms.Hard(nms.single(threshold)), Measure())), 1)
@@ -70,6 +74,9 @@ def multiclass_nms3(
 ) -> tuple[Value, Value, Value]:
     """Rows are (label, score, box), by image, then label, then score. With scores of [rois, classes] they go
     by roi in place of score. The index counts across the batch, and class 0 is skipped by default."""
+    expect_shape("bboxes", bboxes, None, None, None if polygons.are_polygons(bboxes) else 4)
+    images, rows, _ = bboxes.shape
+    expect_shape("scores", scores, *((images, rows) if scores.rank == 2 else (images, None, rows)))
     bboxes, scores = boxes.detached(g, bboxes, scores)
     per_roi = scores.rank == 2
     if per_roi:
@@ -210,6 +217,8 @@ def matrix_nms(
     normalized: bool = True,
 ) -> tuple[Value, Value, Value]:
     """Rows are (label, lowered score, box), by image, then score. gaussian_sigma is a factor."""
+    expect_shape("bboxes", bboxes, None, None, 4)
+    expect_shape("scores", scores, bboxes.shape[0], None, bboxes.shape[1])
     bboxes, scores = boxes.detached(g, bboxes, scores)
     table = multiclass.dense_table(g, scores, score_threshold, bboxes).without_class(g, background_label)
     method = nms.Matrix(use_gaussian, gaussian_sigma, post_threshold)

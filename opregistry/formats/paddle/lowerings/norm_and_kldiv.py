@@ -7,6 +7,10 @@ from typing import Literal
 
 from opregistry.formats.paddle.framework import paddle
 from opregistry.graph import Builder, Value, training
+from opregistry.recipes.expectations import (
+    expect,
+    expect_shape,
+)
 from opregistry.recipes.operands import single_or_like
 
 Reduction = Literal["none", "sum", "mean", "batchmean"]
@@ -46,6 +50,7 @@ def p_norm(
     asvector: bool = False,
 ) -> list[Value]:
     """epsilon is unused. Order 0 counts the non-zero elements, and an empty axis gives 0 for every order."""
+    expect(not math.isnan(porder), "porder is NaN")
 
     def forward(x: Value) -> list[Value]:
         return [g.cast(_norm(g, g.widened(x), porder, _axes(g, x, axis, asvector), keepdim), x.dtype)]
@@ -72,6 +77,7 @@ def p_norm_grad(
     """As on Paddle's GPU, not its CPU: ties of an infinite order share the gradient equally, it is 0 where x
     or the norm is 0, and epsilon is unused. An `out` of one element stands for the norm of the whole tensor,
     whatever the axis."""
+    expect(not math.isnan(porder), "porder is NaN")
     if porder == 0:
         return g.full_like(x, 0)
     axes = _axes(g, x, axis, asvector or all(size == 1 for size in out.shape))
@@ -103,6 +109,7 @@ def kldiv_loss(
 ) -> list[Value]:
     """x holds log-probabilities. A label at or below 0 costs nothing, `mean` divides by the number of
     elements, and any reduction of an empty tensor is NaN. The label has no gradient."""
+    expect_shape("label", label, *x.shape)
 
     def forward(x: Value, label: Value) -> list[Value]:
         log_p, target = g.widened(x), g.widened(label)
@@ -131,6 +138,7 @@ def kldiv_loss_grad(
     log_target: bool = False,
 ) -> Value:
     """x lends only its shape. The gradient is 0 where the label is at or below 0."""
+    expect_shape("label", label, *x.shape)
     target = g.widened(label)
     gradient = _divided(g, g.widened(single_or_like(g, out_grad, label)), x, reduction)
     slope = -g.Exp(target) * gradient if log_target else g.Where(target <= 0, 0, -target * gradient)

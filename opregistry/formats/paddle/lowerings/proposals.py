@@ -11,6 +11,11 @@ from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import AlsoSpelled, Builder, DType, Value
 from opregistry.recipes import boxes, nms, ranking, segments
+from opregistry.recipes.expectations import (
+    expect_count,
+    expect_shape,
+    product,
+)
 from opregistry.recipes.overlap import Measure, measured
 
 _PROPOSALS: dict[str, Any] = {
@@ -32,6 +37,12 @@ def _propose(
     one: bool,
     unscales: bool,
 ) -> tuple[Value, Value, Value]:
+    expect_shape("scores", inputs[0], None, None, None, None)
+    images, kinds, *plane = inputs[0].shape
+    expect_shape("bbox_deltas", inputs[1], images, product(kinds, 4), *plane)
+    expect_shape("the input of image sizes", inputs[2], images, None)
+    expect_count("anchors", inputs[3], product(kinds, *plane, 4))
+    expect_count("variances", inputs[4], product(kinds, *plane, 4))
     scores, deltas, image_sizes, anchors, variances = boxes.detached(g, *inputs)
     scores, index = ranking.top_from_the_end(
         g, boxes.cell_by_cell(g, scores), ranking.limit_if_positive(candidates)

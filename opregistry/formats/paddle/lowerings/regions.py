@@ -13,6 +13,10 @@ from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
 from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.recipes import deformable, ranking, region_pooling, segments
+from opregistry.recipes.expectations import (
+    expect_count,
+    expect_shape,
+)
 from opregistry.recipes.focal import per_foreground, sigmoid_focal
 from opregistry.recipes.regions import Regions, align
 
@@ -21,6 +25,7 @@ def _regions(g: Builder, x: Value, boxes: Value, counts: Value | None, bins: Int
     if boxes.rank != 2 or (isinstance(boxes.shape[1], int) and boxes.shape[1] != 4):
         raise Error(f"the boxes are {boxes} but must be a matrix with 4 columns")
     if (counts := lod.lengths_of(boxes, counts)) is not None:
+        expect_count("boxes_num", counts, x.shape[0])
         counts = segments.covering(g, g.reshape(counts, [-1]), g.size(boxes, 0))
         return Regions.on(g, x, ranking.image_of_each_row(g, boxes, counts), boxes, bins, scale)
     if g.static_size(x, 0) != 1:
@@ -79,6 +84,7 @@ def psroi_pool(
 ) -> Value:
     """Corners are rounded before they are scaled, and the far ones grow by 1, which torchvision does not
     do."""
+    expect_shape("x", x, None, output_channels * pooled_height * pooled_width, None, None)
     regions = _regions(g, x, boxes, boxes_num, (pooled_height, pooled_width), spatial_scale)
     return region_pooling.position_average(g, x, regions, output_channels, regions.bins)
 
