@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import re
 import runpy
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -265,6 +266,10 @@ def open_torch(code: Path, weights: Path, input_names: Sequence[str]) -> Runnabl
 @contextmanager
 def _linked(file: Path, *beside: Path) -> Iterator[Path]:
     """onnxruntime and safetensors take only paths in UTF-8, which a folder's name need not be."""
+    # On Windows every name is, and making a link takes a privilege.
+    if not re.search("[\ud800-\udfff]", str(file.resolve())):
+        yield file
+        return
     with tempfile.TemporaryDirectory() as folder:
         (link := Path(folder, "ported")).symlink_to(file)
         for each in beside:

@@ -199,7 +199,8 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
             or sum(tensor.nbytes for tensor in weights if tensor is not None) < LARGEST_MESSAGE // 2
         ):
             return to_proto(lowered.model).SerializeToString()
-        self._folders.append(tempfile.TemporaryDirectory(prefix="opregistry-"))
+        # Windows removes no file that onnxruntime still has mapped.
+        self._folders.append(tempfile.TemporaryDirectory(prefix="opregistry-", ignore_cleanup_errors=True))
         return write_onnx(lowered.model, Path(self._folders[-1].name, "model.onnx"))[0]
 
 

@@ -72,7 +72,7 @@ class Symbol:
         return nodes.to_json(self.heads)
 
     def save(self, fname: str, remove_amp_cast: bool = True) -> None:
-        Path(fname).write_text(self.tojson())
+        Path(fname).write_text(self.tojson(), "utf-8")
 
     def infer_shape(self, *args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
         found = self.infer_shape_partial(*args, **kwargs)
