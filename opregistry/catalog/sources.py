@@ -110,7 +110,7 @@ def entry(framework: str, name: str) -> Entry:
         onnx=record.get("onnx", ""),
         torch=record.get("torch", ""),
         lowering_module=record.get("module", ""),
-        lacks_kernel=name in unbuilt,
+        lacks_kernel=name in unbuilt or any(name in aliases for aliases in unbuilt.values()),
     )
     if kernel:
         return _with_kernel(described, kernel)
