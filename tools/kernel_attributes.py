@@ -40,19 +40,21 @@ std::vector<AttributeSpec> attributes_of_lowering(std::string_view name) {{
 """
 
 
+def _adapters() -> str:
+    return "".join(path.read_text("utf-8") for path in ADAPTERS.rglob("*.cc"))
+
+
 def kernel_names() -> list[list[str]]:
-    """The framework, the name and the aliases of each kernel, but for those that only onnxruntime calls."""
-    files = [path for path in ADAPTERS.rglob("*.cc") if not path.name.startswith("exported_")]
-    adapters = "".join(path.read_text("utf-8") for path in files)
+    """The framework, the name and the aliases of each kernel."""
     declared = re.findall(
-        r"OPREGISTRY_\w+_SCHEMA\((\w+),\s*(\w+)(.*?)(?=OPREGISTRY_\w+_SCHEMA|\Z)", adapters, re.S
+        r"OPREGISTRY_\w+_SCHEMA\((\w+),\s*(\w+)(.*?)(?=OPREGISTRY_\w+_SCHEMA|\Z)", _adapters(), re.S
     )
     return sorted([owner, name, *re.findall(r'\.alias\("(\w+)"', rest)] for owner, name, rest in declared)
 
 
 def source() -> str:
     """The lowerings must have been imported."""
-    adapters = "".join(path.read_text("utf-8") for path in ADAPTERS.rglob("*.cc"))
+    adapters = _adapters()
     return _SOURCE.format(cases="".join(_case(*key) for key in sorted(set(_DECLARATION.findall(adapters)))))
 
 
