@@ -19,8 +19,10 @@ template <int req>
 struct shrink {
   template <typename DType>
   MSHADOW_XINLINE static void Map(int i, DType* out, const DType* x, float amount) {
-    const DType below = x[i] + amount, above = x[i] - amount;
-    KERNEL_ASSIGN(out[i], req, above > 0 ? above : below < 0 ? below : DType(0));
+    KERNEL_ASSIGN(out[i], req,
+                  DType(x[i] > amount    ? x[i] - amount
+                        : x[i] < -amount ? x[i] + amount
+                                         : 0));
   }
 
   template <typename DType>

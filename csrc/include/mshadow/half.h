@@ -31,9 +31,11 @@ template <class T>
 constexpr bool is_half = std::is_same_v<std::decay_t<T>, half_t>;
 template <class T>
 constexpr bool is_number = is_half<T> || std::is_arithmetic_v<std::decay_t<T>>;
+// A half and a float give a float, so that the result may stand beside a plain 0 in a conditional.
 template <class A, class B>
-using IfEitherIsHalf =
-    std::enable_if_t<(is_half<A> && is_number<B>) || (is_number<A> && is_half<B>), half_t>;
+using IfEitherIsHalf = std::enable_if_t<
+    (is_half<A> && is_number<B>) || (is_number<A> && is_half<B>),
+    std::conditional_t<std::is_floating_point_v<A> || std::is_floating_point_v<B>, float, half_t>>;
 
 #define OPREGISTRY_HALF_OPERATOR(op)                                                \
   template <class A, class B>                                                       \
