@@ -1,5 +1,8 @@
 # The legacy include paths that a plugin builds against.
 
+# One that an earlier build left would be installed over the real header that has taken its place.
+file(REMOVE_RECURSE "${PROJECT_BINARY_DIR}/forwarding")
+
 # Installs headers that only include `targets`.
 function(forward_headers targets)
   list(TRANSFORM targets REPLACE ".+" "#include \"\\0\"\n")

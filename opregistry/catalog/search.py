@@ -61,7 +61,7 @@ def resolve(query: str) -> Entry:
 
 def suggestions(name: str, framework: str | None = None) -> list[str]:
     by_key: dict[str, dict[str, str]] = {}
-    for each in _searched(framework):
+    for each in sorted(_searched(framework), key=_ONLY_IN_ONNX_FILES.__contains__):
         for spelling in sources.spellings(each):
             family = each.partition(".")[0]
             by_key.setdefault(loose_key(spelling), {}).setdefault(family, f"{each}::{spelling}")
