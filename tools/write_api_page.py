@@ -3,12 +3,15 @@
 import dataclasses
 import importlib
 import inspect
+import pkgutil
 import re
 import sys
 from pathlib import Path
 
+import opregistry.api
+
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-MODULES = ["opregistry", "opregistry.plugins"]
+MODULES = ["opregistry", "opregistry.plugins", "opregistry.compat"]
 # Their pages describe these better than a list of methods would.
 DESCRIBED_ELSEWHERE = {"Builder", "DType", "Value"}
 HEAD = """# Python API
@@ -48,12 +51,19 @@ def fields(cls):
     return [each for each in listed if not each.name.startswith("_")]
 
 
+def api_modules():
+    """They define the types that `Model` names without importing them."""
+    names = (each.name for each in pkgutil.iter_modules(opregistry.api.__path__, "opregistry.api."))
+    return map(importlib.import_module, names)
+
+
 def classes_returned(value):
     """The package's own classes among the results of a function, or the results and fields of a class."""
     functions = [each for _, each, _ in members(value)] if inspect.isclass(value) else [value]
     types = [each.__annotations__.get("return") for each in functions] + [each.type for each in fields(value)]
     for word in re.findall(r"\w+", " ".join(map(str, types))):
-        found = getattr(sys.modules[value.__module__], word, None)
+        homes = [sys.modules[value.__module__], *api_modules()]
+        found = next((getattr(home, word) for home in homes if hasattr(home, word)), None)
         if inspect.isclass(found) and found.__module__.startswith("opregistry."):
             yield found
 

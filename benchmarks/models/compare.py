@@ -107,12 +107,14 @@ def in_own_framework(model, feeds, expected, options, folder):
     script, out = Path(__file__).with_name("own_framework.py"), folder / "out.npz"
     theirs = [python, script, framework, *model.files[:2], given, out, str(options.threads)]
 
-    def launch(*command):
+    def launch(*command, check=True):
         start, environment = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": str(options.threads)}
-        subprocess.run(command, check=True, capture_output=True, env=environment)
+        subprocess.run(command, check=check, capture_output=True, env=environment)
         return 1e3 * (time.perf_counter() - start)
 
-    launch(*theirs, str(options.seconds))
+    # A setting may crash the framework, after it has saved the best of those before.
+    out.unlink(missing_ok=True)
+    launch(*theirs, str(options.seconds), check=False)
     results = dict(np.load(out))
     times = {"framework": float(results.pop("milliseconds"))}
     ours = [sys.executable, "-c", _FIRST_RESULT, *model.files[:2], given]

@@ -1,4 +1,4 @@
-"""A legacy model: load it, run it, port it."""
+"""A legacy model: load it, run it, port it. What `run` does not need is imported where it is used."""
 
 from __future__ import annotations
 
@@ -10,31 +10,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
-from opregistry.api.benchmark import Timing, benchmark
-from opregistry.api.comparison import Tolerance
-from opregistry.api.inputs import Feeds, InputReader, draw_results
-from opregistry.api.inspection import Inspection, inspect
-from opregistry.api.porting import FilePrecision, Form, Shapes, port
-from opregistry.api.saving import Port, save_onnx, save_torch
-from opregistry.api.verification import Verification, verify
 from opregistry.backends.onnxruntime.session import Provider
 from opregistry.execution.engine import Engine
 from opregistry.execution.feeds import checked_arrays, explaining
 from opregistry.execution.runner import Settings, examples_of, require_torch
 from opregistry.formats import reading
 from opregistry.formats.mappings import Mappings
-from opregistry.formats.paddle.layer_names import layer_names
 from opregistry.formats.request import Request
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import Examples, lower
 from opregistry.graph.serialization import to_proto
 from opregistry.graph.target import Precision, Target
-from opregistry.images.classes import class_names
-from opregistry.images.options import Numbers, checked_options
 from opregistry.io.files import StrPath
 
 if TYPE_CHECKING:
     import torch
+
+    from opregistry.api.benchmark import Timing
+    from opregistry.api.inputs import Feeds, InputReader
+    from opregistry.api.inspection import Inspection
+    from opregistry.api.porting import FilePrecision, Shapes
+    from opregistry.api.saving import Port
+    from opregistry.api.verification import Verification
+    from opregistry.images.options import Numbers
 
 Inputs = Mapping[str, Any]
 
@@ -113,6 +111,8 @@ class Model:
         seconds: float = 1,
     ) -> list[Timing]:
         """Times `run` and `compile`, each for about `seconds`. Inputs that are not given are random."""
+        from opregistry.api.benchmark import benchmark
+
         settings = Settings(device, threads=threads)
         return list(benchmark(self._source, self._arrays(example_inputs), shapes or {}, settings, seconds))
 
@@ -136,10 +136,15 @@ class Model:
         size: a height and a width. The default is the size that the model declares, or the image's own.
         channels: "rgb", "bgr", "gray", "rgba" or "bgra". The default is bgr for Caffe2, and otherwise rgb.
         """
+        from opregistry.api.inputs import InputReader
+        from opregistry.images.options import checked_options
+
         return InputReader(self._source, checked_options(size, channels, mean, scale))
 
     def class_names(self, file: StrPath | None = None) -> list[str]:
         """From `file`, one a line, or else from the synset.txt or Paddle configuration beside the graph."""
+        from opregistry.images.classes import class_names
+
         return class_names(self._source, None if file is None else Path(file))
 
     def draw(
@@ -158,11 +163,15 @@ class Model:
         outputs: what `run` gave for `feeds`, which saves running it again.
         threshold: the lowest score of a box that is drawn.
         """
+        from opregistry.api.inputs import draw_results
+
         run = partial(self.run, native=native, device=device)
         return draw_results(feeds, Path(path), outputs, run, class_names, threshold)
 
     def inspect(self, example_inputs: Inputs | None = None, *, shapes: Shapes | None = None) -> Inspection:
         """The inputs, outputs and operators, and every blocker at once. The arguments are `to_onnx`'s."""
+        from opregistry.api.inspection import inspect
+
         return inspect(self._source, self._examples(example_inputs), shapes or {})
 
     def verify(
@@ -179,6 +188,8 @@ class Model:
         recording: the .npz that the script of `opregistry recorder` writes, or its arrays.
         atol: the default is scaled to each tensor.
         """
+        from opregistry.api.comparison import Tolerance
+        from opregistry.api.verification import verify
 
         def run(source: LegacyGraph, feeds: Inputs) -> list[np.ndarray]:
             return Model(source).run(feeds, native=native, device=device)
@@ -205,6 +216,8 @@ class Model:
         calibration: for int8, feeds like those that the model will get.
         static: fixes every size, from the example. Results are padded at the end, and their counts follow.
         """
+        from opregistry.api.porting import Form, port
+
         form = Form(bool(native), opset, shapes or {}, precision, calibration, bool(static))
         if self._source.original and form.keeps_a_valid_file:
             return self._source.original.whole_proto()
@@ -223,6 +236,8 @@ class Model:
         losses: keeps loss heads, and adds their labels to the inputs.
         nested: repeated blocks become classes, in stages. It loads the flat module's state dict too.
         """
+        from opregistry.formats.paddle.layer_names import layer_names
+
         require_torch("to_torch")
         from opregistry.backends.torch.module import to_module
 
@@ -244,6 +259,9 @@ class Model:
         static: bool = False,
     ) -> Port:
         """Writes what `to_onnx` gives. Past 2 GB, the weights go beside it, to `<path>.data`."""
+        from opregistry.api.porting import Form, port
+        from opregistry.api.saving import save_onnx
+
         form = Form(bool(native), opset, shapes or {}, precision, calibration, bool(static))
         return save_onnx(self._source, port(self._source, self._arrays(example_inputs), form), Path(path))
 
@@ -262,6 +280,8 @@ class Model:
 
         overwrite: replaces those two even if someone else wrote them, or they have changed since.
         """
+        from opregistry.api.saving import save_torch
+
         target, arrays = Target("torch", bool(native), losses), self._arrays(example_inputs)
         return save_torch(self._source, Path(folder), arrays, target, shapes or {}, overwrite, nested)
 

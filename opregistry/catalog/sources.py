@@ -11,7 +11,6 @@ from __future__ import annotations
 import dataclasses
 import importlib.util
 import json
-import tomllib
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -193,6 +192,8 @@ def _unbuilt(framework: str) -> dict[str, list[str]]:
 
 @cache
 def _left_out(framework: str) -> dict[str, list[str]]:
+    import tomllib  # here, as a lookup seldom needs it
+
     return tomllib.loads(_read(f"{framework}.left-out.toml"))
 
 

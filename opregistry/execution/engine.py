@@ -130,7 +130,8 @@ def _check(settings: Settings) -> None:
 
 
 def _agrees(got: np.ndarray, expected: np.ndarray) -> bool:
-    tolerance = 1e-4 * np.abs(expected).max(initial=0)
+    # onnxruntime's sigmoid is off by a few times 1e-7, however small its result.
+    tolerance = max(1e-4 * np.abs(expected).max(initial=0), 1e-6)
     return got.shape == expected.shape and bool(np.allclose(got, expected, 1e-4, tolerance))
 
 

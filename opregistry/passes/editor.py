@@ -67,6 +67,8 @@ class Editor:
     def __init__(self, model: ir.Model, may_be_empty: Iterable[ir.Value] = ()) -> None:
         self.model, self.graph = model, model.graph
         self.may_be_empty = set(may_be_empty)
+        # Whether a node has lost an operand through `adjust` or `replace`.
+        self.has_edited = False
         # Those of all nodes and values.
         self.names: set[str] = set()
         self.note_names()
@@ -137,6 +139,7 @@ class Editor:
     def adjust(self, node: ir.Node, inputs: Sequence[Any] | None = None, **attributes: Any) -> None:
         """Sets the node's inputs, and those attributes that are named. None removes one."""
         if inputs is not None:
+            self.has_edited = True
             values = self._values(inputs)
             node.resize_inputs(len(values))
             for index, value in enumerate(values):
@@ -173,6 +176,7 @@ class Editor:
             output.replace_all_uses_with(value, replace_graph_outputs=True)
             self._successors[output] = value
         graph.remove(node, safe=True)
+        self.has_edited = True
 
     def current(self, value: ir.Value) -> ir.Value:
         """What stands for a value now."""

@@ -15,13 +15,16 @@ from opregistry.passes.editor import Editor, Pass
 from opregistry.passes.empty_regions import NAN_SCORES
 from opregistry.passes.naming import restore_legacy_names
 from opregistry.passes.simplify import SIMPLIFY, merge_repeated_nodes
-from opregistry.passes.static import replay as static
-from opregistry.passes.static import tensorrt
 from opregistry.passes.widen import widen
 
 
 def _remove_dead(editor: Editor) -> None:
     remove_dead(editor.model)
+
+
+def _remove_dead_if_edited(editor: Editor) -> None:
+    if editor.has_edited:
+        remove_dead(editor.model)
 
 
 _TIDY: list[Pass] = [SIMPLIFY, merge_repeated_nodes, _remove_dead]
@@ -44,8 +47,11 @@ def for_file(lowered: Lowered, opset: int | None, empty_inputs: Collection[str],
     _finish_file(lowered, passes, opset, data_dependence(graph, lists).downstream)
 
 
-def for_static_file(lowered: Lowered, opset: int | None, half: bool = False) -> static.Counts:
+def for_static_file(lowered: Lowered, opset: int | None, half: bool = False) -> list[dict[int, str]]:
     """No tensor is empty here by the data, and the float64 keys of a stable ranking are beyond TensorRT."""
+    from opregistry.passes.static import replay as static
+    from opregistry.passes.static import tensorrt
+
     own = lowered.model.opset_imports[""]
     to_builders = partial(opsets.convert, opset=OPSET if own > OPSET else None)
     editor = _run(lowered, [static.strip_checks, _remove_dead, to_builders, portability.ORDERED_SCATTERS], ())
@@ -71,7 +77,7 @@ def for_onnxruntime(
         passes += _PORTABLE
     elif guards_empty_tensors:
         passes.append(portability.EMPTY_RANKING)
-    passes += [_remove_dead, opsets.convert]
+    passes += [_remove_dead_if_edited, opsets.convert]
     if cpu_only:
         passes.append(widen)
     _run(lowered, passes, _all_values(lowered))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,6 @@ import numpy as np
 from opregistry.errors import Error, FileError
 from opregistry.formats.mappings import Mappings
 from opregistry.formats.onnx.file import open_file
-from opregistry.formats.onnx.plan import Plan, make_plan
-from opregistry.formats.onnx.to_legacy import to_legacy
 from opregistry.formats.request import Request
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.io.files import files_in
@@ -30,24 +29,33 @@ def read(graph_file: Path | bytes, request: Request) -> LegacyGraph:
     weights = (
         request.read_any_weights(request.weights) if isinstance(request.weights, Path) else request.weights
     )
-    return to_legacy(_plan(graph_file, request.mappings, request.files_vanish), weights)
+    return _graph(graph_file, weights, request.mappings, request.files_vanish)
 
 
 def read_weights(file: Path) -> dict[str, np.ndarray] | None:
     if not file.is_file() or not _is_onnx(file):
         return None
-    stored = to_legacy(_plan(file)).graph.initializers
+    stored = _graph(file, None, None, False).graph.initializers
     return {
         name: value.const_value.numpy() for name, value in stored.items() if value.const_value is not None
     }
 
 
-def _plan(path: Path | bytes, mappings: Mappings | None = None, files_vanish: bool = False) -> Plan:
+def _graph(
+    path: Path | bytes,
+    weights: Mapping[str, np.ndarray] | None,
+    mappings: Mappings | None,
+    files_vanish: bool,
+) -> LegacyGraph:
+    # Every reader is asked about every file, so these wait for one that is ONNX.
+    from opregistry.formats.onnx.plan import make_plan
+    from opregistry.formats.onnx.to_legacy import to_legacy
+
     file = open_file(path)
     if files_vanish:
         file.take_in_external_data()
     file.hold_weights()
-    return make_plan(file, mappings)
+    return to_legacy(make_plan(file, mappings), weights)
 
 
 def _is_onnx(file: Path) -> bool:

@@ -24,6 +24,7 @@ import re
 import typing
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from opregistry.catalog.lists import flat
@@ -98,6 +99,13 @@ class _Slot:
     is_list: bool
 
 
+@cache
+def _declared(function: Callable[..., Any]) -> tuple[dict[str, Any], dict[str, inspect.Parameter]]:
+    """Its types and its parameters after the builder, read once for all of its spellings."""
+    parameters = list(inspect.signature(function).parameters.items())[1:]
+    return typing.get_type_hints(function, include_extras=True), dict(parameters)
+
+
 class Spelling:
     """How one legacy operator's inputs and attributes reach a function's parameters."""
 
@@ -109,8 +117,7 @@ class Spelling:
         self._default_era: Era = "3" if self._is_pir else "2.6"
         self.reads_lod = reads_lod
         self._record = legacy_record(framework.name, self.name)
-        self.types = typing.get_type_hints(function, include_extras=True)
-        self._parameters = dict(list(inspect.signature(function).parameters.items())[1:])
+        self.types, self._parameters = _declared(function)
         self.tensors = [name for name, each in self._parameters.items() if each.kind is not each.KEYWORD_ONLY]
         self._renamed = dict(pair.split("=") for pair in pairs)
         self.slots = self._match_slots()
