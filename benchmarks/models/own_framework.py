@@ -19,6 +19,8 @@ def in_paddle(graph, weights, feeds, threads):
         config.set_cpu_math_library_num_threads(threads)
         if onednn:
             config.enable_mkldnn()
+        # With it, Paddle 2.6 crashes on PP-OCR's recogniser on some processors.
+        config.delete_pass("self_attention_fuse_pass")
         predictor = inference.create_predictor(config)
 
         def run(predictor=predictor):

@@ -78,7 +78,9 @@ class _Format:
         x = g.cast(data, DType.FLOAT)
         low, high = g.min(x, [-1], keepdims=True), g.max(x, [-1], keepdims=True)
         if self.footer == DType.FLOAT and levels == 255:
-            scale, inverse = (high - low) / 255, 255 / (high - low + 1e-8)
+            # Every bit of the scale shows, and on a GPU a float32 may be divided through a reciprocal.
+            scale = g.cast(g.cast(high - low, DType.DOUBLE) / 255, DType.FLOAT)
+            inverse = 255 / (high - low + 1e-8)
         else:
             low = _as_half(g, low)
             scale = _as_half(g, (high - low) / levels)
