@@ -16,14 +16,14 @@ OPREGISTRY_INLINE V pick_lanes(V a, V b, Index index, std::index_sequence<kLane.
 #ifdef __clang__
   return __builtin_shufflevector(a, b, index(kLane)...);
 #else
-  return __builtin_shuffle(a, b, Bits<V>{static_cast<Bits<Lane<V> > >(index(kLane))...});
+  return __builtin_shuffle(a, b, Bits<V>{static_cast<Bits<Lane<V>>>(index(kLane))...});
 #endif
 }
 
 // Lane i is lane index(i) of a followed by b.
 template <class V, class Index>
 OPREGISTRY_INLINE V pick_lanes(V a, V b, Index index) {
-  return pick_lanes(a, b, index, std::make_index_sequence<kLanesOf<V> >{});
+  return pick_lanes(a, b, index, std::make_index_sequence<kLanesOf<V>>{});
 }
 
 // Within each kSpan lanes, alternates units of kUnit lanes from the same half of a and of b.
@@ -58,7 +58,7 @@ template <class V>
 OPREGISTRY_INLINE void transpose(V (&rows)[kLanesOf<V>]) {
   constexpr size_t kNear = 16 / sizeof(Lane<V>);
   transpose_units<1, kNear>(rows);
-  if constexpr (kNear < kLanesOf<V>) transpose_units<kNear, kLanesOf<V> >(rows);
+  if constexpr (kNear < kLanesOf<V>) transpose_units<kNear, kLanesOf<V>>(rows);
 }
 
 }  // namespace

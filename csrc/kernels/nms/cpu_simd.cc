@@ -13,7 +13,7 @@ OPREGISTRY_INLINE bool any_lane(Mask mask) {
 #elif defined(__AVX2__)
   return _mm256_movemask_epi8(bit_cast<__m256i>(mask));
 #else
-  const auto words = bit_cast<std::array<uint64_t, 2> >(mask);
+  const auto words = bit_cast<std::array<uint64_t, 2>>(mask);
   return words[0] | words[1];
 #endif
 }
