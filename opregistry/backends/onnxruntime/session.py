@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
+import sys
 import tempfile
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -143,12 +145,19 @@ class CallSession(Session):
         session = next((session for owner, session in tuple(self._threaded) if owner is self), None)
         if session is None:
             self._threaded.append((self, session := self._open(self._options(threads=None))))
+            _return_free_memory()
         return session
 
     def _options(self, threads: int | None) -> Any:
         options = super()._options(threads)
         options.enable_cpu_mem_arena = False
         return options
+
+
+def _return_free_memory() -> None:
+    """A new session lands in the hole that the last result left, and glibc then keeps the rest of it."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def _with_options(providers: Sequence[Provider], precision: Precision) -> list[tuple[str, dict[str, Any]]]:
