@@ -69,8 +69,8 @@ def test_a_lookup_imports_nothing_heavy():
 
 
 def test_the_built_index_of_lowerings_is_fresh(tmp_path):
-    script = Path(__file__).parents[2] / "tools" / "index_lowerings.py"
-    subprocess.run([sys.executable, script, tmp_path], check=True)
+    command = [sys.executable, "-m", "tools.index_lowerings", tmp_path]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
     fresh = {file.stem: file.read_bytes() for file in tmp_path.glob("*.json")}
     stale = [name for name in fresh | INDEX_FILES if fresh.get(name) != INDEX_FILES[name].read_bytes()]
     assert stale == [], "a lowering has changed, so install again"
