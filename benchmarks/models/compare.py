@@ -115,6 +115,9 @@ def in_own_framework(model, feeds, expected, options, folder):
     # A setting may crash the framework, after it has saved the best of those before.
     out.unlink(missing_ok=True)
     launch(*theirs, str(options.seconds), check=False)
+    if not out.exists():
+        print("  the framework does not run it here")
+        return {}
     results = dict(np.load(out))
     times = {"framework": float(results.pop("milliseconds"))}
     ours = [sys.executable, "-c", _FIRST_RESULT, *model.files[:2], given]

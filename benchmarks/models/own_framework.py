@@ -4,6 +4,7 @@ python own_framework.py FRAMEWORK GRAPH WEIGHTS FEEDS.npz OUT.npz THREADS SECOND
 With 0 seconds it gives the first result and ends.
 """
 
+import os
 import sys
 import time
 
@@ -36,9 +37,9 @@ def in_mxnet(graph, weights, feeds, threads):
     import mxnet as mx
 
     stored = {name.split(":")[-1]: array for name, array in mx.nd.load(weights).items()}
-    for backend in None, "MKLDNN":
+    for backend in "NONE", "MKLDNN":
+        os.environ["MXNET_SUBGRAPH_BACKEND"] = backend
         symbol = mx.sym.load(graph)
-        symbol = symbol.get_backend_symbol(backend) if backend else symbol
         executor = symbol.simple_bind(mx.cpu(), "null", **{name: x.shape for name, x in feeds.items()})
         executor.copy_params_from(stored, stored, allow_extra_params=True)
         yield lambda executor=executor: [each.asnumpy() for each in executor.forward(**feeds)]
@@ -67,11 +68,15 @@ def in_caffe2(graph, weights, feeds, threads):
 
 def main(framework, graph, weights, given, out, threads, seconds):
     settings = {"paddle": in_paddle, "mxnet": in_mxnet, "caffe2": in_caffe2}[framework]
-    best = np.inf
+    best, plain = np.inf, None
     for run in settings(graph, weights, dict(np.load(given)), int(threads)):
         outputs = run()
         if not float(seconds):
             return
+        # MXNet's fusion gives other numbers for some networks.
+        plain = plain or outputs
+        if not all(np.allclose(a, b, 1e-2, 1e-2) for a, b in zip(outputs, plain)):  # noqa: B905 (Python 3.8)
+            continue
         stamps = [time.perf_counter()]
         while len(stamps) < 4 or stamps[-1] - stamps[0] < float(seconds):
             run()
