@@ -31,6 +31,7 @@ from opregistry.graph.variants import Variants
 from opregistry.io import onnxruntime_package
 from opregistry.io.files import StrPath
 from opregistry.passes import pipelines
+from opregistry.passes.kernel_types import type_named
 from opregistry.passes.naming import name_sizes
 
 if TYPE_CHECKING:
@@ -141,9 +142,9 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         """onnxruntime converts a list to the declared type, and refuses an array of another."""
         examples = {}
         for each in self.get_inputs():
-            value, kind = feeds[each.name], each.type.removeprefix("tensor(").removesuffix(")")
+            value = feeds[each.name]
             shape = value.shape() if isinstance(value, onnxruntime.OrtValue) else np.shape(value)
-            examples[each.name] = ir.DataType[kind.upper()], shape
+            examples[each.name] = type_named(each.type), shape
         return examples
 
     def _start(self, model: StrPath | bytes, options: onnxruntime.SessionOptions | None) -> None:

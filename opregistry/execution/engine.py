@@ -55,10 +55,10 @@ class Engine:
     def _run(self, feeds: Mapping[str, Any], gives_tensors: bool = False) -> list[Any]:
         stays = self._is_own_tensor if gives_tensors and self._runner.prefers_torch else None
         checked = checked_arrays(self._source, feeds, complete=True, stays=stays)
-        examples = examples_of(checked)
         if self._in_openvino and self._in_openvino.serves(checked):
             outputs = self._in_openvino(checked)
         else:
+            examples = examples_of(checked)
             with explaining(self._source, examples):
                 outputs = self._runner.compiled(examples)(checked)
         return self._as_tensors(outputs) if gives_tensors else outputs
