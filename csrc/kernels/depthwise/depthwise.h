@@ -5,6 +5,20 @@
 
 namespace opregistry::kernels {
 
+enum class Activation { None, Relu, Relu6, HardSwish };
+
+// NaN stays NaN.
+template <class V>
+OPREGISTRY_INLINE V activated(Activation activation, V sum) {
+  const auto from_0_to_6 = [](V value) { return value < 0 ? V(0) : value > 6 ? V(6) : value; };
+  switch (activation) {
+    case Activation::Relu: return sum < 0 ? V(0) : sum;
+    case Activation::Relu6: return from_0_to_6(sum);
+    case Activation::HardSwish: return sum * (from_0_to_6(sum + 3) * V(1.0 / 6));
+    default: return sum;
+  }
+}
+
 struct Depthwise {
   struct Axis {
     int in, out, kernel, stride, pad, dilation;
@@ -24,6 +38,7 @@ struct Depthwise {
   // Forward only.
   const void* bias = nullptr;
   void* y = nullptr;
+  Activation activation = Activation::None;
   // Backward only.
   const void* dy = nullptr;
   Gradient dx = {}, dw = {}, db = {};
