@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/common/simd.h"
+#include "kernels/depthwise/depthwise.h"
 
 namespace opregistry::kernels {
 namespace {
@@ -27,6 +28,15 @@ OPREGISTRY_INLINE V in_register(V value) {
   asm("" : "+v"(value));
 #endif
   return value;
+}
+
+// For sums that are still in the cache.
+template <class Real>
+void activate(Activation activation, Real* sums, int64_t count) {
+  if (activation == Activation::None) return;
+  for_each_vector<Real>(0, count, [=](int64_t at, auto lanes) {
+    store(sums + at, activated(activation, load(sums + at, lanes)), lanes);
+  });
 }
 
 template <class Real>

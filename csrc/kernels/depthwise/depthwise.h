@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/launcher.h"
+#include "kernels/common/math.h"
 
 namespace opregistry::kernels {
 
@@ -10,11 +11,13 @@ enum class Activation { None, Relu, Relu6, HardSwish };
 // NaN stays NaN.
 template <class V>
 OPREGISTRY_INLINE V activated(Activation activation, V sum) {
-  const auto from_0_to_6 = [](V value) { return value < 0 ? V(0) : value > 6 ? V(6) : value; };
+  const auto from_0_to_6 = [](V value) {
+    return value < 0 ? V{} : value > 6 ? splat<V>(6) : value;
+  };
   switch (activation) {
-    case Activation::Relu: return sum < 0 ? V(0) : sum;
+    case Activation::Relu: return sum < 0 ? V{} : sum;
     case Activation::Relu6: return from_0_to_6(sum);
-    case Activation::HardSwish: return sum * (from_0_to_6(sum + 3) * V(1.0 / 6));
+    case Activation::HardSwish: return sum * (from_0_to_6(sum + 3) * Lane<V>(1.0 / 6));
     default: return sum;
   }
 }

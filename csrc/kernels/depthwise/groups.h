@@ -139,6 +139,8 @@ void groups_forward(const Cpu& cpu, const Depthwise& p) {
         bands.read(x, group_of<const T>(p, p.x, in_size, image, group), band);
         strip.rows = bands.rows_of(band);
         strips.forward(strip);
+        activate(p.activation, reinterpret_cast<Wide<T>*>(y),
+                 strip.rows * p.columns.out * kLanes<T>);
         deinterleave(y, InOrder{}, strip.rows * p.columns.out,
                      group_of<T>(p, p.y, out_size, image, group).from(int64_t{band} * band_size),
                      false);

@@ -204,8 +204,8 @@ void for_each_output_block(const Depthwise& p, const Channels<T>& filters, int64
 // block's results begin at out[ahead].
 template <class T>
 void convolve_block(const Channels<T>& channels, const Lines<T>& lines, Vec<T>* weights, int taps,
-                    const Vec<T>* starts, T* out, int64_t step, int64_t ahead, int pixels,
-                    bool add) {
+                    const Vec<T>* starts, T* out, int64_t step, int64_t ahead, int pixels, bool add,
+                    Activation activation = Activation::None) {
   channels.template for_each_vector<false>(lines, [=, &channels](int v, auto for_each_product) {
     prefetch_share(out, ahead, v);
     const Vec<T> start = starts ? starts[v] : Vec<T>{};
@@ -213,7 +213,7 @@ void convolve_block(const Channels<T>& channels, const Lines<T>& lines, Vec<T>* 
     for_each_product(weights + int64_t{v} * taps,
                      [&](Vec<T> weight, int k, Vec<T> value) { totals[k] += weight * value; });
     T* to = out + channels.first(v);
-    if (channels.whole && !add) {
+    if (channels.whole && !add && activation == Activation::None) {
 #pragma GCC unroll 8
       for (int k = 0; k < kPixelBlock; ++k) {
         if (k < pixels) store(to + k * step, totals[k]);
@@ -224,7 +224,8 @@ void convolve_block(const Channels<T>& channels, const Lines<T>& lines, Vec<T>* 
                               totals[4], totals[5], totals[6]};
 #pragma GCC unroll 1
     for (int k = 0; k < pixels; ++k, to += step)
-      store(to, add ? spilled[k] + load(to, channels.lanes(v)) : spilled[k], channels.lanes(v));
+      store(to, add ? spilled[k] + load(to, channels.lanes(v)) : activated(activation, spilled[k]),
+            channels.lanes(v));
   });
 }
 
@@ -239,7 +240,7 @@ void pixels_forward(const Cpu& cpu, const Depthwise& p) {
                           [&](const Lines<T>& lines, int64_t at, int pixels) {
                             convolve_block(filters, lines, weights.data(), p.taps(), biases.data(),
                                            static_cast<T*>(p.y) + at, p.filters(),
-                                           kPixelBlock * p.filters(), pixels, false);
+                                           kPixelBlock * p.filters(), pixels, false, p.activation);
                           });
   });
 }

@@ -81,6 +81,7 @@ void planes_forward(const Cpu& cpu, const Depthwise& p) {
         Real* out = kNarrows ? wide : reinterpret_cast<Real*>(y);
         correlate<Real>({buffer, bands.padded.pitch()}, bands.taps, weights, bias, {out, width},
                         rows, width, false);
+        activate(p.activation, out, int64_t{rows} * width);
         if constexpr (kNarrows) {
           for_each_vector<T>(0, int64_t{rows} * width, [=](int64_t at, auto lanes) {
             store(y + at, load(wide + at, lanes), lanes);
