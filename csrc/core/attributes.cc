@@ -95,4 +95,18 @@ const Attribute& Attributes::at(std::string_view name) const {
   return *value;
 }
 
+template <class T>
+T Attributes::converted(std::string_view name) const {
+  const Attribute& value = at(name);
+  if (const T* exact = std::get_if<T>(&value)) return *exact;
+  return std::get<T>(convert(name, value, type_of(T())));
+}
+
+template bool Attributes::converted(std::string_view) const;
+template int64_t Attributes::converted(std::string_view) const;
+template double Attributes::converted(std::string_view) const;
+template std::string Attributes::converted(std::string_view) const;
+template Ints Attributes::converted(std::string_view) const;
+template Floats Attributes::converted(std::string_view) const;
+
 }  // namespace opregistry

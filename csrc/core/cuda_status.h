@@ -16,6 +16,10 @@ inline void check_status(cudaError_t status) {
     throw Error(text("it was not built for this GPU, ", std::string(gpu.name),
                      ". Build it again on this machine, or with CUDAARCHS=", gpu.major, gpu.minor));
   }
+  OPREGISTRY_CHECK(
+      status != cudaErrorUnsupportedPtxVersion && status != cudaErrorJitCompilerNotFound,
+      "it has no machine code for this GPU, and the driver cannot compile any, being older than "
+      "the nvcc of the build. Build it again on this machine, or name the GPU in CUDAARCHS");
   OPREGISTRY_CHECK(status == cudaSuccess, "CUDA failed: ", cudaGetErrorString(status));
 }
 

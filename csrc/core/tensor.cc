@@ -44,7 +44,7 @@ void* Tensor::allocate(DType dtype) {
   if (!present() || (has_data() && dtype == dtype_)) return data_;
   OPREGISTRY_CHECK(role_ == Role::Temporary || !has_data(), "a ", dtype_, " tensor was written as ",
                    dtype);
-  const size_t bytes = element_count({count(), static_cast<int64_t>(size_of(dtype))});
+  const size_t bytes = element_count(Shape{count(), static_cast<int64_t>(size_of(dtype))});
   data_ = role_ == Role::Output ? host_->allocate_output(index_, dtype, shape_)
                                 : host_->allocate_scratch(std::max<size_t>(bytes, 1));
   dtype_ = dtype;

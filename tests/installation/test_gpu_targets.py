@@ -14,10 +14,10 @@ NVCC_13 = "sm_75 sm_80 sm_86 sm_87 sm_88 sm_89 sm_90 sm_100 sm_110 sm_103 sm_120
 @pytest.mark.parametrize(
     ("toolkit", "machine", "built", "why_not"),
     [
-        (NVCC_13, "", "sm_75 compute_80 sm_80 sm_90 sm_100 sm_110 sm_120", ""),
-        (NVCC_12, "NVIDIA-SMI has failed. Library 580.65", "sm_70 compute_80 sm_80 sm_90", ""),
-        (NVCC_13, "7.5\n7.5\n", "sm_75", ""),
-        (NVCC_13, "7.0\n8.9\n", "compute_80 sm_89", ""),
+        (NVCC_13, "", "compute_75 compute_80", ""),
+        (NVCC_12, "NVIDIA-SMI has failed. Library 580.65", "compute_70 compute_80", ""),
+        (NVCC_13, "7.5\n7.5\n", "sm_75 compute_75", ""),
+        (NVCC_13, "7.0\n8.9\n", "sm_89 compute_89", ""),
         (NVCC_12, "12.0\n", "compute_80", ""),
         (NVCC_13, "7.0\n", "", "this machine has sm_70, and with this nvcc the oldest GPU is sm_75"),
         (NVCC_12, "6.1\n", "", "this machine has sm_61, and with this nvcc the oldest GPU is sm_70"),

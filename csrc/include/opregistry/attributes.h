@@ -41,22 +41,21 @@ class OPREGISTRY_API Attributes {
   // T is a number type, std::string, or a vector of a number type.
   template <class T>
   T get(std::string_view name) const {
-    const auto as = [&](AttributeType type) { return convert(name, at(name), type); };
     if constexpr (std::is_same_v<T, bool>) {
-      return std::get<bool>(as(AttributeType::Bool));
+      return converted<bool>(name);
     } else if constexpr (std::is_integral_v<T>) {
-      return narrow<T>(name, std::get<int64_t>(as(AttributeType::Int)));
+      return narrow<T>(name, converted<int64_t>(name));
     } else if constexpr (std::is_floating_point_v<T>) {
-      return static_cast<T>(std::get<double>(as(AttributeType::Float)));
+      return static_cast<T>(converted<double>(name));
     } else if constexpr (std::is_same_v<T, std::string>) {
-      return std::get<std::string>(as(AttributeType::String));
+      return converted<std::string>(name);
     } else if constexpr (std::is_integral_v<typename T::value_type>) {
-      const Ints values = std::get<Ints>(as(AttributeType::Ints));
+      const Ints values = converted<Ints>(name);
       T result;
       for (int64_t value : values) result.push_back(narrow<typename T::value_type>(name, value));
       return result;
     } else {
-      const Floats values = std::get<Floats>(as(AttributeType::Floats));
+      const Floats values = converted<Floats>(name);
       return T(values.begin(), values.end());
     }
   }
@@ -67,6 +66,10 @@ class OPREGISTRY_API Attributes {
   }
 
  private:
+  // T is one of Attribute's alternatives.
+  template <class T>
+  OPREGISTRY_API T converted(std::string_view name) const;
+
   template <class T>
   static T narrow(std::string_view name, int64_t value) {
     const T result = static_cast<T>(value);

@@ -1,6 +1,7 @@
 // The exceptions that cross the library's boundary.
 #pragma once
 
+#include <initializer_list>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -36,19 +37,35 @@ void print(std::ostream& stream, const std::vector<T>& values) {
   stream << ']';
 }
 
+// Anything printable. Messages are many, and this keeps their formatting out of every caller.
+struct Part {
+  template <class T>
+  Part(const T& value) : value(&value), write(write_as<T>) {}
+  Part(const char* value) : value(value) {}
+
+  template <class T>
+  static void write_as(std::ostream& stream, const void* value) {
+    print(stream, *static_cast<const T*>(value));
+  }
+
+  const void* value;
+  void (*write)(std::ostream&, const void*) = nullptr;  // null for a C string
+};
+
+OPREGISTRY_API std::string join(std::initializer_list<Part> parts);
+[[noreturn]] OPREGISTRY_API void fail(std::initializer_list<Part> parts);
+
 }  // namespace detail
 
 template <class... Parts>
 std::string text(const Parts&... parts) {
-  std::ostringstream stream;
-  (detail::print(stream, parts), ...);
-  return stream.str();
+  return detail::join({detail::Part(parts)...});
 }
 
 }  // namespace opregistry
 
 // The message is only built on failure.
-#define OPREGISTRY_CHECK(condition, ...)                                          \
-  do {                                                                            \
-    if (!(condition)) throw ::opregistry::Error(::opregistry::text(__VA_ARGS__)); \
+#define OPREGISTRY_CHECK(condition, ...)                         \
+  do {                                                           \
+    if (!(condition)) ::opregistry::detail::fail({__VA_ARGS__}); \
   } while (false)

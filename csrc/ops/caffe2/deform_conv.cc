@@ -3,7 +3,7 @@
 #include "kernels/deformable_conv/deformable_conv.h"
 #include "ops/lowerings.h"
 
-namespace caffe2 {
+namespace caffe2::deform_conv_adapter {
 namespace {
 
 namespace kernels = opregistry::kernels;
@@ -140,4 +140,4 @@ REGISTER_CUDA_OPERATOR(DeformConvGradient, DeformConvGradientOp<CUDAContext>);
 #endif
 
 }  // namespace
-}  // namespace caffe2
+}  // namespace caffe2::deform_conv_adapter

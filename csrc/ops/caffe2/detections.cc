@@ -7,7 +7,7 @@
 #include "kernels/nms/rotated.h"
 #include "ops/lowerings.h"
 
-namespace caffe2 {
+namespace caffe2::detections_adapter {
 namespace {
 
 using namespace opregistry::kernels;
@@ -143,4 +143,4 @@ REGISTER_CUDA_OPERATOR(HeatmapMaxKeypoint, HeatmapMaxKeypointOp<CUDAContext>);
 #endif
 
 }  // namespace
-}  // namespace caffe2
+}  // namespace caffe2::detections_adapter

@@ -4,7 +4,7 @@
 #include "kernels/detectron_loss/detectron_loss.h"
 #include "ops/lowerings.h"
 
-namespace caffe2 {
+namespace caffe2::detectron_losses_adapter {
 namespace {
 
 namespace kernels = opregistry::kernels;
@@ -252,6 +252,7 @@ REGISTER_LOSSES(REGISTER_CPU_OPERATOR, CPUContext);
 #if OPREGISTRY_WITH_CUDA
 REGISTER_LOSSES(REGISTER_CUDA_OPERATOR, CUDAContext);
 #endif
+#undef REGISTER_LOSSES
 
 }  // namespace
-}  // namespace caffe2
+}  // namespace caffe2::detectron_losses_adapter

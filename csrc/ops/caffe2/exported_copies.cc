@@ -8,7 +8,7 @@
 #include "opregistry/exported.h"
 #include "ops/lowerings.h"
 
-namespace caffe2 {
+namespace caffe2::exported_copies_adapter {
 namespace {
 
 using opregistry::Attributes;
@@ -163,4 +163,4 @@ OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, ResizeNearest);
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, ResizeNearest3D);
 
 }  // namespace
-}  // namespace caffe2
+}  // namespace caffe2::exported_copies_adapter

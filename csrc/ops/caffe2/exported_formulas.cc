@@ -6,7 +6,7 @@
 #include "opregistry/exported.h"
 #include "ops/lowerings.h"
 
-namespace caffe2 {
+namespace caffe2::exported_formulas_adapter {
 namespace {
 
 using opregistry::Attributes;
@@ -304,4 +304,4 @@ OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, Percentile);
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(caffe2, LayerNorm);
 
 }  // namespace
-}  // namespace caffe2
+}  // namespace caffe2::exported_formulas_adapter

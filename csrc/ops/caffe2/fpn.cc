@@ -8,7 +8,7 @@
 #include "opregistry/exported.h"
 #include "ops/lowerings.h"
 
-namespace caffe2 {
+namespace caffe2::fpn_adapter {
 namespace {
 
 using namespace opregistry::kernels;
@@ -126,4 +126,4 @@ REGISTER_CUDA_OPERATOR(CollectAndDistributeFpnRpnProposals, FpnOp<CUDAContext, t
 #endif
 
 }  // namespace
-}  // namespace caffe2
+}  // namespace caffe2::fpn_adapter

@@ -7,7 +7,7 @@
 #include "kernels/common/ports.h"
 #include "ops/lowerings.h"
 
-namespace caffe2 {
+namespace caffe2::proposals_adapter {
 namespace {
 
 using namespace opregistry::kernels;
@@ -138,4 +138,4 @@ REGISTER_CUDA_OPERATOR(BBoxTransform, BBoxTransformOp<CUDAContext>);
 #endif
 
 }  // namespace
-}  // namespace caffe2
+}  // namespace caffe2::proposals_adapter

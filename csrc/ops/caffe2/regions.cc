@@ -4,7 +4,7 @@
 #include "caffe2/core/operator.h"
 #include "ops/lowerings.h"
 
-namespace caffe2 {
+namespace caffe2::regions_adapter {
 namespace {
 
 namespace kernels = opregistry::kernels;
@@ -169,6 +169,7 @@ REGISTER_POOLS(REGISTER_CPU_OPERATOR, CPUContext);
 #if OPREGISTRY_WITH_CUDA
 REGISTER_POOLS(REGISTER_CUDA_OPERATOR, CUDAContext);
 #endif
+#undef REGISTER_POOLS
 
 }  // namespace
-}  // namespace caffe2
+}  // namespace caffe2::regions_adapter

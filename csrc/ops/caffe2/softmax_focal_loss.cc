@@ -4,7 +4,7 @@
 #include "caffe2/core/operator.h"
 #include "ops/lowerings.h"
 
-namespace caffe2 {
+namespace caffe2::softmax_focal_loss_adapter {
 namespace {
 
 using opregistry::Attributes;
@@ -130,4 +130,4 @@ REGISTER_CUDA_OPERATOR(SoftmaxFocalLossGradient, SoftmaxFocalLossGradientOp<CUDA
 #endif
 
 }  // namespace
-}  // namespace caffe2
+}  // namespace caffe2::softmax_focal_loss_adapter

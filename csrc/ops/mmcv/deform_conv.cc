@@ -2,7 +2,7 @@
 #include "kernels/deformable_conv/deformable_conv.h"
 #include "ops/lowerings.h"
 
-namespace opregistry {
+namespace opregistry::mmcv_deform_conv_adapter {
 namespace {
 
 kernels::DeformableRule rule_of(const Attributes& attributes) {
@@ -90,6 +90,7 @@ REGISTER_CONVOLUTIONS(Cpu);
 #if OPREGISTRY_WITH_CUDA
 REGISTER_CONVOLUTIONS(Cuda);
 #endif
+#undef REGISTER_CONVOLUTIONS
 
 }  // namespace
-}  // namespace opregistry
+}  // namespace opregistry::mmcv_deform_conv_adapter

@@ -6,7 +6,7 @@
 #include "opregistry/exported.h"
 #include "ops/lowerings.h"
 
-namespace opregistry {
+namespace opregistry::mmcv_exported_functions_adapter {
 namespace {
 
 enum Interpolation { kBilinear, kNearest, kBicubic };
@@ -168,4 +168,4 @@ OPREGISTRY_ONLY_FOR_EXPORTED_FILES(mmcv, cummax);
 OPREGISTRY_ONLY_FOR_EXPORTED_FILES(mmcv, cummin);
 
 }  // namespace
-}  // namespace opregistry
+}  // namespace opregistry::mmcv_exported_functions_adapter

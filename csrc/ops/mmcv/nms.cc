@@ -3,7 +3,7 @@
 #include "kernels/nms/multiclass.h"
 #include "ops/lowerings.h"
 
-namespace opregistry {
+namespace opregistry::mmcv_nms_adapter {
 namespace {
 
 using namespace kernels;
@@ -89,4 +89,4 @@ OPREGISTRY_KERNEL(mmcv, NMSRotated, rotated_nms<Cuda>);
 #endif
 
 }  // namespace
-}  // namespace opregistry
+}  // namespace opregistry::mmcv_nms_adapter

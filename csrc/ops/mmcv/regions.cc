@@ -4,7 +4,7 @@
 #include "opregistry/exported.h"
 #include "ops/lowerings.h"
 
-namespace opregistry {
+namespace opregistry::mmcv_regions_adapter {
 namespace {
 
 using kernels::RegionRule;
@@ -142,6 +142,7 @@ REGISTER_POOLS(Cpu);
 #if OPREGISTRY_WITH_CUDA
 REGISTER_POOLS(Cuda);
 #endif
+#undef REGISTER_POOLS
 
 }  // namespace
-}  // namespace opregistry
+}  // namespace opregistry::mmcv_regions_adapter

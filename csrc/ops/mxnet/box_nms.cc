@@ -5,7 +5,7 @@
 #include "mxnet/op_attr_types.h"
 #include "ops/lowerings.h"
 
-namespace mxnet {
+namespace mxnet::box_nms_adapter {
 namespace {
 
 using namespace opregistry;
@@ -94,4 +94,4 @@ NNVM_REGISTER_OP(_contrib_MultiBoxDetection)
 #endif
 
 }  // namespace
-}  // namespace mxnet
+}  // namespace mxnet::box_nms_adapter

@@ -3,7 +3,7 @@
 #include "mxnet/op_attr_types.h"
 #include "ops/lowerings.h"
 
-namespace mxnet {
+namespace mxnet::convolution_adapter {
 namespace {
 
 using namespace opregistry;
@@ -162,4 +162,4 @@ NNVM_REGISTER_OP(_backward_Convolution)
 #endif
 
 }  // namespace
-}  // namespace mxnet
+}  // namespace mxnet::convolution_adapter

@@ -2,7 +2,7 @@
 #include "ops/lowerings.h"
 #include "ops/mxnet/adapter.h"
 
-namespace mxnet::op {
+namespace mxnet::op::deformable_convolution_adapter {
 namespace {
 
 using namespace opregistry;
@@ -130,6 +130,7 @@ REGISTER_CONVOLUTION(cpu, _contrib_ModulatedDeformableConvolution, true);
 REGISTER_CONVOLUTION(gpu, _contrib_DeformableConvolution, false);
 REGISTER_CONVOLUTION(gpu, _contrib_ModulatedDeformableConvolution, true);
 #endif
+#undef REGISTER_CONVOLUTION
 
 }  // namespace
-}  // namespace mxnet::op
+}  // namespace mxnet::op::deformable_convolution_adapter

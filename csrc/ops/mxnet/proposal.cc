@@ -4,7 +4,7 @@
 #include "ops/lowerings.h"
 #include "ops/mxnet/adapter.h"
 
-namespace mxnet {
+namespace mxnet::proposal_adapter {
 namespace {
 
 using namespace opregistry;
@@ -90,4 +90,4 @@ NNVM_REGISTER_OP(_contrib_MultiProposal).set_attr<FCompute>("FCompute<gpu>", Pro
 #endif
 
 }  // namespace
-}  // namespace mxnet
+}  // namespace mxnet::proposal_adapter

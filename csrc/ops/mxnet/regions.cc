@@ -3,7 +3,7 @@
 #include "ops/lowerings.h"
 #include "ops/mxnet/adapter.h"
 
-namespace mxnet::op {
+namespace mxnet::op::regions_adapter {
 namespace {
 
 using namespace opregistry;
@@ -127,6 +127,8 @@ REGISTER_POOLS(cpu);
 #if OPREGISTRY_WITH_CUDA
 REGISTER_POOLS(gpu);
 #endif
+#undef REGISTER_POOL
+#undef REGISTER_POOLS
 
 }  // namespace
-}  // namespace mxnet::op
+}  // namespace mxnet::op::regions_adapter

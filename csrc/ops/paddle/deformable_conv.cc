@@ -4,7 +4,7 @@
 #include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
-namespace phi {
+namespace phi::deformable_conv_adapter {
 namespace {
 
 using namespace opregistry;
@@ -103,4 +103,4 @@ PD_REGISTER_KERNEL(deformable_conv_grad, GPU, ALL_LAYOUT, DeformableConvGradKern
 #endif
 
 }  // namespace
-}  // namespace phi
+}  // namespace phi::deformable_conv_adapter

@@ -3,7 +3,7 @@
 #include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
-namespace phi {
+namespace phi::kldiv_loss_adapter {
 namespace {
 
 using namespace opregistry;
@@ -84,4 +84,4 @@ PD_REGISTER_KERNEL(kldiv_loss_grad, GPU, ALL_LAYOUT, KLDivLossGradKernel, float,
 #endif
 
 }  // namespace
-}  // namespace phi
+}  // namespace phi::kldiv_loss_adapter

@@ -5,7 +5,7 @@
 #include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
-namespace phi {
+namespace phi::nms_adapter {
 namespace {
 
 using namespace opregistry;
@@ -136,4 +136,4 @@ PD_REGISTER_KERNEL(matrix_nms, GPU, ALL_LAYOUT, MatrixNMSKernel, float, double) 
 #endif
 
 }  // namespace
-}  // namespace phi
+}  // namespace phi::nms_adapter

@@ -6,7 +6,7 @@
 #include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
-namespace phi {
+namespace phi::p_norm_adapter {
 namespace {
 
 using namespace opregistry;
@@ -91,4 +91,4 @@ PD_REGISTER_KERNEL(p_norm_grad, GPU, ALL_LAYOUT, PNormGradKernel, float, double,
 #endif
 
 }  // namespace
-}  // namespace phi
+}  // namespace phi::p_norm_adapter

@@ -5,7 +5,7 @@
 #include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
-namespace phi {
+namespace phi::priors_adapter {
 namespace {
 
 using namespace opregistry;
@@ -121,4 +121,4 @@ PD_REGISTER_KERNEL(box_coder, GPU, ALL_LAYOUT, BoxCoderKernel, float, double) {}
 #endif
 
 }  // namespace
-}  // namespace phi
+}  // namespace phi::priors_adapter

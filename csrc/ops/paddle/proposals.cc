@@ -6,7 +6,7 @@
 #include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
-namespace phi {
+namespace phi::proposals_adapter {
 namespace {
 
 using namespace opregistry;
@@ -104,4 +104,4 @@ PD_REGISTER_KERNEL(legacy_generate_proposals, GPU, ALL_LAYOUT, LegacyGeneratePro
 #endif
 
 }  // namespace
-}  // namespace phi
+}  // namespace phi::proposals_adapter

@@ -4,7 +4,7 @@
 #include "ops/lowerings.h"
 #include "paddle/phi/core/kernel_registry.h"
 
-namespace phi {
+namespace phi::regions_adapter {
 namespace {
 
 using namespace opregistry;
@@ -169,6 +169,7 @@ REGISTER_POOL(GPU, roi_align, RoiAlign)
 REGISTER_POOL(GPU, roi_pool, RoiPool)
 REGISTER_POOL(GPU, psroi_pool, PsroiPool)
 #endif
+#undef REGISTER_POOL
 
 }  // namespace
-}  // namespace phi
+}  // namespace phi::regions_adapter

@@ -1,7 +1,7 @@
 #include "kernels/pointwise_loss/pointwise_loss.h"
 #include "ops/lowerings.h"
 
-namespace opregistry {
+namespace opregistry::thnn_bce_criterion_adapter {
 namespace {
 
 void common(Schema& schema) { schema.for_dtypes(float_dtypes()); }
@@ -113,4 +113,4 @@ OPREGISTRY_KERNEL(thnn, BCECriterion_updateGradInput, update_grad_input<Cuda>);
 #endif
 
 }  // namespace
-}  // namespace opregistry
+}  // namespace opregistry::thnn_bce_criterion_adapter
