@@ -243,7 +243,7 @@ class Model:
 
         examples = self._examples(example_inputs)
         with explaining(self._source, examples):
-            lowered = lower(self._source, Target("torch", native, losses), examples)
+            lowered = lower(self._source, Target("torch", native, losses, ported=native is False), examples)
         return to_module(lowered, nested, layer_names(self._source) if nested else None)
 
     def save(
@@ -282,7 +282,7 @@ class Model:
         """
         from opregistry.api.saving import save_torch
 
-        target, arrays = Target("torch", bool(native), losses), self._arrays(example_inputs)
+        target, arrays = Target("torch", bool(native), losses, ported=True), self._arrays(example_inputs)
         return save_torch(self._source, Path(folder), arrays, target, shapes or {}, overwrite, nested)
 
     def __repr__(self) -> str:

@@ -79,7 +79,8 @@ def port(source: LegacyGraph, given: Arrays, form: Form) -> Ported:
         shapes = {name: list(x.shape) for name, x in given.items() if x.size} | dict(shapes)
     if not form.keeps_a_valid_file:
         source = replace(source, original=None)
-    lowered = lower_for_shapes(source, Target("onnx", form.native, static=form.static), examples, shapes)
+    target = Target("onnx", form.native, static=form.static, ported=True)
+    lowered = lower_for_shapes(source, target, examples, shapes)
     model = lowered.model
     if lowered.untouched:
         made = {output.name: output for node in model.graph for output in node.outputs}

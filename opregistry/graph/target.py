@@ -24,3 +24,5 @@ class Target:
     serves: bool = False
     # Its loops will be unrolled, so a short body is worth more than memory.
     static: bool = False
+    # It will be read, or run by other tools, so it does without the long loops that only order ties.
+    ported: bool = False

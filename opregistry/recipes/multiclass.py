@@ -6,10 +6,20 @@ import dataclasses
 from dataclasses import dataclass
 
 from opregistry.graph.builder import Builder
-from opregistry.graph.value import Size, Value
+from opregistry.graph.value import DType, Size, Value
 from opregistry.recipes.nms import Hard, Matrix, Soft, hard_nms, matrix_nms, single, soft_nms
 from opregistry.recipes.overlap import Measure
-from opregistry.recipes.ranking import NO_LIMIT, Images, column, positions, ranked, take, where_true
+from opregistry.recipes.ranking import (
+    NO_LIMIT,
+    Images,
+    column,
+    count_true,
+    positions,
+    ranked,
+    take,
+    where_true,
+)
+from opregistry.recipes.ties import Sorting, ranked_by
 
 
 @dataclass(frozen=True)
@@ -65,10 +75,24 @@ class Detections:
     sources: Value
     scores: Value
 
-    def best_first(self, g: Builder, limit: int) -> Detections:
-        order = ranked(g, self.scores, self.kept, limit)
-        labels, rows, sources = (take(g, x, order.index) for x in (self.labels, self.rows, self.sources))
-        return Detections(order.valid, labels, rows, sources, order.scores)
+    def best_first(self, g: Builder, limit: int, sorting: Sorting = "stable") -> Detections:
+        order = ranked_by(g, sorting, self.scores, self.kept, limit)
+        return self._taken(g, order.index, order.valid)
+
+    def limited_by_sort(self, g: Builder, limit: int) -> Detections:
+        """As `limited`, but an image with too many is sorted unstably, cut, and grouped by class again."""
+        if limit < 0 or g.target.ported:
+            return self.limited(g, limit)
+        best = ranked_by(g, "sort", self.scores, self.kept, limit)
+        is_cut = g.unsqueeze(count_true(g, self.kept) > limit, [1])
+        groups = g.Where(is_cut, take(g, self.labels, best.index), best.index)
+        order = ranked(g, -g.cast(groups, DType.FLOAT), best.valid)
+        return self._taken(g, take(g, best.index, order.index), order.valid)
+
+    def _taken(self, g: Builder, index: Value, kept: Value) -> Detections:
+        return Detections(
+            kept, *(take(g, x, index) for x in (self.labels, self.rows, self.sources, self.scores))
+        )
 
     def limited(self, g: Builder, limit: int) -> Detections:
         """Keeps the best of each image, where they are."""
@@ -86,13 +110,19 @@ class Detections:
 
 
 def multiclass_nms(
-    g: Builder, table: ClassTable, method: Hard | Soft | Matrix, measure: Measure, candidates: int = NO_LIMIT
+    g: Builder,
+    table: ClassTable,
+    method: Hard | Soft | Matrix,
+    measure: Measure,
+    candidates: int = NO_LIMIT,
+    sorting: Sorting = "stable",
 ) -> Detections:
     """Each image's detections by class, then in the order that they were picked."""
     images, classes = g.size(table.scores, 0), g.size(table.scores, 1)
-    best = ranked(g, table.scores, table.valid, candidates)
-    sources = g.Where(best.valid, table.first + best.index * table.stride, 0)
-    scores, rows, kept, sources = (g.flatten(x, 2) for x in (best.scores, best.index, best.valid, sources))
+    best = ranked_by(g, sorting, g.flatten(table.scores, 2), g.flatten(table.valid, 2), candidates)
+    scores, rows, kept = best.scores, best.index, best.valid
+    first = g.flatten(g.Expand(table.first, g.vector([images, classes, 1])), 2)
+    sources = g.Where(kept, first + rows * table.stride, 0)
     boxes = g.Gather(table.boxes, sources)
     if isinstance(method, Hard):
         kept = hard_nms(g, boxes, kept, method, measure)
@@ -100,7 +130,7 @@ def multiclass_nms(
         scores = scores * matrix_nms(g, boxes, kept, method, measure)
         kept = kept & (scores > single(method.post_threshold))
     else:
-        picks = soft_nms(g, boxes, scores, kept, method, measure)
+        picks = soft_nms(g, boxes, scores, kept, method, measure, seats=rows)
         scores, kept = picks.scores, picks.valid
         rows, sources = take(g, rows, picks.index), take(g, sources, picks.index)
 

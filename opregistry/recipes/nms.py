@@ -31,6 +31,7 @@ from opregistry.recipes.ranking import (
 
 # Far from any image, so that boxes moved here overlap only one another.
 _ELSEWHERE = [-3e9, -3e9, -2e9, -2e9]
+_NO_SEAT = 2.0**31
 # In a static file, more rounds than this take a table of all overlaps.
 _MOST_PLAIN_ROUNDS = 200
 
@@ -55,7 +56,8 @@ class Soft:
     threshold: float
     sigma: float
     min_score: float
-    keeps_nan: bool = False
+    # mmcv fills a dropped box's place with the last one, which decides later ties. It also never drops a NaN.
+    drops_by_swapping: bool = False
     limit: int = NO_LIMIT
 
 
@@ -216,14 +218,31 @@ def _by_table(g: Builder, boxes: Value, valid: Value, method: Hard, measure: Mea
     return g.slice(loop(g, pick_first, [start], count=rounds)[0], 1, 0, -1) < 0
 
 
-def soft_nms(g: Builder, boxes: Value, scores: Value, valid: Value, method: Soft, measure: Measure) -> Ranked:
-    """The survivors in the order that they were picked, with their lowered scores."""
+def soft_nms(
+    g: Builder,
+    boxes: Value,
+    scores: Value,
+    valid: Value,
+    method: Soft,
+    measure: Measure,
+    seats: Value | None = None,
+) -> Ranked:
+    """The survivors in the order that they were picked, with their lowered scores.
+
+    Of equal scores the legacy code picks the first in its array, and swaps it to the front. `seats` are the
+    boxes' places in that array, if not their own.
+    """
     parts, places = measured(g, boxes, measure), positions(g, g.size(valid, 1))
     lowest = float(np.finfo(scores.dtype.numpy()).min)
 
-    def pick_best(step: Value, waiting: Value, scores: Value, turns: Value) -> list[Value]:
-        best = g.ArgMax(g.Where(waiting, g.Where(scores > lowest, scores, lowest), -math.inf), axis=1)
+    def pick_best(step: Value, waiting: Value, scores: Value, turns: Value, seats: Value) -> list[Value]:
+        is_front = waiting & g.Equal(seats, g.ReduceMin(g.Where(waiting, seats, _NO_SEAT), axes=[1]))
+        # Nothing beats a NaN at the front, and elsewhere it beats nothing.
+        keys = g.Where(is_front & g.IsNaN(scores), math.inf, g.Where(scores > lowest, scores, lowest))
+        is_best = waiting & g.Equal(keys, g.ReduceMax(g.Where(waiting, keys, lowest), axes=[1]))
+        best = g.ArgMin(g.Where(is_best, seats, _NO_SEAT), axis=1)
         picked = waiting & g.Equal(places, best)
+        seats = g.Where(is_front, take(g, seats, best), seats)
         waiting = waiting & ~picked
         ratio = _overlap_with(g, parts, best, measure)
         if method.decay == "gaussian":
@@ -235,15 +254,27 @@ def soft_nms(g: Builder, boxes: Value, scores: Value, valid: Value, method: Soft
                 1,
             )
         scores = g.Where(waiting, scores * weight, scores)
-        waiting = waiting & (~(scores < method.min_score) if method.keeps_nan else scores >= method.min_score)
-        return [_any(g, waiting), waiting, scores, g.Where(picked, step, turns)]
+        survives = ~(scores < method.min_score) if method.drops_by_swapping else scores >= method.min_score
+        if method.drops_by_swapping and not g.target.static:
+            seats = _with_gaps_filled(g, seats, waiting & survives, waiting & ~survives, step + 1)
+        waiting = waiting & survives
+        return [_any(g, waiting), waiting, scores, g.Where(picked, step, turns), seats]
 
-    start = [valid, scores, g.full_like(valid, -1, DType.INT64)]
-    _, lowered, turns = loop(
+    seats = g.Expand(places, g.Shape(valid)) if seats is None else seats
+    start = [valid, scores, g.full_like(valid, -1, DType.INT64), g.cast(seats, DType.FLOAT)]
+    _, lowered, turns, _ = loop(
         g, pick_best, start, count=_most_steps(g, valid, method.limit), condition=_any(g, valid)
     )
     order = ranked(g, -g.cast(turns, DType.FLOAT), turns >= 0)
     return Ranked(take(g, lowered, order.index), order.index, order.valid)
+
+
+def _with_gaps_filled(g: Builder, seats: Value, staying: Value, dropped: Value, first: Value) -> Value:
+    """The boxes that stay close up from seat `first` on: the last goes to the first gap, and so on."""
+    is_inside = seats < g.cast(g.unsqueeze(count_true(g, staying), [1]) + first, seats.dtype)
+    gaps, movers = ranked(g, -seats, dropped & is_inside), ranked(g, seats, staying & ~is_inside)
+    moved = g.Where(movers.valid, -gaps.scores, take(g, seats, movers.index))
+    return g.ScatterElements(seats, movers.index, moved, axis=1)
 
 
 def matrix_nms(g: Builder, boxes: Value, valid: Value, method: Matrix, measure: Measure) -> Value:

@@ -60,11 +60,12 @@ def box_with_nms_limit(
     limit = ranking.limit_if_positive(detections_per_im)
     method: Hard | Soft = Hard(nms, nan_suppresses=True, limit=limit)
     if soft_nms_enabled:
-        # Lowering a negative score raises it, so only then can a late pick be among the best.
-        picks = limit if score_thresh >= 0 else ranking.NO_LIMIT
+        # A late pick sways the order of ties, and a negative score rises when it is lowered.
+        picks = limit if g.target.ported and score_thresh >= 0 else ranking.NO_LIMIT
         method = Soft(soft_nms_method, nms, soft_nms_sigma, soft_nms_min_score_thres, limit=picks)
     measure = Measure(legacy_plus_one, radians_per_unit=RADIANS_PER_CAFFE2_DEGREE * rotated)
-    image, found = multiclass_nms(g, table, method, measure).limited(g, limit).listed(g)
+    found = multiclass_nms(g, table, method, measure, sorting="stable" if soft_nms_enabled else "sort")
+    image, found = found.limited_by_sort(g, limit).listed(g)
 
     images = g.size(table.scores, 0)
     class_counts = ranking.occurrences(g, image * classes + found.labels + 1, images * classes)

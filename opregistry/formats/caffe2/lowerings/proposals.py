@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Floats, Value
-from opregistry.recipes import boxes, ranking
+from opregistry.recipes import boxes, ranking, ties
 from opregistry.recipes.boxes import LARGEST_GROWTH, Centred
 from opregistry.recipes.expectations import (
     expect,
@@ -102,7 +102,7 @@ def generate_proposals(
     expect_shape("bbox_deltas", deltas, images, product(kinds, columns), *plane)
     expect_shape("im_info", im_info, images, 3)
     rotated, cells, width = columns == 5, g.count(scores, [2, 3]), g.size(scores, 3)
-    best, index = ranking.top(g, g.flatten(scores), ranking.limit_if_positive(pre_nms_topN))
+    best, index = ties.top_as_caffe2(g, g.flatten(scores), ranking.limit_if_positive(pre_nms_topN))
     kind, cell = index // cells, index % cells
     position = g.cast(g.stack([cell % width, cell // width], 2), scores.dtype) * (1 / single(spatial_scale))
     shift = g.Pad(position, [0, 0, 0, 0, 0, 3]) if rotated else g.concat([position, position], 2)

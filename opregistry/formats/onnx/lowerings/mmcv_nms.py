@@ -52,7 +52,7 @@ def soft_non_max_suppression(
     best box stays even below min_score."""
     boxes, scores = _as_one_list(g, boxes, scores)
     soft = nms.Soft(
-        _DECAYS[method], nms.inclusive(iou_threshold, boxes.dtype), sigma, min_score, keeps_nan=True
+        _DECAYS[method], nms.inclusive(iou_threshold, boxes.dtype), sigma, min_score, drops_by_swapping=True
     )
     picks = nms.soft_nms(g, boxes, scores, g.full_like(scores, True, DType.BOOL), soft, Measure(bool(offset)))
     detections = g.concat([ranking.take(g, boxes, picks.index), g.unsqueeze(picks.scores, [2])], 2)

@@ -222,8 +222,9 @@ def matrix_nms(
     bboxes, scores = boxes.detached(g, bboxes, scores)
     table = multiclass.dense_table(g, scores, score_threshold, bboxes).without_class(g, background_label)
     method = nms.Matrix(use_gaussian, gaussian_sigma, post_threshold)
-    found = multiclass.multiclass_nms(g, table, method, Measure(not normalized, by_contact=True), nms_top_k)
-    return _results(g, table, found.best_first(g, keep_top_k))
+    measure = Measure(not normalized, by_contact=True)
+    found = multiclass.multiclass_nms(g, table, method, measure, nms_top_k, "partial_sort")
+    return _results(g, table, found.best_first(g, keep_top_k, "partial_sort"))
 
 
 @op("", "matrix_nms", **_MATRIX)

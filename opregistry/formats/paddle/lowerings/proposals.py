@@ -10,7 +10,7 @@ from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import AlsoSpelled, Builder, DType, Value
-from opregistry.recipes import boxes, nms, ranking, segments
+from opregistry.recipes import boxes, nms, ranking, segments, ties
 from opregistry.recipes.expectations import (
     expect_count,
     expect_shape,
@@ -44,8 +44,8 @@ def _propose(
     expect_count("anchors", inputs[3], product(kinds, *plane, 4))
     expect_count("variances", inputs[4], product(kinds, *plane, 4))
     scores, deltas, image_sizes, anchors, variances = boxes.detached(g, *inputs)
-    scores, index = ranking.top_from_the_end(
-        g, boxes.cell_by_cell(g, scores), ranking.limit_if_positive(candidates)
+    scores, index = ties.top_as_paddle(
+        g, boxes.cell_by_cell(g, scores), ranking.limit_if_positive(candidates), for_nms=method.threshold > 0
     )
     anchors, variances = (g.Gather(g.reshape(x, [-1, 4]), index) for x in (anchors, variances))
     deltas = variances * ranking.take(g, boxes.cell_by_cell(g, deltas, 4), index)
