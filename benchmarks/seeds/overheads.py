@@ -33,14 +33,24 @@ def tiny_calls(device: str) -> None:
     for name, (inputs, attributes) in calls.items():
         framework, bare = name.split("::")
         functions = [opregistry.lookup(name), getattr(getattr(torch.ops, framework), bare)]
-        rivals = [partial(torch.add, x, x), *(partial(each, *inputs, **attributes) for each in functions)]
-        # In turns, so that a busy spell meets them all.
-        rounds = [[wall_clock(each, 50) for each in rivals] for _ in range(200)]
-        add, direct, dispatched = map(min, zip(*rounds, strict=True))
-        print(
-            f"tiny {name} on {device}: {direct * 1e6:.1f} us, {direct / add:.1f}x torch.add; "
-            f"through torch.ops {dispatched * 1e6:.1f} us, {dispatched / add:.1f}x"
-        )
+        for requires_grad in (False, True):
+            first = x.detach().requires_grad_(requires_grad)
+            ours = (partial(each, first, *inputs[1:], **attributes) for each in functions)
+            add, direct, dispatched = least_times(partial(torch.add, first, x), *ours)
+            print(
+                f"tiny {name} on {device}{', requires_grad' * requires_grad}: {direct * 1e6:.1f} us, "
+                f"{direct / add:.1f}x torch.add; "
+                f"through torch.ops {dispatched * 1e6:.1f} us, {dispatched / add:.1f}x"
+            )
+        if device == "cpu":
+            [on_arrays] = least_times(partial(functions[0], *(each.numpy() for each in inputs), **attributes))
+            print(f"tiny {name} on arrays: {on_arrays * 1e6:.1f} us")
+
+
+def least_times(*rivals: Callable[[], object]) -> list[float]:
+    """In turns, so that a busy spell meets them all."""
+    rounds = [[wall_clock(each, 50) for each in rivals] for _ in range(200)]
+    return list(map(min, zip(*rounds, strict=True)))
 
 
 def temporary_memory() -> None:

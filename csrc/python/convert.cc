@@ -1,51 +1,33 @@
 #include "python/convert.h"
 
-#include <pybind11/stl.h>
-
 #include <map>
 
 namespace opregistry::python {
 namespace {
 
-std::optional<Attribute> to_attribute(py::handle value);
-
-std::optional<Attribute> from_sequence(const py::sequence& items) {
+std::optional<Attribute> from_sequence(const py::tuple& items) {
   Ints ints;
-  Floats floats;
+  Floats floats;  // all the numbers, once one of them is a float
   std::string words;
   size_t word_count = 0;
-  for (const py::object item : items) {
+  ints.reserve(items.size());
+  for (const py::handle item : items) {
     const auto element = to_attribute(item);
     if (!element || type_of(*element) > AttributeType::String) return std::nullopt;
     if (auto* word = std::get_if<std::string>(&*element)) {
       words += (word_count++ ? "," : "") + *word;
     } else if (auto* number = std::get_if<double>(&*element)) {
+      if (floats.empty()) floats.assign(ints.begin(), ints.end());
       floats.push_back(*number);
     } else {
-      ints.push_back(std::get<int64_t>(convert("", *element, AttributeType::Int)));
-      floats.push_back(static_cast<double>(ints.back()));
+      auto* flag = std::get_if<bool>(&*element);
+      ints.push_back(flag ? *flag : std::get<int64_t>(*element));
+      if (!floats.empty()) floats.push_back(static_cast<double>(ints.back()));
     }
   }
-  if (word_count) return floats.empty() ? std::optional<Attribute>(words) : std::nullopt;
-  return ints.size() == floats.size() ? Attribute(ints) : Attribute(floats);
-}
-
-std::optional<Attribute> to_attribute(py::handle value) {
-  PyObject* object = value.ptr();
-  if (PyBool_Check(object)) return object == Py_True;
-  if (PyFloat_Check(object)) return PyFloat_AsDouble(object);
-  if (PyUnicode_Check(object)) return value.cast<std::string>();
-  if (PyLong_Check(object)) {
-    int overflow = 0;
-    const int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
-    return overflow ? std::nullopt : std::optional<Attribute>(number);
-  }
-  if (PyTuple_Check(object) || PyList_Check(object))
-    return from_sequence(value.cast<py::sequence>());
-  if (py::hasattr(value, "tolist")) return to_attribute(value.attr("tolist")());  // NumPy's
-  if (PyIndex_Check(object)) return to_attribute(value.attr("__index__")());      // torch.SymInt
-  if (py::hasattr(value, "__float__")) return to_attribute(value.attr("__float__")());
-  return std::nullopt;
+  if (word_count)
+    return word_count == items.size() ? std::optional<Attribute>(words) : std::nullopt;
+  return floats.empty() ? Attribute(std::move(ints)) : Attribute(std::move(floats));
 }
 
 class Symbols {
@@ -81,6 +63,70 @@ class Symbols {
 
 }  // namespace
 
+Objects to_objects(const py::tuple& items) {
+  Objects objects;
+  objects.reserve(items.size());
+  for (py::handle item : items) objects.push_back(py::reinterpret_borrow<py::object>(item));
+  return objects;
+}
+
+py::tuple to_tuple(const Objects& objects) {
+  py::tuple items(objects.size());
+  for (size_t i = 0; i < objects.size(); ++i)
+    PyTuple_SET_ITEM(items.ptr(), i, objects[i].inc_ref().ptr());
+  return items;
+}
+
+py::tuple to_tuple(const Shape& sizes) {
+  py::tuple items(sizes.size());
+  for (size_t i = 0; i < sizes.size(); ++i)
+    PyTuple_SET_ITEM(items.ptr(), i, py::int_(sizes[i]).release().ptr());
+  return items;
+}
+
+Objects by_number(const py::dict& table) {
+  Objects values;
+  for (const auto& [key, value] : table) {
+    const auto number = key.cast<size_t>();
+    values.resize(std::max(values.size(), number + 1));
+    values[number] = py::reinterpret_borrow<py::object>(value);
+  }
+  return values;
+}
+
+py::str interned(const char* name) {
+  return py::reinterpret_steal<py::str>(PyUnicode_InternFromString(name));
+}
+
+std::string_view name_in(py::handle key) {
+  Py_ssize_t size = 0;
+  const char* letters = PyUnicode_AsUTF8AndSize(key.ptr(), &size);
+  if (!letters) throw py::error_already_set();
+  return {letters, static_cast<size_t>(size)};
+}
+
+py::object error_type(const char* name) {
+  return py::module_::import("opregistry.errors").attr(name);
+}
+
+std::optional<Attribute> to_attribute(py::handle value) {
+  PyObject* object = value.ptr();
+  if (PyBool_Check(object)) return object == Py_True;
+  if (PyFloat_Check(object)) return PyFloat_AsDouble(object);
+  if (PyUnicode_Check(object)) return value.cast<std::string>();
+  if (PyLong_Check(object)) {
+    int overflow = 0;
+    const int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    return overflow ? std::nullopt : std::optional<Attribute>(number);
+  }
+  if (PyTuple_Check(object) || PyList_Check(object))
+    return from_sequence(py::reinterpret_borrow<py::object>(value));
+  if (py::hasattr(value, "tolist")) return to_attribute(value.attr("tolist")());  // NumPy's
+  if (PyIndex_Check(object)) return to_attribute(value.attr("__index__")());      // torch.SymInt
+  if (py::hasattr(value, "__float__")) return to_attribute(value.attr("__float__")());
+  return std::nullopt;
+}
+
 Attributes to_attributes(const Operator& op, const py::dict& values) {
   Attributes attributes;
   for (const auto& [key, value] : values) {
@@ -88,7 +134,7 @@ Attributes to_attributes(const Operator& op, const py::dict& values) {
     auto attribute = to_attribute(value);
     OPREGISTRY_CHECK(attribute, op.qualified_name(), ": attribute ", key.cast<std::string>(),
                      " cannot be ", py::repr(value).cast<std::string>());
-    attributes.set(key.cast<std::string>(), std::move(*attribute));
+    attributes.set(std::string(name_in(key)), std::move(*attribute));
   }
   return attributes;
 }

@@ -1,25 +1,24 @@
 // opregistry._core: the registry as Python sees it. _core.pyi has the signatures.
-#include <pybind11/stl.h>
-
 #include "core/plugin.h"
 #include "kernels/common/launcher.h"
 #include "opregistry/exported.h"
 #include "opregistry/node_state.h"
-#include "python/run.h"
+#include "python/arrays.h"
+#include "python/autograd.h"
+#include "python/gradient_plan.h"
+#include "python/shortcuts.h"
+#include "python/tensors.h"
 
 namespace opregistry::python {
 namespace {
 
 void translate_errors(std::exception_ptr thrown) {
-  const auto raise = [](const char* type, const Error& error) {
-    py::set_error(py::module_::import("opregistry.errors").attr(type), error.what());
-  };
   try {
     if (thrown) std::rethrow_exception(thrown);
   } catch (const Unsupported& error) {
-    raise("NoKernelError", error);
+    py::set_error(error_type("NoKernelError"), error.what());
   } catch (const Error& error) {
-    raise("Error", error);
+    py::set_error(error_type("Error"), error.what());
   }
 }
 
@@ -83,6 +82,7 @@ py::dict bind_attributes(const Operator& op, const py::dict& attributes) {
 void declare(
     Operator& op, std::optional<std::vector<std::string>> attributes, const py::object& infer,
     std::optional<std::pair<std::string, std::array<std::vector<std::string>, 2>>> gradient) {
+  forget_plans();
   if (attributes) op.legacy.attributes = *attributes, op.legacy.lists_all_attributes = true;
   if (gradient)
     op.gradient = single_step(gradient->first, gradient->second[0], gradient->second[1]);
@@ -129,7 +129,28 @@ void bind_operator(py::module_& module) {
       .def("bind", bind_attributes)
       .def("infer", infer)
       .def("gradient_steps", gradient_steps)
-      .def("run", run);
+      .def("run_on_arrays",
+           [](const Operator& op, const py::list& inputs, const py::dict& attributes,
+              py::handle empty, bool channels_last) {
+             return run_on_arrays(op, to_objects(inputs), to_attributes(op, attributes), empty,
+                                  channels_last ? Layout::ChannelsLast : Layout::RowMajor);
+           })
+      .def("run_on_tensors",
+           [](const Operator& op, const Objects& inputs, const py::dict& attributes,
+              const Objects& out) {
+             return run_on_tensors(op, inputs, to_attributes(op, attributes), out);
+           })
+      .def("run_with_autograd",
+           [](const Operator& op, const Objects& inputs, const py::dict& attributes) {
+             return run_with_autograd(op, inputs, to_attributes(op, attributes));
+           })
+      .def("save",
+           [](const Operator& op, py::handle ctx, const py::dict& attributes, const Objects& inputs,
+              const Objects& outputs) {
+             save(ctx, op, to_attributes(op, attributes), inputs, outputs);
+           })
+      .def("try_call", try_call)
+      .def("in_front_of", in_front_of);
 }
 
 // Python leaves alone the kernels that only the custom-op library needs.
@@ -158,8 +179,16 @@ PYBIND11_MODULE(_core, module) {
   module.def(
       "open_plugin", [](const std::string& path) { return open_plugin(path).operators; },
       py::return_value_policy::reference);
-  module.def("register_plugin",
-             [](const std::string& path) { register_plugin(open_plugin(path), true); });
+  module.def("register_plugin", [](const std::string& path) {
+    register_plugin(open_plugin(path), true);
+    forget_plans();
+  });
+  module.def("use_numpy", use_numpy);
+  module.def("use_torch", use_torch);
+  module.def("use_autograd", use_autograd);
+  module.def("is_watched", is_watched);
+  module.def("forward", forward);
+  module.def("backward", backward);
   py::class_<NodeState, std::shared_ptr<NodeState>>(module, "NodeState")
       .def(py::init(&node_state_named))
       .def("clear", [](NodeState& state) {

@@ -38,6 +38,8 @@ class Operator:
         self.torch: str = entry.torch
         self.supported: bool = entry.supported
         self._spreads_lists = entry.framework.startswith("paddle")
+        kernel = self._entry.kernel
+        self._try_call = kernel.try_call if kernel is not None and not kernel.is_open else None
 
     @property
     def qualified_name(self) -> str:
@@ -91,6 +93,10 @@ class Operator:
         if self.source is not None:
             attributes = {**self.source.defaults, **attributes}
         torch = sys.modules.get("torch")
+        if (torch is None or not torch.compiler.is_dynamo_compiling()) and self._try_call is not None:
+            result = self._try_call(inputs, attributes)
+            if result is not NotImplemented:
+                return result
         on_tensors = torch is not None and len(inputs) > 0 and type(inputs[0]) is torch.Tensor
         if self._spreads_lists:
             for value in inputs:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from opregistry.core import DTYPE_CODES
+from opregistry.core import DTYPE_CODES, _core
 from opregistry.errors import Error
-
-if TYPE_CHECKING:
-    from opregistry.core import _core
 
 DTYPES = {
     code: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name, code in DTYPE_CODES.items()
@@ -49,11 +47,19 @@ def dense_or_text(value: Any, what: str) -> np.ndarray:
     return text_array(value, what) if is_text else dense(value, what)
 
 
-def run(op: _core.Operator, inputs: Sequence[np.ndarray | None], attributes: dict[str, Any]) -> list[Any]:
-    """The inputs must have been through `dense`."""
-    views = [None if array is None else (array, _CODES[array.dtype], array.shape) for array in inputs]
-    return op.run(views, attributes, _allocate, (), False, -1, 0, 0, None)
+def run(
+    op: _core.Operator,
+    inputs: Sequence[np.ndarray | None],
+    attributes: dict[str, Any],
+    empty: Callable[..., np.ndarray] = np.empty,
+    channels_last: bool = False,
+) -> list[Any]:
+    """The inputs must have been through `dense`. `empty(shape, dtype)` makes the outputs."""
+    _connect_core()
+    return op.run_on_arrays(list(inputs), attributes, empty, channels_last)
 
 
-def _allocate(dtype: int, shape: tuple[int, ...], _index: int) -> np.ndarray:
-    return np.empty(shape, DTYPES[dtype])
+# Not on import: the build imports this module, and an older core may still be installed then.
+@cache
+def _connect_core() -> None:
+    _core.use_numpy(DTYPES)

@@ -14,14 +14,13 @@ import struct
 import sys
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from unittest import mock
 
 import numpy as np
 import torch
 
 import opregistry
 from differential.draw import Call, Draw
-from opregistry.backends.torch.ops.kernel import DTYPES, Kernel
+from opregistry.backends.torch.ops.kernel import DTYPES
 from opregistry.core import arrays
 from support.core_calls import DRAWS, drawn_call, kernel_of
 
@@ -38,19 +37,22 @@ class TooLarge(Exception):
 
 def gradient_calls(forward):
     """What autograd asks of the core after this call."""
-    calls, run = [], Kernel.run
+    calls, op = [], kernel_of(forward.op)
+    with suppress(opregistry.Error):
+        outputs = arrays.run(op, dense(forward.inputs), forward.attributes)
+        named = {f"in:{index}": x for index, x in enumerate(forward.inputs)}
+        for index, y in enumerate(outputs):
+            named |= {f"out:{index}": y, f"gout:{index}": None if y is None else np.ones_like(y)}
+        ports = range(max(len(forward.inputs), len(op.schema.inputs)))
+        wanted = [(x := named.get(f"in:{index}")) is not None and x.dtype.kind == "f" for index in ports]
+        for name, reads, writes, bound in op.gradient_steps(forward.attributes, wanted, len(outputs)):
+            calls.append(step := Call(list(map(named.get, reads)), bound, [], op=f"{op.framework}::{name}"))
+            named.update(zip(writes, arrays.run(kernel_of(step.op), dense(step.inputs), bound), strict=False))
+    return calls
 
-    def record(kernel, inputs, attributes, *rest):
-        given = [None if x is None else x.detach().contiguous().numpy() for x in inputs]
-        calls.append(Call(given, dict(attributes), [], op=kernel.qualified_name))
-        return run(kernel, inputs, attributes, *rest)
 
-    tensors = [x if x is None else torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in forward.inputs]
-    with suppress(opregistry.Error), mock.patch.object(Kernel, "run", record):
-        outputs = opregistry.lookup(forward.op)(*tensors, **forward.attributes)
-        if (first := outputs[0] if isinstance(outputs, tuple) else outputs).requires_grad:
-            first.sum().backward()
-    return calls[1:]
+def dense(inputs):
+    return [x if x is None else np.array(x, order="C") for x in inputs]
 
 
 def wild_values(d, array):
@@ -119,32 +121,39 @@ def spoiled_call(name, trial):
     return call
 
 
-def allocate(dtype, shape, _index):
+def allocate(shape, dtype):
     if np.prod(shape, dtype=float) > LARGEST_ALLOCATION:
         raise TooLarge
-    return np.empty(shape, arrays.DTYPES[dtype])
+    return np.empty(shape, dtype)
 
 
 def run(call, channels_last):
+    """Returns whether the call kept within the memory allowed."""
     kernel = kernel_of(call.op)
-    views = [x if x is None else (np.array(x, order="C"), _CODES[x.dtype], x.shape) for x in call.inputs]
     channels_last = channels_last and any(port.image for port in kernel.schema.inputs)
-    with suppress(opregistry.Error, TooLarge):
-        kernel.run(views, call.attributes, allocate, (), channels_last, -1, 0, 1, None)
+    try:
+        with suppress(opregistry.Error):
+            arrays.run(kernel, dense(call.inputs), call.attributes, allocate, channels_last)
+    except TooLarge:
+        return False
+    return True
 
 
 def run_on_cuda(call, channels_last):
     def on_device(array):
-        return torch.tensor(np.frombuffer(array.tobytes(), np.uint8), device="cuda")
+        data = torch.tensor(np.frombuffer(array.tobytes(), np.uint8), device="cuda")
+        dtype = DTYPES[_CODES[array.dtype]]
+        tensor = (
+            data.view(dtype).view(array.shape) if array.size else data.new_empty(array.shape, dtype=dtype)
+        )
+        is_turned = channels_last and array.ndim == 4
+        return tensor.contiguous(memory_format=torch.channels_last) if is_turned else tensor
 
-    def allocate_on_device(dtype, shape, _index):
-        return torch.empty(allocate(dtype, shape, _index).shape, dtype=DTYPES[dtype], device="cuda")
-
-    kernel = kernel_of(call.op)
-    views = [x if x is None else (on_device(x), _CODES[x.dtype], x.shape) for x in call.inputs]
-    channels_last = channels_last and any(port.image for port in kernel.schema.inputs)
-    with suppress(opregistry.Error, TooLarge):
-        kernel.run(views, call.attributes, allocate_on_device, (), channels_last, 0, 0, 1, None)
+    if not run(call, channels_last):
+        return
+    tensors = [x if x is None else on_device(x) for x in call.inputs]
+    with suppress(opregistry.Error, torch.OutOfMemoryError):
+        kernel_of(call.op).run_on_tensors(tensors, call.attributes, ())
     torch.cuda.synchronize()
 
 

@@ -77,8 +77,9 @@ def test_each_type_and_width(channels, filters, dtype, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_the_kernel_multiplies_for_a_host_with_no_blas(dtype, device, monkeypatch):
-    monkeypatch.setattr(kernel, "_multiply", None)
+def test_the_kernel_multiplies_for_a_host_with_no_blas(dtype, device, request):
+    kernel.connect_core(multiply=None)
+    request.addfinalizer(kernel.connect_core)
     inputs = list(operands(36, 140, batch=3, dtype=dtype, device=device).values())
     check_against(formula(), MODULATED, inputs, MMCV, range(5))
 

@@ -10,10 +10,8 @@ from torch import Tensor
 from opregistry import catalog
 from opregistry.backends.torch.ops import autograd, plugin_op, traced
 from opregistry.backends.torch.ops.kernel import Inputs, Kernel
-from opregistry.core import out_argument
+from opregistry.core import IS_BUILT, _core, out_argument
 from opregistry.errors import Error, NoKernelError
-
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def call(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any]) -> list[Tensor | None]:
@@ -41,48 +39,19 @@ def call_into(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any], out: I
     return out_argument.store(kernel.qualified_name, results, out, attributes)
 
 
-def prepare(kernel: Kernel) -> None:
-    """Registers the traced form, which a saved program may name before any call does."""
-    traced.register(kernel, _on_kernel)
-
-
 def _on_kernel(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any]) -> list[Tensor | None]:
     if kernel.is_open:
         attributes = plugin_op.with_mode(inputs, attributes)
-    if _is_watched(inputs):
+    if _core.is_watched(inputs):
         if kernel.is_open:
             return plugin_op.call(kernel.qualified_name, inputs, attributes)
-        return traced.call(kernel, inputs, attributes, _on_kernel)
-    if _needs_gradient(inputs):
-        return list(_Function.apply(kernel, attributes, *inputs))  # type: ignore[no-untyped-call]
-    return kernel.run(inputs, attributes)
+        return traced.call(kernel, inputs, attributes)
+    return kernel.core.run_with_autograd(inputs, attributes)
 
 
-plugin_op.register(_on_kernel)
-
-
-class _Function(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, kernel: Kernel, attributes: dict[str, Any], *inputs: Tensor | None) -> Any:
-        outputs = kernel.run(inputs, attributes)
-        autograd.save(ctx, kernel, attributes, inputs, outputs)
-        return tuple(outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> Any:
-        return None, None, *autograd.gradients(ctx, upstream, _on_kernel)
-
-
-def _is_watched(inputs: Inputs) -> bool:
-    """Tracers, transforms and tensor subclasses see only what passes through the dispatcher."""
-    for tensor in inputs:
-        if tensor is not None and (type(tensor) not in _PLAIN_TYPES or tensor.is_meta):
-            return True
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
+plugin_op.register()
+if IS_BUILT:
+    autograd.connect_core(_on_kernel)
 
 
 def _needs_gradient(inputs: Inputs) -> bool:
@@ -106,7 +75,7 @@ def _autocast(kernel: Kernel, inputs: Inputs) -> Inputs:
 
 def _can_write_directly(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any], out: Inputs) -> bool:
     tensors = [*inputs, *out]
-    if _is_watched(tensors) or _needs_gradient(tensors) or torch._C._is_any_autocast_enabled():
+    if _core.is_watched(tensors) or _needs_gradient(tensors) or torch._C._is_any_autocast_enabled():
         return False
     try:
         types = kernel.infer(inputs, attributes)

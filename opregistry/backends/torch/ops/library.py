@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opregistry.backends.torch.ops import dispatch, signatures
+from opregistry.backends.torch.ops import dispatch, signatures, traced
 from opregistry.backends.torch.ops.kernel import Kernel, kernel_named
 from opregistry.catalog import additions
 from opregistry.core import all_operators
@@ -50,4 +50,19 @@ def _define(kernel: Kernel, name: str) -> None:
     if kernel.takes_requests:
         library.define(f"{name}.out({signatures.parameters(kernel)}, *, Tensor(a!)?[] out) -> ()", tags=tags)
         library.impl(f"{name}.out", run_into, "CompositeImplicitAutograd")
-    dispatch.prepare(kernel)
+    # A saved program may name the traced form before any call does.
+    traced.register(kernel)
+    _add_shortcut(kernel, name)
+
+
+def _add_shortcut(kernel: Kernel, name: str) -> None:
+    """The way through the dispatcher and back to Python takes longer than a small call itself.
+
+    So the function that the entry in torch.ops calls first asks whether anything needs the dispatcher.
+    """
+    packet = getattr(getattr(torch.ops, signatures.namespace(kernel.framework)), name)
+    dispatcher = packet._op
+    packet._op = kernel.core.in_front_of(dispatcher)
+    packet._op.__module__ = dispatcher.__module__
+    # TorchScript knows an operator by that function.
+    torch.jit._builtins._register_builtin(packet._op, packet._qualified_op_name)

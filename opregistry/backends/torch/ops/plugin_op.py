@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opregistry.backends.torch.ops import autograd
 from opregistry.backends.torch.ops.kernel import Inputs, Kernel, kernel_named
-from opregistry.core import TRAINING
+from opregistry.core import TRAINING, _core
 from opregistry.errors import UnsupportedError
 
 _LIBRARY = torch.library.Library("opregistry", "FRAGMENT")
@@ -30,9 +29,7 @@ def call(qualified_name: str, inputs: Inputs, attributes: dict[str, Any]) -> lis
     return list(torch.ops.opregistry.plugin(given, qualified_name, repr(with_mode(inputs, attributes))))
 
 
-def register(step: autograd.Call) -> None:
-    """`step` runs each operator of a gradient."""
-
+def register() -> None:
     def run(inputs: list[Tensor], name: str, attributes: str) -> list[Tensor]:
         return [each for each in _kernel(name).run(inputs, _parsed(attributes)) if each is not None]
 
@@ -43,10 +40,10 @@ def register(step: autograd.Call) -> None:
         return [inputs[0].new_empty(each[1], dtype=each[0]) for each in types if each]
 
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        autograd.save(ctx, _kernel(inputs[1]), _parsed(inputs[2]), inputs[0], output)
+        _kernel(inputs[1]).core.save(ctx, _parsed(inputs[2]), inputs[0], output)
 
     def backward(ctx: Any, upstream: list[Tensor | None]) -> Any:
-        return autograd.gradients(ctx, upstream, step), None, None
+        return list(_core.backward(ctx, *upstream)), None, None
 
     _LIBRARY.define(
         "plugin(Tensor[] inputs, str name, str attributes) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag]

@@ -12,30 +12,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opregistry.backends.torch.ops import autograd, signatures
+from opregistry.backends.torch.ops import signatures
 from opregistry.backends.torch.ops.kernel import Inputs, Kernel, Type
-from opregistry.core import DOMAIN_PREFIX
+from opregistry.core import DOMAIN_PREFIX, _core
 from opregistry.errors import NoKernelError
 
 _LIBRARY = torch.library.Library("opregistry", "FRAGMENT")
 _KERNELS: dict[Any, Kernel] = {}
 
 
-def call(
-    kernel: Kernel, inputs: Inputs, attributes: dict[str, Any], step: autograd.Call
-) -> list[Tensor | None]:
+def call(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any]) -> list[Tensor | None]:
     bound = kernel.core.bind(attributes)
     types = kernel.infer(inputs, bound)
     if kernel.device_of(inputs).type == "cuda" and not kernel.core.dtypes("cuda"):
         raise NoKernelError(f"{kernel.qualified_name} has no CUDA kernel in this build")
     if torch.onnx.is_in_onnx_export():
         return _in_places(_onnx_node(kernel, inputs, bound), types)
-    return _in_places(register(kernel, step)(*signatures.grouped(kernel, inputs), *bound.values()), types)
+    return _in_places(register(kernel)(*signatures.grouped(kernel, inputs), *bound.values()), types)
 
 
 @cache
-def register(kernel: Kernel, step: autograd.Call) -> Any:
-    """`step` runs each operator of the gradient."""
+def register(kernel: Kernel) -> Any:
     name = f"{signatures.namespace(kernel.framework)}_{kernel.name}"
     _LIBRARY.define(
         f"{name}({signatures.parameters(kernel)}) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag]
@@ -65,10 +62,10 @@ def register(kernel: Kernel, step: autograd.Call) -> Any:
         tensors, attributes = signatures.split(kernel, inputs)
         types = kernel.infer(tensors, attributes)
         ctx.produced = [each is not None for each in types]
-        autograd.save(ctx, kernel, attributes, tensors, _in_places(output, types))
+        kernel.core.save(ctx, attributes, tensors, _in_places(output, types))
 
     def backward(ctx: Any, upstream: list[Tensor | None]) -> Any:
-        gradients = autograd.gradients(ctx, _in_places(upstream, ctx.produced), step)
+        gradients = _core.backward(ctx, *_in_places(upstream, ctx.produced))
         # Torch takes an empty list of numbers for one of tensors, and wants its like back.
         rest: list[Any] = [[] if each == [] else None for each in ctx.needs_input_grad[len(kernel.inputs) :]]
         return (*signatures.grouped(kernel, gradients), *rest)[: len(ctx.needs_input_grad)]
