@@ -114,11 +114,15 @@ def supply_kernels(graph: ir.Graph) -> None:
         schema = onnx.defs.get_schema(node.op_type, opset)
         inputs, outputs = _variables(schema.inputs, node.inputs), _variables(schema.outputs, node.outputs)
         bound = {name: dtype for _, name, dtype in (*outputs, *inputs)}
-        if not lacks_kernel(node.op_type, opset, bound):
+        reduces_halves = _reduces_halves(node, bound)
+        if not (reduces_halves or lacks_kernel(node.op_type, opset, bound)):
             continue
         mode, coordinates = map(node.attributes.get_string, ("mode", "coordinate_transformation_mode"))
         edit = _Edit(node, f"{node.name}/typed{index}")
-        if (types := substitutes(node.op_type, opset, bound, mode)) is not None:
+        types = (
+            bound | {"T": DType.FLOAT} if reduces_halves else substitutes(node.op_type, opset, bound, mode)
+        )
+        if types is not None:
             for position, name, dtype in inputs:
                 if types[name] != dtype:
                     cast = edit.before("Cast", [node.inputs[position]], types[name], to=int(types[name]))
@@ -130,6 +134,12 @@ def supply_kernels(graph: ir.Graph) -> None:
                     node.attributes["dtype"] = ir.AttrInt64("dtype", int(types[name]))
         elif rearranges(node.op_type, mode, coordinates):
             _rearrange_positions(edit, outputs[0][2])
+
+
+def _reduces_halves(node: ir.Node, bound: Bound) -> bool:
+    """The scatters' kernels list the half types, and then fail on them if there is a reduction."""
+    reduces = node.op_type.startswith("Scatter") and node.attributes.get_string("reduction", "none") != "none"
+    return reduces and bound.get("T") in (DType.FLOAT16, DType.BFLOAT16)
 
 
 def _variables(formals: Sequence[Any], values: Sequence[ir.Value | None]) -> list[tuple[int, str, DType]]:
