@@ -10,7 +10,17 @@ from opregistry.catalog.source_names import loose_key
 from opregistry.errors import UnknownOperatorError
 
 # These name what exporters wrote. A bare name means one of theirs only if no legacy framework has it.
-_ONLY_IN_ONNX_FILES = ("aten", "microsoft", "mmdeploy", "mqbench", "onnx", "openvino", "qonnx", "tensorflow")
+_ONLY_IN_ONNX_FILES = (
+    "aten",
+    "microsoft",
+    "mmdeploy",
+    "mqbench",
+    "onnx",
+    "openvino",
+    "qonnx",
+    "tensorflow",
+    "tensorrt",
+)
 
 
 def find(framework: str, name: str) -> Entry | None:

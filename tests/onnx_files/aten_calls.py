@@ -55,6 +55,11 @@ ELEMENTWISE = [
     *each("hypot logaddexp isclose", M, M[0]),
     ("xlogy", N, UNIT),
     *each("deg2rad rad2deg", N),
+    *each("erfc special_ndtr sinc", np.round(M * 4) / 2),
+    *each("isposinf isneginf", ODD),
+    *each("fmax fmin", ODD, ODD[::-1].copy()),
+    *each("heaviside copysign", M * (N > 0), -np.round(M)),
+    ("isin", N, D, False, True),
     ("lerp", M, C, 0.25),
     ("where", X > 0, X, normal(6)),
     ("where", B, B, ~B),
@@ -137,6 +142,8 @@ CREATION = [
     ("bucketize", N, np.array([-3, 2, 6])),
 ]
 SHAPES = [
+    *each("fliplr flipud ravel", X),
+    *(("tensor_split", X, parts, 2) for parts in (3, (1, 4))),
     *each("view reshape", X, (8, -1)),
     ("view_as", M, normal(2, 6)),
     ("flatten", X, 1, -2),
@@ -308,7 +315,36 @@ RECURRENT = [
 QUANTIZERS = [
     ("fake_quantize_per_tensor_affine", M, 0.1, 3, 0, 15),
     ("fake_quantize_per_channel_affine", M, UNIT[0] / 9, D.astype(np.int32), 1, -8, 7),
+    ("_fake_quantize_learnable_per_tensor_affine", M, UNIT[0, :1] / 9, np.float32([2.7]), 0, 15, 1.0),
+    ("_fake_quantize_learnable_per_channel_affine", M, UNIT[0] / 9, C * 2, 1, -8, 7, 1.0),
+]
+LOSSES = [
+    *each("l1_loss mse_loss", M, UNIT, 1),
+    *each("smooth_l1_loss huber_loss", M, UNIT, 0, 0.7),
+    *(("kl_div", M, UNIT * B, 2, log_target) for log_target in (False, True)),
+    ("binary_cross_entropy", UNIT * B, UNIT[::-1].copy(), np.abs(M), 1),
+    ("binary_cross_entropy_with_logits", M * 9, UNIT, None, np.abs(C), 0),
+]
+MATRICES = [
+    *each("slogdet logdet linalg_eigvalsh", S),
+    ("linalg_svdvals", M),
+    ("linalg_qr", M.T.copy(), "complete"),
+    ("qr", M, True),
+    ("linalg_solve_triangular", S, M, True, True, False),
+    ("linalg_solve_triangular", S, M.T.copy(), False, False, True),
+    *(("matrix_power", S, n) for n in (5, 0, -2)),
+    ("kron", S, M),
+]
+FOURIER = [
+    *each("fft_fft fft_ifft fft_rfft fft_irfft", X, 7, 1, "forward"),
+    *each("fft_fft2 fft_ifft2 fft_rfft2 fft_irfft2", X, (3, 8), (-2, -1), "ortho"),
+    *each("fft_fftn fft_ifftn fft_rfftn fft_irfftn", LINE, None, None, None),
+    *each("fft_fftshift fft_ifftshift", LINE, (1, 2)),
+    ("stft", normal(2, 30), 8, 3, 5, normal(5), True, None, True),
+    ("stft", normal(30), 8, None, None, None, False, False, False),
+    ("hann_window", 6, *USUAL),
+    *each("hamming_window blackman_window", 5, False, *FLOAT64),
 ]
 
 CALLS = [*ELEMENTWISE, *ACTIVATIONS, *REDUCTIONS, *CREATION, *SHAPES, *INDEXING, *LINEAR, *LAYERS]
-CALLS += [*IMAGES, *RECURRENT, *QUANTIZERS]
+CALLS += [*IMAGES, *RECURRENT, *QUANTIZERS, *LOSSES, *MATRICES, *FOURIER]

@@ -44,6 +44,14 @@ ROIS = np.float32([[3, 5, 60, 70], [0, 0, 130, 150], [20, 9, 21, 90], [9, 9, 9, 
 SSD = {"nms_threshold": 0.45, "confidence_threshold": 0.3}
 PRIOR = {"min_size": [6.0, 9.0], "aspect_ratio": [2.0, 3.0], "offset": 0.3}
 TF_RESIZE = [{}, {"align_corners": 1}, {"half_pixel_centers": 1}]
+WINDOW = {"strides": [1, 2, 1, 1], "rates": [1, 1, 2, 1]}
+WARPS = np.float32([[0.9, 0.31, -7.13, -0.2, 2.1, 0.37, 0.01, 0.02], [2.3, 0, 0.4, 0.53, 1, -12.21, 0, 0]])
+WARP_MODES = [
+    ("NEAREST", "CONSTANT"),
+    *(("BILINEAR", mode) for mode in ("CONSTANT", "REFLECT", "WRAP", "NEAREST")),
+]
+COLOURS = np.abs(np.tanh(normal(2, 3, 4, 3)))
+LIMITS = ints(2), ints(8), stored(0.4), stored(0.3)
 
 NODES = {
     "openvino": [
@@ -142,6 +150,17 @@ NODES = {
             )
             for most in (3, 12)
         ),
+        *(
+            (
+                "GenerateProposals",
+                [normal(2, 3, 2, 4), normal(2, 12, 2, 4) * 0.4, np.float32(info), stored(BOXES[:3] * 40)],
+                {"min_size": 6.0, "nms_thresh": 0.4, "pre_nms_topN": 20, "post_nms_topN": 7, **more},
+            )
+            for info, more in (
+                ([[30, 40, 1], [35, 20, 2]], {}),
+                ([[30, 40, 1, 2], [35, 20, 2, 0.5]], {"legacy_plus_one": 0}),
+            )
+        ),
     ],
     "qonnx": [
         ("Quant", [M, stored(np.abs(C) / 3), stored(1), stored(3)], {"signed": 0, "narrow": 1}),
@@ -166,6 +185,12 @@ NODES = {
             "MultiThreshold",
             [X, stored(np.sort(M.T))],
             {"out_dtype": "INT4", "out_scale": 2.0, "out_bias": -1.0},
+        ),
+        ("XnorPopcountMatMul", [np.float32(M > 0), stored(M.T > 1)], {}),
+        (
+            "QuantAvgPool2d",
+            [np.round(NHWC * 3)[:, :4, :4]],
+            {"kernel": 2, "stride": 2, "ibits": 4, "obits": 4, "signed": 1, "data_layout": "NHWC"},
         ),
     ],
     "tensorflow": [
@@ -240,6 +265,64 @@ NODES = {
         ("Fill", [ints([2, 3]), np.array(1.5, np.float32)], {}),
         ("BroadcastTo", [C, ints([2, 4])], {}),
         ("ReverseV2", [X, ints([0, -1])], {}),
+        *((name, [np.abs(np.tanh(M))], {}) for name in ("Inv", "Erfc", "Erfinv", "Lgamma", "Digamma")),
+        *((name, [M], {}) for name in ("Rank", "L2Loss", "MatrixDiag")),
+        *((name, [np.round(M), np.abs(C)], {}) for name in ("MulNoNan", "Xdivy", "Xlogy")),
+        *((name, [N, ints([2, 2, -3, -3])], {}) for name in ("TruncateDiv", "TruncateMod")),
+        *((name, [M, M[::-1].copy()], {}) for name in ("ReluGrad", "SigmoidGrad", "TanhGrad")),
+        ("CheckNumerics", [M], {"message": "M"}),
+        ("EnsureShape", [M], {"shape": [3, 4]}),
+        ("ClipByValue", [M, stored(-1), stored(0.5)], {}),
+        ("LinSpace", [np.array(1, np.float32), stored(-2), ints(5)], {}),
+        ("TensorScatterUpdate", [M, np.int32([[2, 1], [0, 3]]), C[:2]], {}),
+        *((f"TensorScatter{kind}", [M, np.int32([[2], [0], [2]]), M], {}) for kind in ("Add", "Sub")),
+        ("ScatterNd", [np.int32([[1], [4], [1]]), M, ints([5, 4])], {}),
+        ("UnsortedSegmentSum", [X, np.int32([[0, 2, -1, 2], [3, 0, 0, 2]]), ints(5)], {}),
+        *((name, [M, np.int32([0, 2, 2])], {}) for name in ("SegmentSum", "SegmentMean")),
+        *(("Bincount", [np.int32([1, 7, 1, 3]), ints(4), weights], {}) for weights in (C, ints([]))),
+        ("UnravelIndex", [np.int32([0, 7, 23]), ints([2, 3, 4])], {}),
+        ("InvertPermutation", [np.int32([2, 0, 3, 1])], {}),
+        ("Bucketize", [np.round(M)], {"boundaries": [-1.0, 0.0, 1.5]}),
+        ("Cumprod", [M, ints(-1)], {"exclusive": 1, "reverse": 1}),
+        ("MatrixSolve", [normal(2, 3, 3), normal(2, 3, 2)], {"adjoint": 1}),
+        ("MatrixTriangularSolve", [M[:, :3].copy(), M], {"adjoint": 1}),
+        *((name, [M @ M.T], {}) for name in ("Cholesky", "MatrixDeterminant")),
+        ("Cross", [M.T.copy(), normal(4, 3) ** 2], {}),
+        ("MatrixDiagV3", [M, ints(0), ints(-1), ints(-1), stored(2)], {"align": "RIGHT_LEFT"}),
+        ("MatrixSetDiagV3", [M.T.copy(), C[:3], ints(0)], {}),
+        *(
+            ("Dilation2D", [NHWC, stored(X[:, :3, 0, :4])], {**WINDOW, "padding": padding})
+            for padding in ("SAME", "VALID")
+        ),
+        *(
+            (
+                "ImageProjectiveTransformV3",
+                [NHWC, WARPS, ints([7, 8]), stored(0.5)],
+                {"interpolation": interpolation, "fill_mode": mode},
+            )
+            for interpolation, mode in WARP_MODES
+        ),
+        ("ResizeArea", [NHWC, ints([3, 8])], {}),
+        *((name, [COLOURS], {}) for name in ("RGBToHSV", "HSVToRGB")),
+        *((name, [COLOURS, stored(1.4)], {}) for name in ("AdjustContrastv2", "AdjustSaturation")),
+        ("AdjustHue", [COLOURS * 2 - 1, stored(-0.3)], {}),
+        (
+            "NonMaxSuppressionV4",
+            [BOXES, SCORES[0, :12], ints(9), stored(0.4), stored(0.3)],
+            {"pad_to_max_output_size": 1},
+        ),
+        *(
+            (
+                "CombinedNonMaxSuppression",
+                [
+                    np.stack([BOXES * 2, BOXES[:, [2, 1, 0, 3]]])[:, :, None],
+                    SCORES.reshape(2, 12, 3),
+                    *LIMITS,
+                ],
+                attributes,
+            )
+            for attributes in ({}, {"pad_per_class": 1, "clip_boxes": 0})
+        ),
     ],
     "mmcv": [
         *(("MMCVPSAMask", [normal(2, 12, 3, 5)], {"psa_type": kind, "mask_size": [3, 4]}) for kind in (0, 1)),
@@ -257,6 +340,7 @@ NODES = {
 
 # The nodes with several outputs.
 OUTPUTS = {"ExperimentalDetectronGenerateProposalsSingleImage": 2, "ExperimentalDetectronDetectionOutput": 3}
+OUTPUTS |= {"GenerateProposals": 3, "NonMaxSuppressionV4": 2, "CombinedNonMaxSuppression": 4}
 
 
 def arrays(inputs):
@@ -282,6 +366,8 @@ def in_qonnx(op_type, inputs, attributes):
 
     context = {str(index): each for index, each in enumerate(arrays(inputs))}
     node = onnx.helper.make_node(op_type, list(context), ["y"], domain=DOMAINS["qonnx"], **attributes)
+    if op_type == "QuantAvgPool2d":
+        context["y"] = context["0"][:, :: attributes["stride"], :: attributes["stride"]]  # it reads the shape
     getCustomOp(node, onnx_opset_version=2 if (op_type, len(inputs)) == ("Trunc", 6) else 1).execute_node(
         context, None
     )
@@ -299,7 +385,8 @@ def in_tensorflow(op_type, inputs, attributes):
         name: bool(value) for name, value in attributes.items() if isinstance(formals[name].default, bool)
     }
     result = function(**dict(zip(formals, arrays(inputs))), **{**attributes, **flags})  # noqa: B905
-    return (result[0] if isinstance(result, tuple) else result).numpy()
+    results = result if isinstance(result, tuple) else [result]
+    return tuple(each.numpy() for each in results[: OUTPUTS.get(op_type, 1)])
 
 
 def in_mmcv(op_type, inputs, attributes):

@@ -23,6 +23,8 @@ from support.onnx_files import (
 FIRST_OUTPUT_ONLY = ("embedding_bag", "adaptive_max_pool")
 # Their results' ranks, or their numbers of steps, depend on sizes.
 NEED_SIZES = ("embedding_bag", "layer_norm", "squeeze", "cat", "cross", "linalg_solve")
+# test_aten_spectra.py has them.
+TESTED_ELSEWHERE = ("fft", "ifft", "rfft", "irfft", "istft", "svd", "linalg_svd", "linalg_eigh")
 KEYWORDS = {
     "dtype": {4: torch.int64, 7: torch.float64},
     "layout": {0: torch.strided},
@@ -78,11 +80,23 @@ def as_file(name, arguments, outputs=1, version="2.13"):
     return model, feeds
 
 
+def as_real(name, arguments):
+    model, feeds = as_file(name, arguments)
+    model.graph.node[-1].output[0] = "complex"
+    model.graph.node.append(
+        onnx.helper.make_node("view_as_real", ["complex"], ["y0"], domain="org.pytorch.aten")
+    )
+    return with_free_sizes(model), feeds
+
+
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0])
 def test_every_argument_as_an_input(call, tmp_path):
     name, *arguments = call
     expected = in_pytorch(name, arguments)
     expected = expected[0] if name.startswith(FIRST_OUTPUT_ONLY) else expected
+    if torch.is_tensor(expected) and expected.is_complex():
+        check_both_ports(*as_real(name, arguments), torch.view_as_real(expected.resolve_conj()), tmp_path)
+        return
     expected = np.float32(expected) if isinstance(expected, float) else expected
     model, feeds = as_file(name, arguments, len(expected) if isinstance(expected, tuple | list) else 1)
     check_both_ports(model if name in NEED_SIZES else with_free_sizes(model), feeds, expected, tmp_path)
@@ -93,6 +107,7 @@ def test_every_lowering_has_a_call():
         return lowering_of(opregistry.catalog.find("aten", name)).function
 
     called = {function(name) for name, *_ in CALLS}
+    called |= set(map(function, TESTED_ELSEWHERE))
     # PyTorch calls the 2-D function for this one.
     names = {entry.name for entry in opregistry.catalog.entries("aten")} - {"max_unpool1d"}
     assert not {name for name in names if function(name) not in called}
@@ -198,7 +213,7 @@ def test_a_direct_call():
 @pytest.mark.parametrize(
     ("attributes", "message"),
     [
-        ({"operator": "stft"}, "aten::stft: no such operator"),
+        ({"operator": "linalg_eig"}, "aten::linalg_eig: no such operator"),
         ({"operator": "cumsum", "dim": 0, "out": 3}, "argument out is not supported"),
         ({"operator": "cumsum"}, "attribute dim is required"),
     ],
@@ -236,3 +251,9 @@ def test_pytorch_1_8_assigns_to_a_selected_row(tmp_path):
     expected, indices = X.copy(), [np.array([[0], [1]]), np.array([[2]])]
     expected[:, 2] = X[:, 0]
     check_both_ports(*as_file("index_put", [X, indices, X[:, 0], False], version="1.8"), expected, tmp_path)
+
+
+def test_erfc_keeps_its_digits_in_the_tail():
+    model, feeds = as_file("erfc", [x := np.float32([1.9, 2.1, 4, 8])])
+    [found] = opregistry.InferenceSession(model.SerializeToString()).run(None, feeds)
+    np.testing.assert_allclose(found, torch.erfc(torch.tensor(x)), rtol=1e-4)

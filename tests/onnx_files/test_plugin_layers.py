@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import opregistry
+from onnx_files import mmdeploy_cases, tensorrt_cases
 from onnx_files.recorded_nodes import NODES
 from opregistry.graph.lowering import lowering_of
 from support.onnx_files import assert_same, check_both_ports, check_every_route, normal, one_node, stock
@@ -285,6 +286,8 @@ LAYERS = {
         ("Trilu", [M, [np.array(1)]], {"upper": 0}, np.tril(M, 1)),
         ("BiasGelu", [M, [C]], {}, F.gelu(T(M + C))),
         ("FastGelu", [M], {}, F.gelu(T(M), approximate="tanh")),
+        ("Rfft", [X], {"signal_ndim": 2, "onesided": 1}, torch.view_as_real(torch.fft.rfft2(T(X)))),
+        ("Irfft", [GRID], {}, torch.fft.irfft(torch.view_as_complex(T(GRID)))),
         ("QuickGelu", [M], {}, T(M) * T(M * 1.702).sigmoid()),
     ],
     "": [
@@ -386,7 +389,8 @@ def test_batched_nms(op_type, normalized, unit, tmp_path):
 
 def test_every_lowering_of_these_families_has_a_case():
     tested = {case[1] for case in CASES} | {node[0] for nodes in NODES.values() for node in nodes}
-    tested |= {"BatchedNMS_TRT", "BatchedNMSDynamic_TRT", "EfficientNMS_TRT"}
+    tested |= {case[0] for case in (*tensorrt_cases.CASES, *mmdeploy_cases.CASES)}
+    tested |= {"BatchedNMS_TRT", "BatchedNMSDynamic_TRT"}
     for framework in ("microsoft", "mmdeploy", "mqbench", "openvino", "qonnx", "tensorflow", "tensorrt"):
         functions = {
             entry.name: lowering_of(entry).function for entry in opregistry.catalog.entries(framework)

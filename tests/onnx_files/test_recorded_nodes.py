@@ -34,7 +34,7 @@ def test_an_attribute_that_is_not_implemented_is_named(op_type, inputs, attribut
 
 
 @pytest.mark.parametrize(
-    "framework", ["aten", "microsoft", "mmdeploy", "mqbench", "openvino", "qonnx", "tensorflow"]
+    "framework", ["aten", "microsoft", "mmdeploy", "mqbench", "openvino", "qonnx", "tensorflow", "tensorrt"]
 )
 def test_lookup_names_the_source(framework):
     assert all("Defined in " in entry.quirk for entry in opregistry.catalog.entries(framework))

@@ -38,10 +38,16 @@ def is_aten(node: FileNode) -> bool:
     return node.domain in _DOMAINS or (node.op_type == "ATen" and node.domain in ("", "org.pytorch._caffe2"))
 
 
+def function_of(node: FileNode) -> str:
+    return str(node.attributes.get("operator", "")) if node.op_type == "ATen" else node.op_type
+
+
 def bind(node: FileNode, version: tuple[int, ...] | None, report: Report) -> None:
-    name = str(node.attributes.get("operator", "")) if node.op_type == "ATen" else node.op_type
+    name = function_of(node)
     # In a graph without side effects, a function that works in place means its plain form.
-    entry = catalog.find("aten", name) or catalog.find("aten", name.removesuffix("_"))
+    # The exporter takes __and__ for such a function too, and writes __and_.
+    spellings = (name, name.removesuffix("_"), name + "_")
+    entry = next(filter(None, (catalog.find("aten", each) for each in spellings)), None)
     if entry is None:
         node.domain, node.op_type = node.domain or "aten", name or node.op_type
         return

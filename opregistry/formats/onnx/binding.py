@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto
 
 from opregistry import catalog
@@ -30,14 +31,16 @@ _DOMAINS = {
     "com.microsoft": ("onnx", "microsoft"),
     "ai.onnx.contrib": ("microsoft", "tensorflow"),
     "org.openvinotoolkit": ("openvino",),
-    **dict.fromkeys(("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas"), ("qonnx",)),
+    **dict.fromkeys(
+        ("qonnx.custom_op.general", "finn.custom_op.general", "finn", "onnx.brevitas"), ("qonnx",)
+    ),
     **dict.fromkeys(("ai.onnx.converters.tensorflow", "com.google.tensorflow"), ("tensorflow",)),
 }
 # Export scripts put these in a domain of their own choosing. The names can mean nothing else.
 _IN_ANY_DOMAIN = {
-    "mmdeploy": ("MMCV",),
+    "mmdeploy": ("MMCV", "BatchMultiClassNMS", "RoiExtractor", "Yolov3", "PriorBox", "DetectionOutput"),
     "mmcv": (
-        *("MMCV", "TRT", "_DCN", "DCN", "ModulatedDeformConv", "deform_conv", "bev_pool"),
+        *("MMCV", "TRT", "_DCN", "DCN", "ModulatedDeformConv", "deform_conv", "bev_pool", "BEVPool"),
         *("GatherTopk", "GridPriorsTRT", "ScaledDotProductAttentionTRT"),
     ),
     "mqbench": ("",),
@@ -46,8 +49,21 @@ _IN_ANY_DOMAIN = {
 }
 # onnxruntime has them, but they only stand in for standard operators that the exporter lacked.
 _STAND_INS = ("GridSample", "Inverse")
+# It has these only for CUDA.
+_NOT_ON_A_CPU = ("Rfft", "Irfft")
 # They choose a TensorRT plugin.
 _PLUGIN_ATTRIBUTES = ("plugin_version", "plugin_namespace")
+# Why a file does not say enough to run these.
+_UNDEFINED = {
+    "EfficientRotatedNMS_TRT": "its measure of overlap differs between releases of the plugin",
+    "QcQuantizeOp": "its settings lie in the memory of the AIMET process that wrote it",
+    "ScatterBEV": "the size of its map is compiled into the plugin",
+    **dict.fromkeys(
+        ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D"),
+        "tf2onnx dropped its strides and padding",
+    ),
+    "TRTEngineOp": "it holds a compiled TensorRT engine",
+}
 
 
 class Binder:
@@ -79,6 +95,11 @@ class Binder:
     def bind(self, node: FileNode) -> None:
         if aten_nodes.is_aten(node):
             aten_nodes.bind(node, pytorch_version(self._file.proto), self._report)
+        elif (node.domain, node.op_type) == ("ncnn", "LSTM"):
+            self._report.of_node(node, "it is the standard LSTM")
+            node.kind, node.domain, node.opset = Kind.STANDARD, "", OPSET
+        elif node.op_type in _UNDEFINED:
+            node.blocker = f"the file does not define it, since {_UNDEFINED[node.op_type]}"
         elif not node.domain and self._is_standard(node):
             node.kind = Kind.STANDARD
         elif entry := self._operator(node):
@@ -143,13 +164,18 @@ class Binder:
         if entry.framework in ("mmcv", "mmdeploy", "tensorrt", "openvino"):
             self._unwrap_numbers(node, entry)
         for name in _PLUGIN_ATTRIBUTES:
-            node.attributes.pop(name, None)
+            if name not in entry.attributes:
+                node.attributes.pop(name, None)
         node.kind, node.domain, node.op_type = Kind.OPERATOR, entry.framework, entry.name
 
     def _unwrap_numbers(self, node: FileNode, entry: Entry) -> None:
         """A plugin gets every attribute as a flat array, so scripts write lists and numbers alike."""
         for name, given in node.attributes.items():
             is_tensor = isinstance(given, TensorProto)
+            if name in entry.attributes and entry.attributes[name].type == "ndarray":
+                is_numbers = isinstance(given, tuple) and all(isinstance(x, int | float) for x in given[:1])
+                node.attributes[name] = np.array(given, np.float32) if is_numbers else given
+                continue
             value = tuple(self._file.array(given).reshape(-1).tolist()) if is_tensor else given
             is_single = name in entry.attributes and not entry.attributes[name].type.endswith("[]")
             if is_single and isinstance(value, tuple) and len(value) == 1:
@@ -159,7 +185,8 @@ class Binder:
 
 
 def _is_onnxruntimes(node: FileNode) -> bool:
-    return node.domain == "com.microsoft" and (node.domain, node.op_type) in runtime_schemas()
+    is_known = node.domain == "com.microsoft" and (node.domain, node.op_type) in runtime_schemas()
+    return is_known and node.op_type not in _NOT_ON_A_CPU
 
 
 def _first_opset(op_type: str) -> int | None:

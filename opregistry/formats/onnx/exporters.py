@@ -42,6 +42,8 @@ class Exporters:
         for node in nodes:
             if node.op_type.startswith("FakeQuantize") and "Perchannel" in node.op_type:
                 self._restore_channel_axis(node, nodes)
+            if node.op_type in ("QuantizeLinear", "DequantizeLinear") and "quant_min" in node.attributes:
+                self._keep_range(node)
             if from_caffe2:
                 caffe2_exporter.repair(node, self._report)
             if node.op_type == "PRelu" and not node.domain and (from_mxnet or from_caffe2):
@@ -61,6 +63,14 @@ class Exporters:
         readers = [node for node in nodes if node.inputs[1:2] == quantizer.outputs]
         if any(node.op_type == "ConvTranspose" for node in readers):
             quantizer.attributes.setdefault("ch_axis", 1)
+
+    def _keep_range(self, node: FileNode) -> None:
+        """MQBench 0.0.7 writes a fake quantiser as the standard pair, and adds its range to both."""
+        if node.op_type == "QuantizeLinear":
+            node.op_type = "QuantizeLinearInRange"
+        else:
+            node.attributes = {key: x for key, x in node.attributes.items() if not key.startswith("quant_m")}
+            self._report.of_node(node, "quant_min and quant_max concern only its QuantizeLinear")
 
     def _note_gammas(self, nodes: list[FileNode]) -> None:
         stored = [(node, gamma) for node in nodes if (gamma := self._stored_input(node, 1))]

@@ -9,7 +9,7 @@ import onnx
 
 from opregistry.errors import FileError
 from opregistry.formats.mappings import Mappings
-from opregistry.formats.onnx import aten_nodes, caffe2_exporter, early_files, order, stamps
+from opregistry.formats.onnx import aten_nodes, caffe2_exporter, complex_values, early_files, order, stamps
 from opregistry.formats.onnx.binding import Binder
 from opregistry.formats.onnx.early_files import FIRST_SUPPORTED_OPSET
 from opregistry.formats.onnx.element_types import ElementTypes
@@ -95,6 +95,7 @@ def _plan(file: OnnxFile, mappings: Mappings | None) -> Plan:
     exporters = Exporters(file, model, graph, report)
     exporters.repair()
     aten_nodes.absorb_helpers(graph, file)
+    complex_values.split(graph, file)
     caffe2_exporter.pass_on_scales(graph.all_nodes())
     unbound = [node for node in graph.all_nodes() if node.kind is Kind.UNKNOWN]
     version = pytorch_version(model)

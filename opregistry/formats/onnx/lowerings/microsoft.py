@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from opregistry.formats.onnx.lowerings.aten import activations, linear
+from opregistry.formats.onnx.lowerings.aten import activations, fourier, linear
 from opregistry.formats.onnx.lowerings.origin import Origin
 from opregistry.graph import Builder, Framework, Value
 
@@ -48,3 +48,29 @@ def fast_gelu(g: Builder, x: Value, bias: Value | None) -> Value:
 @_CONTRIB.op("QuickGelu", "", onnx="Sigmoid, Mul", torch="torch.sigmoid")
 def quick_gelu(g: Builder, x: Value, *, alpha: float = 1.702) -> Value:
     return x * g.Sigmoid(x * alpha)
+
+
+@_CONTRIB.op("Rfft", "", onnx="DFT", torch="torch.fft.rfftn")
+def real_fft(
+    g: Builder,
+    x: Value,
+    *,
+    signal_ndim: int = 1,
+    normalized: Literal[False] = False,
+    onesided: Literal[True] = True,
+) -> Value:
+    """Over the last signal_ndim axes. One more axis holds the real and the imaginary part."""
+    return fourier.early_rfft(g, x, signal_ndim=signal_ndim)
+
+
+@_CONTRIB.op("Irfft", "", onnx="DFT", torch="torch.fft.irfftn")
+def inverse_real_fft(
+    g: Builder,
+    x: Value,
+    *,
+    signal_ndim: int = 1,
+    normalized: Literal[False] = False,
+    onesided: Literal[True] = True,
+) -> Value:
+    """The inverse of Rfft, for signals whose last axis is even."""
+    return fourier.early_irfft(g, x, signal_ndim=signal_ndim)

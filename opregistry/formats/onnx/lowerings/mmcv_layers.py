@@ -10,10 +10,12 @@ from typing import Literal
 import numpy as np
 
 from opregistry.errors import Error
+from opregistry.formats.onnx.lowerings.aten import norms
 from opregistry.formats.onnx.lowerings.mmcv import MMCV
 from opregistry.graph import Builder, DType, Ints, Value, checks
 from opregistry.io import limits
 from opregistry.recipes import bilinear
+from opregistry.recipes.expectations import expect_shape
 
 _SMALLEST = float(np.finfo(np.float32).tiny)
 Reduction = Literal["none", "mean", "sum"]
@@ -174,3 +176,61 @@ def softmax_focal_loss(
     labels = checks.in_range(g, g.Max(g.cast(target, DType.INT64), 0), g.size(input_, 1), "a label")
     chance = g.squeeze(g.GatherElements(g.Softmax(input_, axis=1), g.unsqueeze(labels, [1]), axis=1), [1])
     return _reduced(g, g.Where(target >= 0, _focal(g, chance, gamma) * alpha, 0), reduction)
+
+
+@MMCV.op(
+    "MMCVSyncBatchNorm",
+    "sync_bn.py",
+    onnx="ReduceMean, Sqrt, Div",
+    torch="torch.nn.SyncBatchNorm",
+    ignore=["momentum", "group", "stats_mode"],
+)
+def sync_batch_norm(
+    g: Builder,
+    input_: Value,
+    running_mean: Value | None,
+    running_var: Value | None,
+    weight: Value | None,
+    bias: Value | None,
+    *,
+    eps: float = 1e-5,
+    group_size: Literal[1] = 1,
+) -> Value:
+    """mmcv writes it only for a layer that takes the batch's own statistics."""
+    x = g.widened(input_)
+    scale, shift = (
+        g.const([idle], x.dtype) if given is None else g.cast(given, x.dtype)
+        for given, idle in ((weight, 1), (bias, 0))
+    )
+    return g.cast(norms.by_own_statistics(g, x, scale, shift, eps), input_.dtype)
+
+
+def _other_rows(g: Builder, x: Value) -> Value:
+    """[height, height - 1, height]: for each row, a one-hot choice of each of the others."""
+    rows = g.Range(0, g.size(x, 2), 1)
+    places = g.slice(rows, 0, 0, -1)
+    others = places + g.cast(places >= g.unsqueeze(rows, [1]), DType.INT64)
+    return g.cast(g.Equal(g.unsqueeze(others, [2]), rows), x.dtype)
+
+
+@MMCV.op("MMCVCAWeight", "cc_attention.py, until 1.3", onnx="MatMul", torch="torch.einsum")
+def criss_cross_weights(g: Builder, query: Value, key: Value) -> Value:
+    """The products of each pixel with those of its row, and then with the others of its column."""
+    expect_shape("the query", query, None, None, None, None)
+    expect_shape("the key", key, *query.shape)
+    across = g.transpose(query, [0, 2, 3, 1]) @ g.transpose(key, [0, 2, 1, 3])
+    down = g.transpose(query, [0, 3, 2, 1]) @ g.transpose(key, [0, 3, 1, 2])
+    others = _other_rows(g, query) @ g.transpose(down, [0, 2, 3, 1])
+    return g.concat([g.transpose(across, [0, 3, 1, 2]), g.transpose(others, [0, 2, 1, 3])], 1)
+
+
+@MMCV.op("MMCVCAMap", "cc_attention.py, until 1.3", onnx="MatMul", torch="torch.einsum")
+def criss_cross_sums(g: Builder, weights: Value, value: Value) -> Value:
+    """Sums each pixel's row and column by weights that are laid out as MMCVCAWeight's."""
+    expect_shape("the value", value, None, None, None, None)
+    expect_shape("the weights", weights, value.shape[0], None, *value.shape[2:])
+    across, others = g.split(weights, [g.size(value, 3), g.size(value, 2) - 1], 1)
+    down = g.transpose(others, [0, 2, 3, 1]) @ _other_rows(g, value)
+    rows = g.transpose(value, [0, 2, 1, 3]) @ g.transpose(across, [0, 2, 1, 3])
+    columns = g.transpose(value, [0, 3, 1, 2]) @ g.transpose(down, [0, 2, 3, 1])
+    return g.transpose(rows, [0, 2, 1, 3]) + g.transpose(columns, [0, 2, 3, 1])

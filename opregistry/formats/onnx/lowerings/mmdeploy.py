@@ -130,7 +130,7 @@ def dcn_v3(
 
 
 @_FORKS.op(
-    "bev_pool_v2",
+    "bev_pool_v2 BEVPoolV2TRT BEVPoolV2TRT2",
     "BEVDet's mmdet3d/ops/bev_pool_v2",
     onnx="Gather, Mul, ScatterElements",
     torch="torch.index_add",

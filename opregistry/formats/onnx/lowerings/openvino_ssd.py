@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from opregistry.errors import Error, UnsupportedError
+from opregistry.formats.onnx.lowerings import ssd
 from opregistry.formats.onnx.lowerings.openvino import OPENVINO
 from opregistry.graph import Builder, DType, Floats, Value
 from opregistry.io import limits
@@ -18,30 +19,6 @@ from opregistry.recipes.overlap import Measure
 _FLOAT = DType.FLOAT
 
 
-def _with_variances(g: Builder, corners: Value, variance: Floats, clip: bool) -> Value:
-    if len(variance) not in (0, 1, 4):
-        raise Error(f"it takes 1 or 4 variances, got {len(variance)}")
-    rows = [
-        g.Clip(corners, 0.0, 1.0) if clip else corners,
-        g.Expand(g.const(variance or [0.1]), g.Shape(corners)),
-    ]
-    return g.stack([g.reshape(row, [1, -1]) for row in rows], 1)
-
-
-def _ratios(given: Floats, flip: bool) -> list[float]:
-    """Those other than 1."""
-    found = [1.0]
-    for ratio in given:
-        if all(abs(ratio - each) >= 1e-6 for each in found):
-            found += [ratio, 1 / ratio] if flip else [ratio]
-    return found[1:]
-
-
-def _corners(side: float, ratio: float = 1, x: float = 0, y: float = 0) -> list[float]:
-    half_width, half_height = side / 2 * math.sqrt(ratio), side / 2 / math.sqrt(ratio)
-    return [x - half_width, y - half_height, x + half_width, y + half_height]
-
-
 def _dense(sizes: Floats, densities: Floats, ratios: list[float]) -> list[list[float]]:
     """Each size is repeated on a small grid within the cell."""
     found = []
@@ -49,7 +26,7 @@ def _dense(sizes: Floats, densities: Floats, ratios: list[float]) -> list[list[f
         limits.check_parts(density**2, "boxes")
         shift = int(size / density)
         places = [shift / 2 + step * shift - int(size) // 2 for step in range(density)]
-        found += [_corners(size, ratio, x, y) for ratio, y, x in product(ratios, places, places)]
+        found += [ssd.prior(size, ratio, x, y) for ratio, y, x in product(ratios, places, places)]
     return found
 
 
@@ -75,17 +52,17 @@ def prior_box(
 ) -> Value:
     """The result is [1, 2, 4 * boxes]: corners from 0 to 1, then variances. With a step of 0 the offset is
     0.5. Without scale_all_sizes, the sizes and the step are shares of the image's height, as in MXNet."""
-    ratios, plain = _ratios(aspect_ratio, flip), []
+    ratios, plain = ssd.other_ratios(aspect_ratio, flip), []
     if fixed_size and not fixed_ratio and not all(size.is_integer() for size in fixed_size):
         raise UnsupportedError("attribute fixed_size must be whole numbers unless there is a fixed_ratio")
     if not scale_all_sizes and (max_size or fixed_size):
         raise UnsupportedError("attributes max_size and fixed_size need scale_all_sizes")
     dense = _dense(fixed_size, density, list(fixed_ratio) or [1, *ratios])
     for index, side in enumerate(min_size):
-        larger = [_corners(math.sqrt(side * each)) for each in max_size[index : index + 1]]
-        shaped = [_corners(side if scale_all_sizes else min_size[0], ratio) for ratio in ratios]
+        larger = [ssd.prior(math.sqrt(side * each)) for each in max_size[index : index + 1]]
+        shaped = [ssd.prior(side if scale_all_sizes else min_size[0], ratio) for ratio in ratios]
         shaped *= scale_all_sizes or index == len(min_size) - 1
-        plain += [_corners(side), *(larger + shaped if min_max_aspect_ratios_order else shaped + larger)]
+        plain += [ssd.prior(side), *(larger + shaped if min_max_aspect_ratios_order else shaped + larger)]
     if not dense + plain:
         raise Error("it needs a min_size or a fixed_size")
 
@@ -106,7 +83,7 @@ def prior_box(
             np.where(is_dense, [np.inf, np.inf, 1, 1], np.inf),
         )
         corners = g.Min(g.Max(corners, low), high)
-    return _with_variances(g, corners, variance, clip)
+    return ssd.with_variances(g, corners, variance, clip)
 
 
 @OPENVINO.op("PriorBoxClustered", "prior_box.cpp", onnx="Range, Add, Div", torch="torch.meshgrid")
@@ -129,7 +106,7 @@ def prior_box_clustered(
     spacing = g.const(steps, _FLOAT) if any(steps) else extent / boxes.map_extent(g, feature_map, _FLOAT)
     shapes = g.const([[-w / 2, -h / 2, w / 2, h / 2] for w, h in zip(width, height, strict=True)], _FLOAT)
     corners = ((boxes.cell_grid(g, feature_map, _FLOAT) + offset) * spacing + shapes) / extent
-    return _with_variances(g, corners, variance, clip)
+    return ssd.with_variances(g, corners, variance, clip)
 
 
 @OPENVINO.op(
@@ -170,13 +147,12 @@ def detection_output(
     images, count = g.size(scores, 0), g.size(proposals, 2) // 4
     classes = g.count(scores, range(1, scores.rank)) // count
     deltas = g.reshape(deltas, [images, count, 1 if share_location else classes, 4])
-    priors = g.reshape(g.Gather(proposals, 0, axis=1), [-1, count, 1, 4])
-    if not variance_encoded_in_target:
-        deltas = deltas * g.reshape(g.Gather(proposals, 1, axis=1), [-1, count, 1, 4])
-    found = (
-        priors + deltas
-        if coding == "CORNER"
-        else boxes.corners(g, boxes.decode(g, boxes.centred(g, priors), deltas))
+    found = ssd.decoded(
+        g,
+        deltas,
+        proposals,
+        "CORNER" if coding == "CORNER" else "CENTER_SIZE",
+        not variance_encoded_in_target,
     )
     found = g.Clip(found, 0.0, 1.0) if clip_before_nms else found
 

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.onnx.lowerings.aten.declare import aten
 from opregistry.formats.onnx.lowerings.openvino import OPENVINO
 from opregistry.formats.onnx.lowerings.origin import Origin
 from opregistry.formats.onnx.lowerings.tensorflow import TENSORFLOW
+from opregistry.formats.onnx.lowerings.tensorrt import tensorrt
 from opregistry.graph import Builder, DType, Framework, Value
 from opregistry.recipes import special
 from opregistry.recipes.quantization import per_axis, straight_through
 
 _QONNX = Origin(Framework("qonnx"), "QONNX's src/qonnx/custom_op/general/")
 _MQBENCH = Origin(Framework("mqbench"), "MQBench 0.0.6's mqbench/")
+_TENSORRT = Origin(tensorrt, "onnx-tensorrt's ")
 _ROUNDS: dict[str, Any] = {"onnx": "Round, Max, Min", "torch": "torch.fake_quantize_per_tensor_affine"}
 
 _ROUNDINGS: dict[str, Callable[[Builder, Value], Value]] = {
@@ -179,6 +183,51 @@ def multi_threshold(
     return g.move_axis(g.sum(g.cast(reached, x.dtype), [-1]), -1, axis) * out_scale + out_bias
 
 
+@_QONNX.op("QuantAvgPool2d", "quantavgpool2d.py", ignore=["signed"], onnx="AveragePool, Floor")
+def truncating_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel: int,
+    stride: int,
+    ibits: int,
+    obits: int,
+    data_layout: Literal["NCHW", "NHWC"] = "NCHW",
+) -> Value:
+    """Sums each window, and drops as many low bits as the largest possible sum has beyond obits."""
+    if not 0 < ibits <= 64 or min(kernel, stride, obits) < 1:
+        raise Error("its sizes must be positive, and ibits at most 64")
+    axis, shift = data_layout.index("C"), max(((2**ibits - 1) * kernel**2).bit_length() - obits, 0)
+    means = g.AveragePool(g.move_axis(x, axis, 1), kernel_shape=[kernel] * 2, strides=[stride] * 2)
+    return g.move_axis(_rounded(g, _rounded(g, means * kernel**2) / 2.0**shift, "FLOOR"), 1, axis)
+
+
+@_QONNX.op("XnorPopcountMatMul", "xnorpopcount.py", onnx="MatMul", torch="torch.matmul")
+def xnor_matmul(g: Builder, a: Value, b: Value) -> Value:
+    """Counts the places where a row and a column of zeros and ones agree."""
+    return ((a * 2 - 1) @ (b * 2 - 1) + g.cast(g.size(a, -1), a.dtype)) / 2
+
+
+def _scale_along(g: Builder, scale: Value, x: Value, axis: int) -> Value:
+    return per_axis(g, scale, x, axis if g.count(scale) != 1 else None)
+
+
+@_TENSORRT.op("TRT_FP8QuantizeLinear", "onnxOpImporters.cpp", **_ROUNDS)
+def to_float8(g: Builder, x: Value, scale: Value, *, axis: int = 0) -> Value:
+    """Rounds x / scale to E4M3, saturating at 448. The result holds those values in the scale's type."""
+    wide = g.widened(x)
+    steps = wide / _scale_along(g, scale, wide, axis)
+    return g.cast(float_quant(g, steps, *(g.const(each) for each in (1, 4, 3, 7, 448))), scale.dtype)
+
+
+@_TENSORRT.op("TRT_FP8DequantizeLinear", "onnxOpImporters.cpp", onnx="Mul", torch="torch.mul")
+def from_float8(g: Builder, x: Value, scale: Value, *, axis: int = 0) -> Value:
+    if not x.is_float:
+        raise UnsupportedError(f"it takes what TRT_FP8QuantizeLinear gives, not {x}")
+    x = g.cast(x, scale.dtype)
+    return x * _scale_along(g, scale, x, axis)
+
+
 @aten(
     "fake_quantize_per_tensor_affine fake_quantize_per_channel_affine",
     "self scale zero_point quant_min quant_max | self scale zero_point axis quant_min quant_max",
@@ -213,13 +262,60 @@ def fixed_per_channel(
     return affine(g, x, scale, zero_point, quant_min, quant_max, axis=g.static_ints(axis)[0])
 
 
+@aten(
+    "_fake_quantize_learnable_per_tensor_affine _fake_quantize_learnable_per_channel_affine",
+    "self scale zero_point quant_min quant_max grad_factor"
+    " | self scale zero_point axis quant_min quant_max grad_factor",
+    onnx="Round, Where",
+)
+def learnable_affine(
+    g: Builder,
+    self: Value,
+    scale: Value,
+    zero_point: Value,
+    quant_min: Value,
+    quant_max: Value,
+    *,
+    axis: int | None = None,
+) -> Value:
+    """The zero point is a float, which is rounded and kept within the range."""
+    zero = _between(g, _rounded(g, g.cast(zero_point, self.dtype)), quant_min, quant_max)
+    return affine(g, self, scale, zero, quant_min, quant_max, axis=axis)
+
+
 @_MQBENCH.op("LearnablePerTensorAffine", "custom_symbolic_opset.py", **_ROUNDS)
 def learnable_per_tensor(
     g: Builder, x: Value, scale: Value, zero_point: Value, quant_min: Value, quant_max: Value
 ) -> Value:
     """The zero point is a float, which is rounded and kept within the range."""
-    zero = _between(g, _rounded(g, g.cast(zero_point, x.dtype)), quant_min, quant_max)
-    return affine(g, x, scale, zero, quant_min, quant_max)
+    return learnable_affine(g, x, scale, zero_point, quant_min, quant_max)
+
+
+@_MQBENCH.op("FakeQuantizeTqtAffine", "fake_quantize/tqt.py", **_ROUNDS)
+def trained_thresholds(
+    g: Builder, x: Value, scale: Value, zero_point: Value, *, quant_min: int, quant_max: int
+) -> Value:
+    """The scale is rounded up to a power of two, or is 1 if it is under 2**-15. Ties round to even, but the
+    negative ones of an activation round up. The file does not say which x is: a stored one is a weight."""
+    stored = g.static_value(scale)
+    if stored.size != 1 or not 0 <= stored.item() < math.inf:
+        raise Error(f"the scale must be one number of at least 0, got {scale}")
+    step = 1.0 if stored.item() < 2**-15 else 2.0 ** -math.floor(np.log2(1 / stored.reshape(())))
+    steps = _between(g, x / step, quant_min, quant_max)
+    if x.inner.const_value is None:
+        steps = g.Where((steps < 0) & g.Equal(steps - g.Floor(steps), 0.5), steps + 0.5, steps)
+    return _rounded(g, steps) * step
+
+
+@Origin(_MQBENCH.framework, "MQBench 0.0.7's mqbench/").op(
+    "QuantizeLinearInRange", "custom_symbolic_opset.py", onnx="QuantizeLinear, Clip", torch="torch.clamp"
+)
+def quantize_in_range(
+    g: Builder, x: Value, scale: Value, zero_point: Value, *, quant_min: int, quant_max: int, axis: int = 1
+) -> Value:
+    """A QuantizeLinear with the attributes quant_min and quant_max, which may narrow its range."""
+    levels = g.cast(g.QuantizeLinear(x, scale, zero_point, axis=axis), DType.INT32)
+    return g.cast(_between(g, levels, quant_min, quant_max), zero_point.dtype)
 
 
 @_MQBENCH.op("FakeQuantizeLearnablePerchannelAffine", "fake_quantize/lsq.py", **_ROUNDS)

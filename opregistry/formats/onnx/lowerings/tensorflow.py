@@ -9,8 +9,10 @@ from typing import Literal
 from opregistry.errors import Error
 from opregistry.formats.onnx.lowerings.aten import elementwise, linear, norms, shapes, windows
 from opregistry.formats.onnx.lowerings.origin import Origin
+from opregistry.formats.onnx.lowerings.picking import padded_multiclass
 from opregistry.graph import Builder, DType, Framework, Ints, Size, Value, checks, training
-from opregistry.recipes import bilinear, linalg, pooling, special
+from opregistry.recipes import bilinear, linalg, nms, pooling, special
+from opregistry.recipes.boxes import detached
 from opregistry.recipes.resize import Coordinates, resize
 
 # These attributes hold the types of the inputs, or hints for gradients and for TensorFlow's placement.
@@ -222,7 +224,7 @@ def crop_and_resize(
     extrapolation_value: float = 0.0,
 ) -> Value:
     """Boxes are (y1, x1, y2, x2), where 0 and 1 are the centres of the outer pixels."""
-    taps, within = [], []
+    boxes, taps, within = g.cast(boxes, DType.FLOAT), [], []
     for axis in (0, 1):
         size, count = g.size(image, 1 + axis), g.cast(g.Gather(crop_size, axis), DType.INT64)
         last, gaps = g.cast(size - 1, DType.FLOAT), g.cast(count - 1, DType.FLOAT)
@@ -256,10 +258,94 @@ def non_max_suppression(
     score_threshold: Value | None,
 ) -> Value:
     """Gives int32 indices, by falling score."""
-    thresholds = [None if x is None else g.reshape(x, [1]) for x in (iou_threshold, score_threshold)]
-    lists = g.unsqueeze(boxes, [0]), g.unsqueeze(scores, [0, 1])
+    thresholds = [
+        None if x is None else g.reshape(g.widened(x), [1]) for x in (iou_threshold, score_threshold)
+    ]
+    lists = g.unsqueeze(g.widened(boxes), [0]), g.unsqueeze(g.widened(scores), [0, 1])
     found = g.NonMaxSuppression(*lists, g.vector([max_output_size]), *thresholds)
     return g.cast(g.Gather(found, 2, axis=1), DType.INT32)
+
+
+@TENSORFLOW.op(
+    "NonMaxSuppressionV4",
+    "image_ops.cc",
+    onnx="NonMaxSuppression",
+    torch="torchvision.ops.nms",
+    outputs=["selected_indices", "valid_outputs"],
+)
+def padded_suppression(
+    g: Builder,
+    boxes: Value,
+    scores: Value,
+    max_output_size: Value,
+    iou_threshold: Value,
+    score_threshold: Value,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> list[Value]:
+    """The padding is zeros."""
+    found = non_max_suppression(g, boxes, scores, max_output_size, iou_threshold, score_threshold)
+    count = g.cast(g.size(found, 0), DType.INT32)
+    if pad_to_max_output_size:
+        found = g.concat([found, g.full([max_output_size - count], 0, DType.INT32)], 0)
+    return [found, count]
+
+
+@TENSORFLOW.op(
+    "CombinedNonMaxSuppression",
+    "image_ops.cc",
+    onnx="TopK, NonMaxSuppression",
+    torch="torchvision.ops.batched_nms",
+    outputs=["boxes", "scores", "classes", "valid_detections"],
+)
+def combined_suppression(
+    g: Builder,
+    boxes: Value,
+    scores: Value,
+    max_output_size_per_class: Value,
+    max_total_size: Value,
+    iou_threshold: Value,
+    score_threshold: Value,
+    *,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> list[Value]:
+    """The limits and thresholds must be constants. Each image's rows come by score, padded with zeros."""
+    [each], [total] = g.static_ints(max_output_size_per_class), g.static_ints(max_total_size)
+    overlap, least = (g.static_value(x).item() for x in (iou_threshold, score_threshold))
+    if min(each, total) < 1 or (boxes.rank, scores.rank) != (4, 3):
+        raise Error(f"it takes positive limits, boxes of 4 axes and scores of 3, got {boxes} and {scores}")
+    total = min(total, each * g.static_size(scores, 2)) if pad_per_class else total
+    boxes, scores = detached(g, boxes, scores)
+    found, *rest = padded_multiclass(g, boxes, scores, least, nms.Hard(overlap, limit=each), total)
+    return [g.Clip(found, 0.0, 1.0) if clip_boxes else found, *rest]
+
+
+@TENSORFLOW.op(
+    "Snapshot EnsureShape PlaceholderWithDefault PreventGradient",
+    "array_ops.cc",
+    onnx="Identity",
+    ignore=["shape", "dtype", "message"],
+)
+def unchanged(g: Builder, x: Value) -> Value:
+    return x
+
+
+@TENSORFLOW.op("CheckNumerics CheckNumericsV2", "array_ops.cc", onnx="Abs, Less", ignore=["message"])
+def check_numerics(g: Builder, tensor: Value) -> Value:
+    """A number that is not finite stops the run."""
+    return checks.require(g, tensor, g.Abs(tensor) < math.inf, "a number is not finite")
+
+
+@TENSORFLOW.op("ClipByValue", "math_ops.cc", onnx="Min, Max", torch="torch.clamp")
+def clip_by_value(g: Builder, t: Value, clip_value_min: Value, clip_value_max: Value) -> Value:
+    return elementwise.maximum(g, elementwise.minimum(g, t, clip_value_max), clip_value_min)
+
+
+@TENSORFLOW.op("LinSpace", "math_ops.cc", onnx="Range", torch="torch.linspace")
+def linspace(g: Builder, start: Value, stop: Value, num: Value) -> Value:
+    count = g.cast(num, start.dtype)
+    return start + g.Range(g.const(0, start.dtype), count, 1) * ((stop - start) / g.Max(count - 1, 1))
 
 
 def _declare_unary(names: str, file: str, onnx: str, function: Callable[[Builder, Value], Value]) -> None:
@@ -289,7 +375,21 @@ _declare_unary("LogicalNot", _MATH, "Not", lambda g, x: ~x)
 _declare_unary("ZerosLike", _ARRAY, "Expand", lambda g, x: g.full_like(x, 0))
 _declare_unary("OnesLike", _ARRAY, "Expand", lambda g, x: g.full_like(x, 1))
 _declare_unary("StopGradient", _ARRAY, "Identity", training.stop_gradient)
-_declare_unary("Snapshot", _ARRAY, "Identity", lambda g, x: x)
+_declare_unary("Rank", _ARRAY, "Constant", lambda g, x: g.const(x.rank, DType.INT32))
+_declare_unary("Inv", _MATH, "Reciprocal", lambda g, x: g.Reciprocal(x))
+_declare_unary("Erfc", _MATH, "Erf, Exp", elementwise.erfc)
+_declare_unary("Erfinv", _MATH, "Log, Sqrt", special.erfinv)
+_declare_unary("Lgamma", _MATH, "Log", special.lgamma)
+_declare_unary("Digamma", _MATH, "Log", special.digamma)
+_declare_unary("L2Loss", "nn_ops.cc", "ReduceSum", lambda g, x: g.sum(x * x) / 2)
+_declare_binary("MulNoNan", _MATH, "Mul, Where", lambda g, x, y: g.Where(g.Equal(y, 0), 0, x * y))
+_declare_binary("Xdivy", _MATH, "Div, Where", lambda g, x, y: g.Where(g.Equal(x, 0), 0, x / y))
+_declare_binary("Xlogy", _MATH, "Log, Where", lambda g, x, y: g.Where(g.Equal(x, 0), 0, x * g.Log(y)))
+_declare_binary("TruncateDiv", _MATH, "Div", lambda g, x, y: elementwise.div(g, x, y, rounding_mode="trunc"))
+_declare_binary("TruncateMod", _MATH, "Mod", elementwise.fmod)
+_declare_binary("ReluGrad", "nn_ops.cc", "Where", lambda g, dy, x: g.Where(x > 0, dy, 0))
+_declare_binary("SigmoidGrad", _MATH, "Mul", lambda g, y, dy: dy * y * (1 - y))
+_declare_binary("TanhGrad", _MATH, "Mul", lambda g, y, dy: dy * (1 - y * y))
 _declare_binary("AddV2", _MATH, "Add", lambda g, x, y: x + y)
 _declare_binary("RealDiv", _MATH, "Div", lambda g, x, y: elementwise.div(g, x, y, truncates=True))
 _declare_binary("DivNoNan", _MATH, "Div, Where", lambda g, x, y: g.Where(g.Equal(y, 0), 0, x / y))

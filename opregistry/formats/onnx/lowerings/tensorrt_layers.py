@@ -1,16 +1,15 @@
-"""TensorRT's own plugins, other than those for NMS."""
+"""TensorRT's own plugins, for single layers."""
 
 from __future__ import annotations
 
 from typing import Any, Literal
 
-import numpy as np
-
 from opregistry.errors import Error
 from opregistry.formats.onnx.lowerings import mmcv, tensorflow
-from opregistry.formats.onnx.lowerings.aten import activations, norms
+from opregistry.formats.onnx.lowerings.aten import norms
 from opregistry.formats.onnx.lowerings.tensorrt import PLUGINS
-from opregistry.graph import Builder, DType, Floats, Ints, Value, checks
+from opregistry.graph import Builder, DType, Floats, Value
+from opregistry.recipes.expectations import expect, expect_shape
 from opregistry.recipes.normalization import instance_norm
 from opregistry.recipes.resize import scaled_size
 
@@ -103,14 +102,6 @@ def clip(g: Builder, input_: Value, *, clipMin: float, clipMax: float) -> Value:
     return g.Clip(input_, clipMin, clipMax)
 
 
-@PLUGINS.op(
-    "CustomGeluPluginDynamic", "geluPlugin", onnx="Tanh, Mul", torch="torch.nn.GELU", ignore=["type_id"]
-)
-def gelu(g: Builder, input_: Value, *, bias: Floats = ()) -> Value:
-    """It is the tanh approximation, after the bias."""
-    return activations.gelu(g, input_ + np.array(bias) if bias else input_, approximate="tanh")
-
-
 @PLUGINS.op("Reorg_TRT", "reorgPlugin", onnx="Reshape, Transpose", torch="torch.permute")
 def reorg(g: Builder, input_: Value, *, stride: int) -> Value:
     """Darknet's layer. It has SpaceToDepth's shape, but another order."""
@@ -171,23 +162,38 @@ def crop_and_resize(g: Builder, image: Value, boxes: Value, *, crop_height: int,
     batch, each = g.size(image, 0), g.size(boxes, 1)
     owners, size = g.Range(0, batch * each, 1) // each, g.const([crop_height, crop_width])
     crops = tensorflow.crop_and_resize(g, g.move_axis(image, 1, -1), g.reshape(boxes, [-1, 4]), owners, size)
-    return g.reshape(g.move_axis(crops, -1, 1), [batch, each, g.size(image, 1), crop_height, crop_width])
+    crops = g.cast(g.move_axis(crops, -1, 1), image.dtype)
+    return g.reshape(crops, [batch, each, g.size(image, 1), crop_height, crop_width])
 
 
-@PLUGINS.op("PillarScatterPlugin", "pillarScatterPlugin", onnx="ScatterElements", torch="torch.index_put")
-def pillar_scatter(
-    g: Builder, features: Value, coordinates: Value, counts: Value, *, dense_shape: Ints
-) -> Value:
-    """Writes each image's first `counts` pillars at the y and x that end their coordinates."""
-    (batch, pillars, channels), (height, width) = g.sizes(features), dense_shape
-    y, x = (g.cast(g.Gather(coordinates, column, axis=2), DType.INT64) for column in (2, 3))
-    exists = g.Range(0, pillars, 1) < g.reshape(g.cast(counts, DType.INT64), [batch, 1])
-    inside = ~exists | ((y >= 0) & (y < height) & (x >= 0) & (x < width))
-    # The pillars past the count go to one more cell, which is cut off.
-    cells = checks.require(
-        g, g.Where(exists, y * width + x, height * width), inside, "a pillar lies outside the map"
-    )
-    rows = g.transpose(features, [0, 2, 1])
-    canvas = g.full([batch, channels, height * width + 1], 0, features.dtype)
-    filled = g.ScatterElements(canvas, g.Expand(g.unsqueeze(cells, [1]), g.Shape(rows)), rows, axis=2)
-    return g.reshape(g.slice(filled, 2, 0, -1), [batch, channels, height, width])
+@PLUGINS.op("Region_TRT", "regionPlugin", onnx="Sigmoid, Softmax", torch="torch.sigmoid, torch.softmax")
+def region(g: Builder, input_: Value, *, num: int, classes: int, coords: Literal[4] = 4) -> Value:
+    """YOLOv2's last layer: a sigmoid on each anchor's centre and objectness, and a softmax on its classes."""
+    expect_shape("the input", input_, None, num * (5 + classes), None, None)
+    batch, _, height, width = g.sizes(input_)
+    anchors = g.reshape(input_, [batch, num, 5 + classes, height, width])
+    centre, size, objectness, logits = g.split(anchors, [2, 2, 1, classes], 2)
+    parts = [g.Sigmoid(centre), size, g.Sigmoid(objectness), g.Softmax(logits, axis=2)]
+    return g.reshape(g.concat(parts, 2), g.sizes(input_))
+
+
+@PLUGINS.op("CoordConvAC", "coordConvACPlugin", onnx="Range, Concat", torch="torch.meshgrid")
+def coordinate_channels(g: Builder, input_: Value) -> Value:
+    """Appends each pixel's row and column, from -1 to 1. The plugin mixes up height and width, which shows
+    on a map that is not square."""
+    expect_shape("the input", input_, None, None, None, None)
+    batch, _, height, width = g.sizes(input_)
+    cells = g.reshape(g.Range(0, height * width, 1), [1, 1, height, width])
+    ramps = [
+        g.cast(steps, DType.FLOAT) * (2 / g.cast(size - 1, DType.FLOAT)) - 1
+        for steps, size in ((cells // width, width), (cells % height, height))
+    ]
+    return g.concat([input_, g.Expand(g.cast(g.concat(ramps, 1), input_.dtype), [batch, 1, 1, 1])], 1)
+
+
+@PLUGINS.op("BatchTilePlugin_TRT", "batchTilePlugin", onnx="Expand", torch="torch.Tensor.expand")
+def batch_tile(g: Builder, batch: Value, constant: Value) -> Value:
+    """Repeats the second input for each image of the first."""
+    expect(constant.rank >= 3, f"the second input is {constant} but must end in three axes")
+    sizes = g.sizes(constant)[-3:]
+    return g.Expand(g.reshape(constant, sizes), g.vector([g.size(batch, 0), *sizes]))

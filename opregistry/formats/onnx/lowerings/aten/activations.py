@@ -97,12 +97,12 @@ def glu(g: Builder, self: Value, *, dim: int = -1) -> Value:
     return values * g.Sigmoid(gates)
 
 
-@aten("softmax", onnx="Softmax")
+@aten("softmax special_softmax", onnx="Softmax")
 def softmax(g: Builder, self: Value, *, dim: int, dtype: int | None = None) -> Value:
     return g.Softmax(g.cast(self, dtype_of(dtype, self.dtype)), axis=dim)
 
 
-@aten("log_softmax", onnx="LogSoftmax")
+@aten("log_softmax special_log_softmax", onnx="LogSoftmax")
 def log_softmax(g: Builder, self: Value, *, dim: int, dtype: int | None = None) -> Value:
     return g.LogSoftmax(g.cast(self, dtype_of(dtype, self.dtype)), axis=dim)
 

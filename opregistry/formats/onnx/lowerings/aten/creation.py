@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+import numpy as np
+
 from opregistry.formats.onnx.lowerings.aten.declare import aten, dtype_of, promoted
 from opregistry.formats.onnx.promotion import result_type
 from opregistry.graph import Builder, DType, Value, checks, training
@@ -26,7 +28,11 @@ def numel(g: Builder, self: Value) -> Value:
     return g.cast(g.count(self), DType.INT64)
 
 
-@aten("contiguous clone alias lift_fresh resolve_conj resolve_neg", "self memory_format", onnx="Identity")
+@aten(
+    "contiguous clone alias lift_fresh resolve_conj resolve_neg conj _conj real positive",
+    "self memory_format",
+    onnx="Identity",
+)
 def same(g: Builder, self: Value) -> Value:
     return self
 
@@ -149,6 +155,22 @@ def linspace(g: Builder, start: Value, end: Value, steps: Value, *, dtype: int |
     first, last, count = (g.cast(x, DType.DOUBLE) for x in (start, end, steps))
     places = g.cast(g.Range(0, g.cast(steps, DType.INT64), 1), DType.DOUBLE)
     return g.cast(first + places * (last - first) / g.Max(count - 1, 1), dtype_of(dtype, DType.FLOAT))
+
+
+def _declare_window(name: str, *terms: float) -> None:
+    @aten(name, f"window_length {_OPTIONS} | window_length periodic {_OPTIONS}", onnx="Range, Cos")
+    def window(g: Builder, window_length: Value, *, periodic: bool = True, dtype: int | None = None) -> Value:
+        length = g.cast(window_length, DType.DOUBLE)
+        turns = g.Range(g.const(0, DType.DOUBLE), length, 1) / (length - int(not periodic))
+        angles = g.cast(
+            g.unsqueeze(turns, [1]) * (2 * np.pi * np.arange(len(terms))), dtype_of(dtype, DType.FLOAT)
+        )
+        return g.Where(g.Equal(length, 1), 1, g.sum(g.Cos(angles) * list(terms), [1]))
+
+
+_declare_window("hann_window", 0.5, -0.5)
+_declare_window("hamming_window", 0.54, -0.46)
+_declare_window("blackman_window", 0.42, -0.5, 0.08)
 
 
 @aten("eye", f"n {_OPTIONS} | n m {_OPTIONS} | n dtype layout device", onnx="Range, Equal")

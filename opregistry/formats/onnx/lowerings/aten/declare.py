@@ -19,7 +19,17 @@ OVERLOADS: dict[str, list[list[str]]] = {}
 # They choose a kernel, a device or a memory layout.
 HINTS = frozenset(
     {"allow_tf32", "benchmark", "check_errors", "copy", "cudnn_enable", "cudnn_enabled", "deterministic"}
-    | {"device", "implicit", "layout", "memory_format", "non_blocking", "path", "pin_memory", "sparse"}
+    | {
+        "device",
+        "grad_factor",
+        "implicit",
+        "layout",
+        "memory_format",
+        "non_blocking",
+        "path",
+        "pin_memory",
+        "sparse",
+    }
     | {"sparse_grad", "stable", "unsafe"}
 )
 _DTYPES = {

@@ -94,7 +94,7 @@ def power(g: Builder, self: Value, exponent: Value) -> Value:
     return g.Pow(*promoted(g, self, exponent))
 
 
-@aten("atan2", onnx="Atan, Where")
+@aten("atan2 arctan2", onnx="Atan, Where")
 def atan2(g: Builder, self: Value, other: Value) -> Value:
     return special.atan2(g, *(floating(g, x) for x in promoted(g, self, other)))
 
@@ -110,7 +110,7 @@ def logaddexp(g: Builder, self: Value, other: Value) -> Value:
     return g.Max(a, b) + g.Softplus(-g.Abs(g.Where(g.Equal(a, b), 0, a - b)))
 
 
-@aten("xlogy", onnx="Log, Mul, Where")
+@aten("xlogy special_xlogy", onnx="Log, Mul, Where")
 def xlogy(g: Builder, self: Value, other: Value) -> Value:
     x, y = (floating(g, each) for each in promoted(g, self, other))
     return g.Where(g.Equal(x, 0) & ~g.IsNaN(y), 0, x * g.Log(y))
@@ -134,6 +134,51 @@ def maximum(g: Builder, self: Value, other: Value) -> Value:
 @aten("minimum", onnx="Min")
 def minimum(g: Builder, self: Value, other: Value) -> Value:
     return _arithmetic(g, "Min", self, other)
+
+
+@aten("fmax", onnx="IsNaN, Where, Max")
+def fmax(g: Builder, self: Value, other: Value) -> Value:
+    return maximum(g, *_numbers_for_nans(g, self, other))
+
+
+@aten("fmin", onnx="IsNaN, Where, Min")
+def fmin(g: Builder, self: Value, other: Value) -> Value:
+    return minimum(g, *_numbers_for_nans(g, self, other))
+
+
+def _numbers_for_nans(g: Builder, self: Value, other: Value) -> list[Value]:
+    a, b = promoted(g, self, other)
+    return [g.Where(g.IsNaN(a), b, a), g.Where(g.IsNaN(b), a, b)] if a.is_float else [a, b]
+
+
+def erfc(g: Builder, x: Value) -> Value:
+    """In the tail, where 1 - erf(x) has no digits left, it is Laplace's continued fraction."""
+    far = g.Max(x, 2)
+    fraction = far
+    for step in range(24, 0, -1):
+        fraction = far + step / 2 / fraction
+    return g.Where(x > 2, g.Exp(-far * far) / math.sqrt(math.pi) / fraction, 1 - g.Erf(x))
+
+
+@aten("heaviside", onnx="Where")
+def heaviside(g: Builder, self: Value, values: Value) -> Value:
+    return g.Where(g.Equal(self, 0), values, g.cast(self > 0, self.dtype))
+
+
+@aten("copysign", onnx="Abs, Where")
+def copysign(g: Builder, self: Value, other: Value) -> Value:
+    a, b = (floating(g, x) for x in promoted(g, self, other))
+    # The reciprocal tells -0 from 0.
+    return g.Where((b < 0) | (1 / b < 0), -g.Abs(a), g.Abs(a))
+
+
+@aten("isin", "elements test_elements assume_unique invert", onnx="Equal, ReduceSum")
+def isin(
+    g: Builder, elements: Value, test_elements: Value, *, assume_unique: bool = False, invert: bool = False
+) -> Value:
+    a, b = promoted(g, elements, test_elements)
+    found = g.sum(g.cast(g.Equal(g.unsqueeze(a, [-1]), g.reshape(b, [-1])), DType.INT64), [-1]) > 0
+    return ~found if invert else found
 
 
 @aten("clamp clip", onnx="Max, Min")
@@ -207,7 +252,7 @@ def round_(g: Builder, self: Value, *, decimals: int = 0) -> Value:
     return g.Round(self * 10.0**decimals) / 10.0**decimals if decimals else g.Round(self)
 
 
-@aten("logit", onnx="Log, Div")
+@aten("logit special_logit", onnx="Log, Div")
 def logit(g: Builder, self: Value, *, eps: float | None = None) -> Value:
     x = floating(g, self) if eps is None else g.Clip(floating(g, self), eps, 1 - eps)
     return g.Log(x / (1 - x))
@@ -276,38 +321,50 @@ _TRIGONOMETRY = (
     "Acosh",
     "Atanh",
 )
+_ALSO_NAMED = {"Erf": "special_erf", "Sigmoid": "special_expit"} | {
+    name: f"arc{name[1:]}" for name in _TRIGONOMETRY if name.startswith("A")
+}
 for _name in ("Exp", "Log", "Sqrt", "Reciprocal", "Erf", "Sigmoid", *_TRIGONOMETRY):
-    _declare_real(_name.lower(), _name)
+    _declare_real(f"{_name.lower()} {_ALSO_NAMED.get(_name, '')}", _name)
 _declare_real("rsqrt", "Sqrt, Reciprocal", lambda g, x: g.Reciprocal(g.Sqrt(x)))
 _declare_real("log2", "Log", lambda g, x: g.Log(x) / math.log(2))
 _declare_real("log10", "Log", lambda g, x: g.Log(x) / math.log(10))
-_declare_real("exp2", "Pow", lambda g, x: g.Pow(g.const(2, x.dtype), x))
+_declare_real("exp2 special_exp2", "Pow", lambda g, x: g.Pow(g.const(2, x.dtype), x))
 _declare_real("deg2rad", "Mul", lambda g, x: x * (math.pi / 180))
 _declare_real("rad2deg", "Mul", lambda g, x: x * (180 / math.pi))
-_declare_real("log1p", "Log", special.log1p)
-_declare_real("expm1", "Exp", special.expm1)
-_declare_real("erfinv", "Log, Sqrt", special.erfinv)
-_declare_real("lgamma", "Log", special.lgamma)
-_declare_real("digamma", "Log", special.digamma)
+_declare_real("log1p special_log1p", "Log", special.log1p)
+_declare_real("expm1 special_expm1", "Exp", special.expm1)
+_declare_real("erfinv special_erfinv", "Log, Sqrt", special.erfinv)
+_declare_real("lgamma special_gammaln", "Log", special.lgamma)
+_declare_real("digamma special_digamma special_psi", "Log", special.digamma)
+_declare_real("erfc special_erfc", "Erf, Exp", erfc)
+_declare_real("special_ndtr", "Erf, Exp", lambda g, x: erfc(g, x * -math.sqrt(0.5)) / 2)
+_declare_real(
+    "sinc special_sinc",
+    "Sin, Div",
+    lambda g, x: g.Where(g.Equal(x, 0), 1, g.Sin(x * math.pi) / (x * math.pi)),
+)
+_declare_real("isposinf", "Equal", lambda g, x: g.Equal(x, math.inf))
+_declare_real("isneginf", "Equal", lambda g, x: g.Equal(x, -math.inf))
 _declare_real("isnan", "IsNaN")
 _declare_real("isinf", "IsInf", special.is_infinite)
 _declare_real("isfinite", "Abs, Less", lambda g, x: g.Abs(x) < math.inf)
-_declare_unary("abs", "Abs", lambda g, x: g.Abs(x))
-_declare_unary("neg", "Neg", lambda g, x: g.Neg(x))
+_declare_unary("abs absolute", "Abs", lambda g, x: g.Abs(x))
+_declare_unary("neg negative", "Neg", lambda g, x: g.Neg(x))
 _declare_unary("square", "Mul", lambda g, x: mul(g, x, x))
 _declare_unary(
-    "sign", "Sign", lambda g, x: g.cast(g.cast(x > 0, DType.INT32) - g.cast(x < 0, DType.INT32), x.dtype)
+    "sign sgn", "Sign", lambda g, x: g.cast(g.cast(x > 0, DType.INT32) - g.cast(x < 0, DType.INT32), x.dtype)
 )
 _declare_unary("floor", "Floor", lambda g, x: g.Floor(x) if x.is_float else x)
 _declare_unary("ceil", "Ceil", lambda g, x: g.Ceil(x) if x.is_float else x)
-_declare_unary("trunc", "Floor, Ceil", lambda g, x: special.trunc(g, x) if x.is_float else x)
+_declare_unary("trunc fix", "Floor, Ceil", lambda g, x: special.trunc(g, x) if x.is_float else x)
 _declare_unary("frac", "Floor, Ceil", lambda g, x: x - special.trunc(g, x))
 _declare_unary("logical_not", "Not", lambda g, x: ~g.cast(x, DType.BOOL))
 _declare_comparison("eq", "Equal")
-_declare_comparison("ne", "Equal", negated=True)
-_declare_comparison("lt", "Less")
-_declare_comparison("le", "LessOrEqual")
-_declare_comparison("gt", "Greater")
-_declare_comparison("ge", "GreaterOrEqual")
+_declare_comparison("ne not_equal", "Equal", negated=True)
+_declare_comparison("lt less", "Less")
+_declare_comparison("le less_equal", "LessOrEqual")
+_declare_comparison("gt greater", "Greater")
+_declare_comparison("ge greater_equal", "GreaterOrEqual")
 for _name in ("And", "Or", "Xor"):
     _declare_logic(_name.lower(), _name)

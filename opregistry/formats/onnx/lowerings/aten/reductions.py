@@ -45,7 +45,7 @@ def mean(
     return g.mean(g.cast(self, dtype_of(dtype, self.dtype)), _axes(self, dim), keepdim)
 
 
-@aten("logsumexp", onnx="ReduceLogSumExp")
+@aten("logsumexp special_logsumexp", onnx="ReduceLogSumExp")
 def logsumexp(g: Builder, self: Value, *, dim: Ints, keepdim: bool = False) -> Value:
     return g.reduce("ReduceLogSumExp", floating(g, self), _axes(self, dim), keepdim)
 

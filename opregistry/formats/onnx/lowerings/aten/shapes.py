@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Literal
 
 from opregistry.errors import Error, UnsupportedError
@@ -83,7 +84,7 @@ def reversed_axes(g: Builder, self: Value) -> Value:
     return g.transpose(self, range(self.rank)[::-1])
 
 
-@aten("mT", onnx="Transpose")
+@aten("mT mH adjoint", onnx="Transpose")
 def matrix_transpose(g: Builder, self: Value) -> Value:
     return transpose(g, self, dim0=-1, dim1=-2)
 
@@ -247,6 +248,36 @@ def narrow(g: Builder, self: Value, start: Value, length: Value, *, dim: int) ->
 def flip(g: Builder, self: Value, *, dims: Ints) -> Value:
     backwards = [-1] * len(dims)
     return g.Slice(self, backwards, [BEFORE_START] * len(dims), list(dims), backwards) if dims else self
+
+
+@aten("fliplr", onnx="Slice")
+def fliplr(g: Builder, self: Value) -> Value:
+    return flip(g, self, dims=(1,))
+
+
+@aten("flipud", onnx="Slice")
+def flipud(g: Builder, self: Value) -> Value:
+    return flip(g, self, dims=(0,))
+
+
+@aten("ravel", onnx="Reshape")
+def ravel(g: Builder, self: Value) -> Value:
+    return g.reshape(self, [-1])
+
+
+@aten("tensor_split", onnx="Slice")
+def tensor_split(g: Builder, self: Value, *, indices_or_sections: int | Ints, dim: int = 0) -> list[Value]:
+    """A number of parts makes the first ones longer by one. A list gives the places to cut."""
+    size = g.size(self, dim)
+    cuts: list[Size]
+    if isinstance(count := indices_or_sections, tuple):
+        cuts = [0, *count, size]
+    elif count > 0:
+        rest = g.cast(size % count, DType.INT64)
+        cuts = [size // count * part + g.Min(rest, part) for part in limits.steps(count + 1)]
+    else:
+        raise Error(f"the number of parts must be positive, got {count}")
+    return [g.slice(self, dim, start, stop) for start, stop in pairwise(cuts)]
 
 
 @aten("rot90", onnx="Slice, Transpose")

@@ -1,0 +1,78 @@
+"""ATen's losses, which a model that was exported with its criterion holds."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from opregistry.formats.onnx.lowerings.aten import activations, elementwise
+from opregistry.formats.onnx.lowerings.aten.declare import aten, promoted
+from opregistry.graph import Builder, Value
+
+# None, the mean and the sum.
+Reduction = Literal[0, 1, 2]
+
+
+def _reduced(g: Builder, losses: Value, reduction: Reduction, weight: Value | None = None) -> Value:
+    losses = losses if weight is None else losses * weight
+    return losses if reduction == 0 else g.mean(losses) if reduction == 1 else g.sum(losses)
+
+
+def _distance(g: Builder, self: Value, target: Value) -> Value:
+    return g.Abs(g.Sub(*promoted(g, self, target)))
+
+
+@aten("l1_loss", onnx="Sub, Abs")
+def l1_loss(g: Builder, self: Value, target: Value, *, reduction: Reduction = 1) -> Value:
+    return _reduced(g, _distance(g, self, target), reduction)
+
+
+@aten("mse_loss", onnx="Sub, Mul")
+def mse_loss(g: Builder, self: Value, target: Value, *, reduction: Reduction = 1) -> Value:
+    return _reduced(g, (distance := _distance(g, self, target)) * distance, reduction)
+
+
+@aten("smooth_l1_loss", onnx="Abs, Where")
+def smooth_l1(
+    g: Builder, self: Value, target: Value, *, reduction: Reduction = 1, beta: float = 1.0
+) -> Value:
+    distance = _distance(g, self, target)
+    losses = g.Where(distance < beta, distance * distance / (2 * beta or 1), distance - beta / 2)
+    return _reduced(g, losses, reduction)
+
+
+@aten("huber_loss", onnx="Abs, Where")
+def huber(g: Builder, self: Value, target: Value, *, reduction: Reduction = 1, delta: float = 1.0) -> Value:
+    return smooth_l1(g, self, target, reduction=reduction, beta=delta) * delta
+
+
+@aten("kl_div", onnx="Log, Mul")
+def kl_div(
+    g: Builder, self: Value, target: Value, *, reduction: Reduction = 1, log_target: bool = False
+) -> Value:
+    if log_target:
+        return _reduced(g, g.Exp(target) * (target - self), reduction)
+    return _reduced(g, elementwise.xlogy(g, target, target) - target * self, reduction)
+
+
+@aten("binary_cross_entropy", onnx="Log, Mul")
+def binary_cross_entropy(
+    g: Builder, self: Value, target: Value, weight: Value | None, *, reduction: Reduction = 1
+) -> Value:
+    """A logarithm counts as at least -100."""
+    hit, miss = (g.Max(g.Log(chance), -100) for chance in (self, 1 - self))
+    return _reduced(g, (target - 1) * miss - target * hit, reduction, weight)
+
+
+@aten("binary_cross_entropy_with_logits", onnx="Softplus, Mul")
+def binary_cross_entropy_with_logits(
+    g: Builder,
+    self: Value,
+    target: Value,
+    weight: Value | None,
+    pos_weight: Value | None,
+    *,
+    reduction: Reduction = 1,
+) -> Value:
+    hit, miss = (activations.log_sigmoid(g, logits) for logits in (self, -self))
+    hit = hit if pos_weight is None else hit * pos_weight
+    return _reduced(g, (target - 1) * miss - target * hit, reduction, weight)
