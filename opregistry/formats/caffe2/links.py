@@ -44,7 +44,11 @@ def linked_step(op: Op, states: Sequence[str]) -> Step:
         own = [link for link in links if link.blob == state]
         length = max((link.offset + link.window for link in own), default=0) - 1
         # The link to the furthest step alone is the one that the net writes.
-        if len(written := [link for link in own if link.offset == length]) != 1:
+        written = [link for link in own if link.offset == length]
+        if len(written) > 1:
+            outputs = {name for each in Net(step.ops).all_ops() for name in each.outputs}
+            written = [link for link in written if link.name in outputs]
+        if len(written) != 1:
             raise op.misfit(f"must have one link that writes the state {state!r}")
         _add_state(step, state, written[0], [link for link in own if link is not written[0]])
     return step

@@ -207,6 +207,9 @@ def _recurrent_network(outer: Workspace, op: Op, later: set[str] | None) -> None
     offsets = op.several("alias_offset", int)
     if not len(sources) == len(aliases) == len(offsets) or not set(sources) <= set(states):
         raise op.misfit("must have a state and an offset for each alias")
+    # An output may also be a state itself, with all its steps.
+    whole = [name for name in op.outputs if name in states and name not in aliases]
+    sources, aliases, offsets = (*sources, *whole), (*aliases, *whole), (*offsets, *[0] * len(whole))
     step = linked_step(op, states)
     arguments = [op.one("timestep", str, "timestep"), *(link.name for link in step.sequences), *step.states]
     attributes = {

@@ -32,3 +32,40 @@ def aten(d):
         ),
         call(x[None], operator="upsample_bilinear2d", output_size=[5, 7], align_corners=d.int(0, 1)),
     ).differentiating()
+
+
+@draws("ATen")
+def with_rarer_arguments(d):
+    x, ids = d.values(2, 3, 4), d.whole(7, low=0, high=4)
+    window = {
+        "stride": [1],
+        "padding": [1],
+        "dilation": [1],
+        "output_padding": [0],
+        "transposed": 0,
+        "groups": 1,
+    }
+    hints = dict.fromkeys(("benchmark", "deterministic", "cudnn_enabled"), 0)
+    spoiled = np.float32([np.nan, np.inf, 1, -np.inf])
+    levels = {"scale": 0.3, "zero_point": 2, "quant_min": 0, "quant_max": 7}
+    return d.choice(
+        call(ids, operator="_unique", sorted=1, return_inverse=1).using(outputs=2),
+        call(ids, operator="_unique2", sorted=1, return_inverse=1, return_counts=1).using(outputs=3),
+        call(ids, operator="bincount", minlength=d.int(0, 7)),
+        call(x, d.values(2, 3, 4), operator="isclose", rtol=0.1, atol=0.5, equal_nan=0),
+        call(x, d.values(2, 3, 4), operator="lerp", weight=0.25),
+        call(x, d.values(4, 3), operator="tensordot", dims_self=[1, 2], dims_other=[1, 0]),
+        call(x, np.float32([-1, 0, 1]), operator="bucketize", out_int32=d.int(0, 1), right=d.int(0, 1)),
+        call(x, operator="movedim", source=[0], destination=[2]),
+        call(x, operator="expand", size=[2, 2, 3, 4], implicit=0),
+        call(x, operator="_cast_Int", non_blocking=0),
+        call(x, operator="fake_quantize_per_tensor_affine", **levels),
+        call(x, d.smooth(2, 3, 2), d.smooth(2), operator="_convolution", **window, **hints),
+        call(x, d.whole(2, 3, 1, low=0, high=3), operator="gather", dim=2, sparse_grad=0),
+        call(x, d.whole(2, 3, 1, low=0, high=3), operator="scatter", dim=2, value=1.5),
+        call(x, operator="split_with_sizes", split_sizes=[1, 3], dim=2).using(outputs=2),
+        call(x, operator="tile", dims=[2, 1]),
+        call(x, operator="flatten", start_dim=1, end_dim=-1),
+        call(np.float32([[4, 1], [1, 3]]), operator="cholesky", upper=d.int(0, 1)),
+        call(spoiled, operator="nan_to_num"),
+    ).differentiating()

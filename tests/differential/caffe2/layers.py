@@ -267,7 +267,7 @@ def upsample_nearest(d):
 @draws("PadImage")
 def pad_image(d):
     x, order = ordered(d, d.smooth(1, 2, 3, 4))
-    pads = spelled(d, "pad", d.ints(4, 0, 2), "tlbr") if d.flag(0.8) else {"pad_t": 1}
+    pads = spelled(d, "pad", d.ints(4, -1, 2), "tlbr") if d.flag(0.8) else {"pad_t": 1}
     return call(x, order=order, mode=d.maybe("constant", "reflect", "edge"), value=d.maybe(1.5), **pads)
 
 

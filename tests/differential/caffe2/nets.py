@@ -106,7 +106,7 @@ def recurrent_network(d):
     unrolled = op(
         "RecurrentNetwork",
         "data0 data1 data2 first",
-        "states last scratch",
+        "states last outputs scratch",
         step_net=step,
         recurrent_states=["state", "outputs"],
         initial_recurrent_state_ids=[2, 3],
@@ -117,7 +117,27 @@ def recurrent_network(d):
     )
     inputs = d.smooth(steps, 2, 3), d.smooth(steps + 2, 2, 3), d.smooth(length, 2, 3)
     init = fills(first=d.smooth(*d.choice((3,), (2, 3), (1, 2, 3))))
-    return as_files([unrolled], "states last", init, *inputs)
+    return as_files([unrolled], "states last outputs", init, *inputs)
+
+
+@draws("RecurrentNetwork")
+def state_without_a_past(d):
+    """As in a convolution over time whose window is one step."""
+    unrolled = op(
+        "RecurrentNetwork",
+        "data0 data1",
+        "states scratch",
+        step_net=net(op("Tanh", "x", "next"), op("Add", "recent x", "next"), inputs="x recent"),
+        recurrent_states=["state"],
+        initial_recurrent_state_ids=[1],
+        alias_src=["state"],
+        alias_dst=["states"],
+        alias_offset=[0],
+        link_internal=["x", "recent", "next"],
+        link_external=["data0", "state", "state"],
+        link_offset=[0, 0, 0],
+    )
+    return as_files([unrolled], "states", [], d.smooth(d.int(1, 4), 2, 3), d.smooth(0, 2, 3))
 
 
 @draws("IntIndexCreate LongIndexCreate StringIndexCreate IndexLoad IndexFreeze IndexGet IndexSize IndexStore")

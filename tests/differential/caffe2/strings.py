@@ -35,3 +35,19 @@ def fill(d):
 @draws("IsMemberOf")
 def is_member_of(d):
     return call(words(d, 2, 4), value=words(d, 3).tolist())
+
+
+@draws("FindDuplicateElements")
+def duplicates(d):
+    return call(words(d, d.int(0, 8)))
+
+
+@draws("PackSegments")
+def packed(d):
+    return call(np.int32([2, 0, 3]), words(d, 5, *d.shape(0, 1)), max_length=d.maybe(3, 4))
+
+
+@draws("Cast")
+def to_text(d):
+    numbers = d.whole(2, 3, low=-2, high=2) * 10 ** d.int(0, 9)
+    return call(numbers.astype(d.choice("int32", "int64", "bool")), to=d.choice(4, "string"))

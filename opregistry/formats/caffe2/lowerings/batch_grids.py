@@ -21,7 +21,7 @@ from opregistry.graph import Builder, DType, Value
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # How many of their first inputs are quantised here, if they are floats. Other lowerings see to their own.
-_QUANTIZED_INPUTS = {"AveragePool": 1, "BatchMatMul": 2, "GroupNorm": 1, "MaxPool": 1}
+_QUANTIZED_INPUTS = {"AveragePool": 1, "GroupNorm": 1, "MaxPool": 1}
 # The float operator of each that has another name.
 _IN_FLOATS = {"FCRelu": "FC", "Quantize": "Copy", "SpatialBNRelu": "SpatialBN"}
 # Their outputs have a fixed grid, two grids, or none.
@@ -45,7 +45,7 @@ class _Codes(Value):
 
 def int8_op(name: str, onnx: str, ignore: Sequence[str] = (), **more: Any) -> Callable[[Function], Function]:
     """Declares a lowering of the Int8 family. It sees each grid among its attributes, perhaps as values."""
-    ignored = [*ignore, "measure_quantization_error"]
+    ignored = [*ignore, "measure_quantization_error", "activation_p99_threshold", "weight_p99_threshold"]
 
     def declare(function: Function) -> Function:
         @functools.wraps(function)
@@ -73,7 +73,8 @@ def _on_server(
         if isinstance(x, _Codes) and x.grid is not None:
             scales[index], zeros[index] = x.grid.scale, x.grid.zero
     q = q | {"input_scales": scales, "input_zero_points": zeros}
-    if kind in _OWN_OUTPUT or (kind.startswith("FC") and q.get("dequantize_output")):
+    skips_codes = kind.startswith("FC") or q.get("constant_B") or (kind == "Gather" and given[0].is_float)
+    if kind in _OWN_OUTPUT or (skips_codes and q.get("dequantize_output")):
         return function(g, *inputs, **q)
     if q.get("dequantize_output") and kind == "GroupNorm":
         return _in_floats(g, kind, inputs, q)

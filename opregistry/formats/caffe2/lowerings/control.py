@@ -74,7 +74,9 @@ def recurrent_network(
     firsts = [_first_state(g, given, length, g.size(first_input, 1)) for given, length in initial]
 
     def moved_on(state: Value, new: Value) -> Value:
-        return new if state.shape[0] == 1 else g.concat([g.slice(state, 0, 1), new], 0)
+        if state.shape[0] in (0, 1):
+            return new if state.shape[0] else state
+        return g.concat([g.slice(state, 0, 1), new], 0)
 
     def step(index: Value, *states: Value) -> list[Value]:
         at = g.unsqueeze(index, [0])

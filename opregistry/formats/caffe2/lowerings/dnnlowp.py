@@ -16,6 +16,7 @@ from opregistry.formats.caffe2.lowerings.grids import Grid, input_grid, require_
 from opregistry.graph import Builder, DType, Value
 
 _FLOAT, _DOUBLE = DType.FLOAT, DType.DOUBLE
+_POWERS_OF_TWO = np.ldexp(np.float32(1), np.arange(-30, 31))
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,13 @@ def saturated(g: Builder, codes: Value) -> Value:
     return g.cast(g.Clip(codes, 0, 255), DType.UINT8)
 
 
-def quantize(g: Builder, x: Value, scale: Any, zero: Any, signed: bool = False) -> Value:
-    """A weight is rounded as an int8."""
+def quantize(g: Builder, x: Value, scale: Any, zero: Any, weight_bits: int = 0) -> Value:
+    """A weight is rounded as a signed integer of that many bits."""
     if x.dtype != _FLOAT:
         raise Error(f"it quantises float32, got {x}")
-    rounded = g.Round(fused(g, x, 1 / g.cast(scale, _FLOAT), zero - 128 if signed else zero))
-    return saturated(g, rounded + 128 if signed else rounded)
+    half = 2**weight_bits // 2
+    rounded = g.Round(fused(g, x, 1 / g.cast(scale, _FLOAT), zero - half if half else zero))
+    return saturated(g, g.Min(rounded, half - 1) + half if half else rounded)
 
 
 def requantize(g: Builder, sums: Value, unit: Any, result: Grid) -> Value:
@@ -61,7 +63,9 @@ def whole(g: Builder, bias: Value, unit: Value) -> Value:
     return g.cast(g.Round(bias * (1 / unit)) if bias.is_float else bias, DType.INT32)
 
 
-def spanning(g: Builder, low: Value, high: Value, top: int = 255, symmetric: bool = False) -> list[Value]:
+def spanning(
+    g: Builder, low: Value, high: Value, q: Mapping[str, Any], top: int = 255, symmetric: bool = False
+) -> list[Value]:
     """The scale and the zero point with which the codes up to `top` reach both bounds, and 0."""
     low, high = g.Min(low, 0), g.Max(high, 0)
     straddles, half = (low < 0) & (high > 0), top // 2
@@ -70,13 +74,16 @@ def spanning(g: Builder, low: Value, high: Value, top: int = 255, symmetric: boo
         low, high = g.Where(straddles, step * -(half + 1), low), g.Where(straddles, step * half, high)
     scale = g.cast((g.cast(high, _DOUBLE) - g.cast(low, _DOUBLE)) / top, _FLOAT)
     scale = g.Where(scale > 0, scale, 0.1)
+    if q.get("force_scale_power_of_two"):
+        smaller = g.sum(int64(g, g.unsqueeze(scale, [-1]) > _POWERS_OF_TWO[:-1]), [-1])
+        scale = g.Gather(g.const(_POWERS_OF_TWO), smaller)
     zero = g.Clip(g.cast(g.Round(-g.cast(low, _DOUBLE) / g.cast(scale, _DOUBLE)), _FLOAT), 0, top)
     return [scale, g.Where(straddles, half + 1, zero) if symmetric else zero]
 
 
 def batch_grid(g: Builder, x: Value, q: Mapping[str, Any]) -> list[Value]:
     """The scale and the zero point for an activation."""
-    return spanning(g, g.min(x), g.max(x), symmetric=bool(q.get("preserve_activation_sparsity")))
+    return spanning(g, g.min(x), g.max(x), q, symmetric=bool(q.get("preserve_activation_sparsity")))
 
 
 def operand(g: Builder, x: Value, q: Mapping[str, Any], index: int = 0) -> Quantized:
@@ -99,8 +106,9 @@ def weights(g: Builder, rows: Value, q: Mapping[str, Any], index: int, parts: in
         raise Error(f"{parts} groups do not divide the {count} filters")
     grouped = g.reshape(rows, [parts or 1, -1])
     bounds = g.min(grouped, [1], keepdims=True), g.max(grouped, [1], keepdims=True)
-    grid = spanning(g, *bounds, symmetric=bool(q.get("preserve_weight_sparsity")))
-    codes = g.reshape(quantize(g, grouped, grid[0], grid[1], signed=True), g.Shape(rows))
+    bits = q.get("weight_precision", 8)
+    grid = spanning(g, *bounds, q, 2**bits - 1, bool(q.get("preserve_weight_sparsity")))
+    codes = g.reshape(quantize(g, grouped, grid[0], grid[1], bits), g.Shape(rows))
     if parts is None:
         return Quantized(codes, *(g.reshape(each, []) for each in grid))
     return Quantized(codes, *(g.reshape(g.Tile(each, [1, count // parts]), [count]) for each in grid))
@@ -119,7 +127,7 @@ def add_widely(g: Builder, terms: Sequence[Value], q: Mapping[str, Any], result:
     owns = [operand(g, x, q, index) for index, x in enumerate(terms)]
     low = g.Min(*(own.scale * -own.zero for own in owns))
     high = g.Max(*(own.scale * (255 - own.zero) for own in owns))
-    scale, zero = spanning(g, low, high, 65535, bool(q.get("preserve_activation_sparsity")))
+    scale, zero = spanning(g, low, high, q, 65535, bool(q.get("preserve_activation_sparsity")))
     wide = [
         g.Clip(
             g.Round(x / scale if x.is_float else own.centred(g) * (own.scale / scale)), -zero, 65535 - zero

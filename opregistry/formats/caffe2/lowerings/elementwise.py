@@ -10,7 +10,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from opregistry.errors import Error
-from opregistry.formats.caffe2.dtypes import dtype_of
+from opregistry.formats.caffe2.dtypes import NUMBERS, dtype_of
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings import strings
 from opregistry.formats.caffe2.lowerings.common import (
@@ -216,7 +216,13 @@ def is_member_of(g: Builder, X: Value, *, value: tuple[int | str, ...] = (), dty
 
 @caffe2.op("Cast", onnx="Cast", torch="torch.Tensor.to", ignore=["from_type"])
 def cast(g: Builder, input: Value, *, to: int | str = 1) -> Value:
-    """`to` is a name, or one of Caffe2's type numbers, which are not ONNX's."""
+    """`to` is a name, or one of Caffe2's type numbers, which are not ONNX's. Only integers become text."""
+    if to in (NUMBERS["STRING"], "string", "STRING") and input.dtype in (
+        DType.INT32,
+        DType.INT64,
+        DType.BOOL,
+    ):
+        return g.cast(g.cast(input, DType.INT64), DType.STRING)
     return g.cast(input, DType.from_numpy(dtype_of(to)))
 
 

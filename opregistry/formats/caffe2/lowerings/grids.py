@@ -6,6 +6,7 @@ operators that wrote each input.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -47,10 +48,10 @@ class EitherEngine(Quantization, total=False):
     activation_quantization_kind: str
     weight_quantization_kind: str
     activation_precision: Literal[8]
-    weight_precision: Literal[8]
+    weight_precision: Literal[2, 3, 4, 5, 6, 7, 8]
     eltwise_quantization_precision: Literal[16]
     requantization_multiplier_precision: Literal[32]
-    force_scale_power_of_two: Literal[0]
+    force_scale_power_of_two: bool
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,10 @@ def server_grid(arguments: Mapping[str, Any], relu: bool = False) -> Grid:
     grid = output_grid(arguments)
     if activation != "Relu" or grid.varies:
         return grid
-    return Grid(float(grid.step * np.float32(255 - grid.zero)) / 255 or 0.1, 0)
+    scale = float(grid.step * np.float32(255 - grid.zero)) / 255 or 0.1
+    if arguments.get("force_scale_power_of_two"):
+        scale = 2.0 ** math.ceil(math.log2(np.float32(scale)))
+    return Grid(scale, 0)
 
 
 def kept_grid(arguments: Mapping[str, Any], inputs: int = 1) -> Grid:

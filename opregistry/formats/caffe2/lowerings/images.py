@@ -20,6 +20,7 @@ from opregistry.formats.caffe2.lowerings.common import (
 )
 from opregistry.formats.caffe2.lowerings.windows import Padding, explicit_pads
 from opregistry.graph import Builder, DType, Value, training
+from opregistry.graph.builder import END
 from opregistry.io import limits
 from opregistry.recipes.resize import resize, scaled_size
 
@@ -107,13 +108,17 @@ def pad_image(
     order: Order = "NCHW",
     **padding: Unpack[Padding],
 ) -> Value:
-    """pad_t, pad_l, pad_b and pad_r count only if all four are given."""
+    """pad_t, pad_l, pad_b and pad_r count only if all four are given. A negative one crops."""
     require_rank(X, 4)
     if padding.get("legacy_pad"):
         raise Error("it takes only explicit padding, not legacy_pad")
-    begins, ends = explicit_pads(padding, 2)
+    begins, ends = explicit_pads(padding, 2, may_crop=True)
     fill = value if mode == "constant" and value else None
-    padded = g.Pad(channels_first(g, X, order), [0, 0, *begins, 0, 0, *ends], fill, mode=mode)
+    pads = [0, 0, *begins, 0, 0, *ends]
+    padded = g.Pad(channels_first(g, X, order), [max(pad, 0) for pad in pads], fill, mode=mode)
+    if min(pads) < 0:  # only now, since a reflection may read what is cropped
+        starts, stops = [max(-pad, 0) for pad in begins], [pad if pad < 0 else END for pad in ends]
+        padded = g.Slice(padded, starts, stops, [2, 3])
     return in_order(g, padded, order)
 
 

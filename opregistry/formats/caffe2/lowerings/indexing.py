@@ -188,6 +188,7 @@ def unique(g: Builder, indices: Value) -> list[Value]:
 def find_duplicate_elements(g: Builder, data: Value) -> Value:
     """The positions of the elements that have come before."""
     require_rank(data, 1)
+    data = g.ops("Unique", 3, data)[2] if data.dtype == DType.STRING else data
     order = sorting_order(g, data)
     first = int64(g, differs_from_previous(g, g.Gather(data, order)))
     return segments.true_positions(g, g.Equal(g.ScatterElements(order, order, first), 0))

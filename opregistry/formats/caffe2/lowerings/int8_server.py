@@ -47,19 +47,39 @@ def mul(g: Builder, A: Value, B: Value, **q: Unpack[Placed]) -> Value:
     return dnnlowp.requantize(g, a.centred(g) * b.centred(g), a.scale * b.scale, server_grid(q))
 
 
-@int8_op("Int8BatchMatMul", "MatMul", ["broadcast", "constant_B"])
+@int8_op("Int8BatchMatMul", "MatMul", ["broadcast"])
 def batch_mat_mul(
-    g: Builder, A: Value, B: Value, *, trans_a: bool = False, trans_b: bool = False, **q: Unpack[EitherEngine]
+    g: Builder,
+    A: Value,
+    B: Value,
+    *,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    constant_B: bool = False,
+    **q: Unpack[EitherEngine],
 ) -> Value:
-    first, second = input_grid(q), input_grid(q, 1)
-    a, b = first.centred(g, A, DType.DOUBLE), second.centred(g, B, DType.DOUBLE)
-    sums = dense.batch_mat_mul(g, a, b, trans_a=trans_a, trans_b=trans_b)
-    return dnnlowp.requantize(g, sums, first.step * second.step, server_grid(q))
+    """With constant_B, each matrix of a float B has its own grid, and dequantize_output skips the codes."""
+    first = dnnlowp.operand(g, A, q)
+    if constant_B and B.is_float:
+        rows = g.flatten(B, max(B.rank - 2, 0))
+        second = dnnlowp.weights(g, rows, q, 1, g.static_size(rows, 0))
+        b = g.reshape(g.cast(second.codes, DType.FLOAT) - g.unsqueeze(second.zero, [1]), g.Shape(B))
+        scale = g.reshape(second.scale, [*g.sizes(B)[:-2], *[1] * min(A.rank, 2)] if B.rank > 2 else [])
+    else:
+        second = dnnlowp.operand(g, B, q, 1)
+        b, scale = second.centred(g), second.scale
+    a, b = (g.cast(each, DType.DOUBLE) for each in (first.centred(g), b))
+    sums, unit = dense.batch_mat_mul(g, a, b, trans_a=trans_a, trans_b=trans_b), first.scale * scale
+    if constant_B and q.get("dequantize_output"):
+        return g.cast(sums, DType.FLOAT) * unit
+    return dnnlowp.requantize(g, sums, unit, server_grid(q))
 
 
 @int8_op("Int8Gather", "Gather")
 def gather(g: Builder, DATA: Value, INDICES: Value, **q: Unpack[EitherEngine]) -> Value:
-    kept_grid(q)
+    """Floats stay as they are, with dequantize_output."""
+    if not DATA.is_float:
+        kept_grid(q)
     return picked(g, DATA, INDICES)
 
 
@@ -100,7 +120,7 @@ def tanh(g: Builder, X: Value, **q: Unpack[EitherEngine]) -> Value:
 _GATES = Grid(float(SIGMOID_INPUT.step * np.float32(128) + SIGMOID_INPUT.step * np.float32(127)) / 255, 128)
 
 
-@int8_op("Int8LSTMUnit", "Gather, Mul", outputs=["hidden", "cell"])
+@int8_op("Int8LSTMUnit", "Gather, Mul", ["axis"], outputs=["hidden", "cell"])
 def lstm_unit(
     g: Builder,
     hidden: Value,
@@ -181,7 +201,7 @@ def group_norm(
     if group < 1 or (isinstance(x.shape[1], int) and x.shape[1] % group):
         raise Error(f"{group} groups do not divide the channels of {X}")
     if gamma.is_float:
-        step, _ = dnnlowp.spanning(g, g.min(gamma), g.max(gamma))
+        step, _ = dnnlowp.spanning(g, g.min(gamma), g.max(gamma), q)
         gamma = g.Round(gamma / step)
     else:
         step, gamma = g.cast(input_grid(q, 1).scale, DType.FLOAT), input_grid(q, 1).centred(g, gamma)
@@ -192,7 +212,7 @@ def group_norm(
     mean = g.sum(grouped, [2], keepdims=True) / g.cast(g.size(grouped, 2), DType.FLOAT)
     variance = g.mean((grouped - mean) ** 2, [2], keepdims=True) * own.scale**2
     inverse = 1 / g.Sqrt(variance + epsilon)
-    inverse_step, _ = dnnlowp.spanning(g, g.min(inverse), g.max(inverse))
+    inverse_step, _ = dnnlowp.spanning(g, g.min(inverse), g.max(inverse), q)
     normal = (grouped - round_to_integer(g, mean, "away")) * g.Round(inverse / inverse_step)
     scales, offsets = (g.along(each, 1, x.rank) for each in (gamma, g.Round(beta / inverse_step)))
     sums = g.reshape(normal, g.Shape(x)) * scales + offsets

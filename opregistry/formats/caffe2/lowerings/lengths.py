@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from opregistry.errors import Error
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.formats.caffe2.lowerings.common import (
@@ -165,7 +167,13 @@ def pack_segments(
     """max_length cuts longer segments."""
     fill = float("-inf") if pad_minf and tensor.is_float else 0
     lengths = segments.covering(g, lengths, g.size(tensor, 0))
-    packed, present = segments.pack(g, tensor, lengths, fill, None if max_length == -1 else max_length)
+    width = None if max_length == -1 else max_length
+    if tensor.dtype == DType.STRING:
+        rows, present = segments.pack(g, counting(g, g.size(tensor, 0)), lengths, -1, width)
+        blank = g.Expand(g.const(np.array("", object)), g.vector([1, *g.sizes(tensor)[1:]]))
+        packed = g.Gather(g.concat([tensor, blank], 0), rows)
+    else:
+        packed, present = segments.pack(g, tensor, lengths, fill, width)
     return [packed, present] if return_presence_mask else [packed]
 
 

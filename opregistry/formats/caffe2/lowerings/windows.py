@@ -75,10 +75,10 @@ def per_axis(arguments: Mapping[str, Any], name: str, rank: int, default: int = 
     return values
 
 
-def explicit_pads(arguments: Mapping[str, Any], rank: int) -> tuple[Ints, Ints]:
+def explicit_pads(arguments: Mapping[str, Any], rank: int, may_crop: bool = False) -> tuple[Ints, Ints]:
     """The padding before and after each axis."""
     pads = _spelled(arguments, "pad", "tlbr") or (0,) * 2 * rank
-    if len(pads) != 2 * rank or min(pads) < 0:
+    if len(pads) != 2 * rank or (min(pads) < 0 and not may_crop):
         raise Error(f"the padding must be {2 * rank} numbers of at least 0, got {pads}")
     if any(pads) and arguments.get("legacy_pad") in (VALID, SAME):
         raise Error("legacy_pad VALID or SAME leaves no room for explicit padding")
