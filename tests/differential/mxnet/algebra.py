@@ -132,6 +132,11 @@ def eigenproblem(d):
     return call(np.float32(basis * values @ np.linalg.inv(basis))).within(1e-3).using(eigen=True).in_floats()
 
 
+@draws("_npi_svd _npi_eig _npi_eigvals")
+def of_no_rows(d):
+    return call(d.smooth(*batch(d), 0, 2 * (d.op == "_npi_svd"))).differentiating()
+
+
 @draws("_npi_svd")
 def singular_values(d):
     return call(dominant(d, *batch(d))[..., : d.int(1, 4), :].copy()).within(1e-3)

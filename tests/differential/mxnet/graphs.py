@@ -172,3 +172,21 @@ def attention(d):
     tensors += [ranged(d, *shape, dtype="uint8") for shape in shapes[1:]]
     outputs = 1 if "enable_float_output" in form else 3
     return fused(d, ranges_last(*tensors), outputs, [body], heads=heads, quantized=True, **form)
+
+
+@draws("Custom.resize_fallback Custom.unravel_index_fallback Custom.empty_like_fallback")
+def written_in_python(d):
+    kind = d.op.removeprefix("Custom.")
+    x, attributes = {
+        "resize_fallback": (d.values(*d.shape(0, 2)), {"new_shape": d.shape(0, 3)}),
+        "unravel_index_fallback": (d.whole(*d.shape(1, 2), low=0, high=23), {"shape": (2, 3, 4)}),
+        # Only a result of no elements is certain.
+        "empty_like_fallback": (
+            d.values(0, 3),
+            {"dtype": d.choice("None", "int32"), "order": "C", "subok": "False", "shape": "None"},
+        ),
+    }[kind]
+    s = Symbol()
+    document = s.document(s.op("Custom", s.var("data0"), op_type=kind, **attributes))
+    document.setdefault("attrs", {})["is_np_shape"] = ["int", 1]
+    return call(x).differentiating().using(files={"model-symbol.json": json.dumps(document)})

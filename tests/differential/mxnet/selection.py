@@ -103,7 +103,7 @@ def nonzero(d):
 @draws("_contrib_index_array")
 def index_array(d):
     x = tensor(d)
-    return call(x, axes=d.maybe(d.axes(x.ndim)))
+    return call(x, axes=d.maybe(d.axes(x.ndim))) if d.flag(0.8) else call(d.values())
 
 
 @draws("_ravel_multi_index")
@@ -200,7 +200,7 @@ def moments(d):
 
 @draws("_np_cumsum")
 def cumsum(d):
-    x = tensor(d)
+    x = tensor(d) if d.flag(0.7) else d.whole(2, 5, low=0, high=120, dtype=d.choice("int8", "uint8"))
     return call(x, axis=d.maybe(d.int(0, x.ndim - 1)), dtype=d.maybe("float64"))
 
 
@@ -215,7 +215,7 @@ def of_several(d):
 def average(d):
     x, axis, weighted = d.values(2, 3, 2), d.maybe(1), d.flag()
     weights = [d.smooth(*(x.shape if axis is ABSENT or d.flag() else (3,)), low=0.5)] * weighted
-    return call(x, *weights, axis=axis, weighted=weighted, returned=d.flag()).using(outputs=[0]).in_floats()
+    return call(x, *weights, axis=axis, weighted=weighted, returned=d.flag()).in_floats()
 
 
 @draws("_npi_percentile")

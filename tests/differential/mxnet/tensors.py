@@ -149,7 +149,7 @@ def rot90(d):
 
 @draws("_np_roll")
 def roll(d):
-    x = tensor(d)
+    x = tensor(d) if d.flag(0.8) else d.values(2, 0)
     axes = d.axes(x.ndim)
     return d.choice(
         call(x, shift=d.int(-5, 5)), call(x, shift=d.ints(d.choice(1, len(axes)), -5, 5), axis=axes)

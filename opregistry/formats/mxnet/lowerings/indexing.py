@@ -245,7 +245,8 @@ def nonzero(g: Builder, x: Value) -> Value:
 @mxnet.op("_contrib_index_array", onnx="Range, Expand", torch="torch.meshgrid")
 def index_array(g: Builder, data: Value, *, axes: Ints | None = None) -> Value:
     """Each element's own coordinates, along a new last axis."""
-    listed = range(data.rank) if axes is None else axes
+    if not (listed := range(data.rank) if axes is None else axes):
+        return g.full([*g.sizes(data), 0], 0, DType.INT64)
     return g.stack([g.Expand(positions(g, data, g.axis(data, axis)), g.Shape(data)) for axis in listed], -1)
 
 

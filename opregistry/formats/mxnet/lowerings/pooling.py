@@ -14,6 +14,7 @@ from opregistry.recipes.pooling import Windows
 
 def _windows(x: Value, kernel: Ints, stride: Ints, pad: Ints, convention: str) -> Windows:
     require_rank(x, len(kernel) + 2)
+    pad = pad if any(pad) else ()
     strides, pads = per_axis("stride", stride, len(kernel), 1), per_axis("pad", pad, len(kernel), 0)
     if convention != "same":
         return Windows(kernel, strides, pads, pads, "ceil" if convention == "full" else "floor")

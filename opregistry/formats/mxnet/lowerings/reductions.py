@@ -160,7 +160,9 @@ def moments(g: Builder, data: Value, *, axes: Ints | None = None, keepdims: bool
 def cumsum(g: Builder, a: Value, *, axis: int | None = None, dtype: DTypeName | None = None) -> Value:
     """With no axis the result is flat."""
     dtype = dtype or ("int64" if a.dtype == DType.BOOL else None)
-    return g.CumSum(*along_or_raveled(g, cast_if_named(g, a, dtype), axis))
+    x, axis = along_or_raveled(g, cast_if_named(g, a, dtype), axis)
+    # ONNX sums no bytes. Narrowing the sums wraps them as MXNet's did.
+    return g.cast(g.CumSum(g.cast(x, DType.INT32) if x.dtype.itemsize == 1 else x, axis), x.dtype)
 
 
 @mxnet.op("all_finite", "multi_all_finite", onnx="Abs, Less, ReduceMin", torch="torch.isfinite")

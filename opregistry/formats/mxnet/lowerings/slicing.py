@@ -93,7 +93,7 @@ def roll(g: Builder, data: Value, *, shift: Ints, axis: Ints | None = None) -> V
         raise Error(f"shift {shift} does not fit axis {axis}")
     for by, along in zip(itertools.cycle(shift), axis):
         size = g.size(data, along)
-        data = g.Gather(data, (g.Range(0, size, 1) - by) % size, axis=along)
+        data = g.Gather(data, (g.Range(0, size, 1) - by) % g.Max(g.cast(size, DType.INT64), 1), axis=along)
     return data
 
 

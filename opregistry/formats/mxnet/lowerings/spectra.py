@@ -56,6 +56,8 @@ def singular_value_decomposition(g: Builder, A: Value) -> list[Value]:
     """A = UT diag(L) V, for no more rows than columns. Each row of V has its largest element positive."""
     if A.rank < 2 or g.static_size(A, -2) > g.static_size(A, -1):
         raise Error(f"it takes matrices with no more rows than columns, got {A}")
+    if not g.static_size(A, -2):
+        return [g.slice(A, -1, 0, 0), g.sum(A, [-1]), A]
     left, values, right = linalg.svd(g, A)
     signs = _leading_signs(g, right, -1)
     return [left * transposed(g, signs), values, right * signs]
@@ -129,6 +131,8 @@ def eigen(g: Builder, A: Value) -> list[Value]:
     a = _operand(g, A)
     if a.rank < 2 or g.static_size(a, -2) != g.static_size(a, -1):
         raise Error(f"it takes square matrices, got {a}")
+    if not g.static_size(a, -1):
+        return [g.sum(a, [-1]), a]
     wide = g.cast(a, DType.DOUBLE)
     tiny = g.Max(g.max(g.Abs(wide), [-2, -1], keepdims=True), 1e-100) * _NEGLIGIBLE
     triangular, basis, found = _schur(g, wide, tiny)

@@ -50,13 +50,13 @@ def average(
     returned: bool = False,
     weighted: bool = True,
 ) -> list[Value]:
-    """`returned` adds the sum of the weights."""
+    """`returned` adds the sum of the weights, which without any is one number."""
     x, axes = floats_only(a), reduced_axes(g, a, axis)
     shares = g.cast(needed(weights, "weights", "weighted is set") if weighted else 1, x.dtype)
     if shares.rank == 1 and len(axes) == 1:
         shares = g.along(shares, axes[0], x.rank)
-    total = g.sum(g.Expand(shares, g.Shape(x)), axes)
-    return [g.sum(x * shares, axes) / total, total][: 1 + returned]
+    total = g.sum(g.Expand(shares, g.Shape(x)), axes) if weighted else g.cast(g.count(x, axes), x.dtype)
+    return [g.sum(x * shares, axes) / total, training.stop_gradient(g, total)][: 1 + returned]
 
 
 @mxnet.op("_npi_percentile", onnx="TopK, Gather", torch="torch.quantile")
