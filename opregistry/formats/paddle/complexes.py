@@ -30,7 +30,7 @@ def from_pairs(x: Value) -> Complex:
 
 def _refuse_complex_dtype(x: Value) -> None:
     if x.dtype in COMPLEX_TYPES:
-        raise UnsupportedError("complex inputs and weights are not supported; give their parts to as_complex")
+        raise UnsupportedError("give a complex tensor as floats, with a last axis for its two parts")
 
 
 def as_pairs(x: Value) -> Value:
@@ -61,9 +61,10 @@ _AWARE = {"fft_c2c", "fft_c2r", "as_real", "real", "imag", "conj", "angle"}
 _BY_PART = frozenset(
     """add elementwise_add subtract elementwise_sub add_n sum reduce_sum mean reduce_mean assign concat stack
     split split_with_num reshape reshape2 flatten flatten_contiguous_range squeeze squeeze2 unsqueeze
-    unsqueeze2 transpose transpose2 slice strided_slice flip roll tile expand expand_v2""".split()  # noqa: SIM905
+    unsqueeze2 transpose transpose2 slice strided_slice flip roll tile expand expand_v2
+    unstack unbind tril triu tril_triu diagonal trace cumsum fold frame overlap_add""".split()  # noqa: SIM905
 )
-_PRODUCTS = {"multiply", "elementwise_mul", "matmul", "matmul_v2", "bmm", "einsum"}
+_PRODUCTS = {"multiply", "elementwise_mul", "matmul", "matmul_v2", "bmm", "einsum", "dot", "mv", "kron"}
 
 
 def dispatch(g: Builder, name: str, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -84,15 +85,19 @@ def dispatch(g: Builder, name: str, function: Callable[..., Any], arguments: dic
 
         return function(g, **{key: swapped(each) for key, each in arguments.items()} | changed)
 
+    if name in ("divide", "elementwise_div") and arguments.get("axis", -1) == -1:
+        return _quotient(g, *(parts(g, each) for each in operands))
     return _by_parts(g, name, on, [parts(g, each) for each in operands])
 
 
 def _by_parts(g: Builder, name: str, on: Callable[..., Any], operands: list[Parts]) -> Any:
     (a, b), (c, d) = operands[0], operands[-1]
-    if name in ("shape", "shape64"):
+    if name in ("shape", "shape64", "numel", "size"):
         return on(a)
     if name == "abs":
         return special.hypot(g, a, b)
+    if name == "exp":
+        return joined(g, on(a) * g.Cos(b), on(a) * g.Sin(b))
     if name == "scale" and len(operands) == 1:
         return joined(g, on(a), on(b, bias=0))
     if name in _PRODUCTS and len(operands) == 2:
@@ -103,6 +108,13 @@ def _by_parts(g: Builder, name: str, on: Callable[..., Any], operands: list[Part
     if isinstance(real, list):
         return [joined(g, *pair) for pair in zip(real, imaginary, strict=True)]
     return joined(g, real, imaginary)
+
+
+def _quotient(g: Builder, dividend: Parts, divisor: Parts) -> Complex:
+    """It divides by the magnitude twice, since its square may be out of range."""
+    (a, b), size = dividend, special.hypot(g, *divisor)
+    c, d = (each / size for each in divisor)
+    return joined(g, (a * c + b * d) / size, (b * c - a * d) / size)
 
 
 def _cast(g: Builder, x: Value, dtype: DType) -> Value:

@@ -31,7 +31,7 @@ from opregistry.catalog.lists import flat
 from opregistry.catalog.sources import legacy_record
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.paddle import complexes, computed_axes, lod
-from opregistry.formats.paddle.operands import ATTRIBUTE_TYPES, dtype_of, from_tensors
+from opregistry.formats.paddle.operands import ATTRIBUTE_TYPES, Sizes, dtype_of, from_tensors
 from opregistry.formats.paddle.releases import Behaviour, Era, behaviour_of
 from opregistry.graph import Builder, DType, Framework, Ints, Value
 from opregistry.graph.lowering import Function
@@ -202,7 +202,8 @@ class Spelling:
         ):
             if slot.parameter is None:
                 raise UnsupportedError(f"input {slot.name} is not supported")
-            if slot.parameter in ("axis", "dim") and computed_axes.is_computed(value):
+            is_axis = slot.parameter in ("axis", "dim") and self.types[slot.parameter] != Sizes
+            if is_axis and computed_axes.is_computed(value):
                 fed_axis = slot.parameter
             elif slot.parameter not in self.tensors:
                 value = from_tensors(g, slot.name, value, self.types[slot.parameter])
@@ -237,7 +238,7 @@ class Spelling:
         """In a release without 0-d tensors, a few operators make them anyway, and the others pass them on."""
         if self.name in behaviour.operators_giving_0d:
             return not attributes.get("flatten")
-        return isinstance(first_input, Value) and first_input.dims == ()
+        return isinstance(first_input, Value) and first_input.dims == () and self.name != "size"
 
     def _attribute_values(self, given: dict[str, Any]) -> dict[str, Any]:
         recorded = {} if self._is_pir else self._record.get("attributes", {})

@@ -35,7 +35,7 @@ _READERS = _words(
 )
 _COUNT_SLOTS = _words("RoisNum Length InputLength LogitsLength HypsLength SeqLength")
 # Any operator reads the LoD of regions.
-_REGION_SLOTS = _words("ROIs FpnRois MultiLevelRois")
+_REGION_SLOTS = _words("ROIs FpnRois MultiLevelRois MultiLevelScores")
 
 # For an operator that makes a LoD of one level, the outputs that have it.
 _MAKERS = {

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from opregistry.catalog.lists import flat
-from opregistry.formats.paddle.program import Block, Program
+from opregistry.formats.paddle.complexes import COMPLEX_TYPES
+from opregistry.formats.paddle.program import FLUID, Block, Declared, Op, Program
 from opregistry.formats.paddle.releases import RELEASES
 
 _ANY_SIZE = frozenset(
@@ -16,6 +17,8 @@ _ANY_RANK = frozenset(
     {"scale", "assign", "cast", "clip", "abs", "exp", "log", "sqrt", "square"}
     | {"relu", "relu6", "leaky_relu", "sigmoid", "tanh", "softplus"}
 )
+# A variable of our own, which says that every assertion so far has held.
+_ASSERTED = "@asserted"
 
 
 def unfreeze_batch_norms(block: Block) -> None:
@@ -61,3 +64,28 @@ def free_image_sizes(program: Program) -> None:
         for name, declared in program.inputs.items():
             if len(declared.shape) == 4 and all(op.attributes.get("data_format") != "NHWC" for op in ops):
                 program.inputs[name] = replace(declared, shape=(*declared.shape[:2], None, None))
+
+
+def take_complex_as_pairs(program: Program) -> None:
+    """A complex input or weight comes as floats with a last axis of two parts, and is marked as complex."""
+    for name, declared in (program.weights | program.inputs).items():
+        if declared.dtype in COMPLEX_TYPES:
+            program.block.ops.insert(0, Op("paddle", "as_complex", [name], [name]))
+            if name in program.inputs:
+                real = COMPLEX_TYPES[declared.dtype]
+                program.inputs[name] = Declared(real, (*declared.shape, 2), declared.lod_levels)
+                program.notes.append(f"The input {name!r} is complex. Feed its two parts along a last axis.")
+
+
+def chain_assertions(block: Block) -> None:
+    """An assert writes nothing, and would be dropped. So each hands on a flag that the first result needs."""
+    assertions = [op for op in block.walk() if op.type == "assert"]
+    for op in assertions:
+        op.inputs, op.outputs = [*op.inputs[:1], None, _ASSERTED], [_ASSERTED]
+        op.framework, op.attributes = FLUID, {"is_chained": True}
+    if assertions:
+        # A failure is laid to the first node that writes its variable, which should be an assert.
+        start = Op("paddle", "full", [], ["@true"], {"shape": (), "value": 1, "dtype": "bool"})
+        block.ops[:0] = [start, Op(FLUID, "assert", ["@true"], [_ASSERTED])]
+        block.ops.append(Op(FLUID, "assert", [_ASSERTED, None, block.results[0]], ["@checked"]))
+        block.ops.append(Op("paddle", "assign", ["@checked"], [block.results[0]]))

@@ -59,6 +59,8 @@ def read(graph_file: Path, request: Request) -> LegacyGraph:
     lod_interface.add_inputs(program, graph_file)
     lod_interface.add_outputs(program, request.outputs)
     program_passes.free_image_sizes(program)
+    program_passes.take_complex_as_pairs(program)
+    program_passes.chain_assertions(program.block)
     program_passes.unfreeze_batch_norms(program.block)
     if not request.outputs:
         program_passes.mark_last_squeezes(program.block)
@@ -189,12 +191,14 @@ def _weight(name: str, declared: Declared, stored: np.ndarray | None, graph_file
     is_scratch = array.size <= 1 and not (
         array.size and array.dtype.kind == "f" and None not in declared.shape
     )
+    # An initialiser that assigns an array may leave a vector where a column is declared.
+    fits |= [size for size in declared.shape if size != 1] == [size for size in array.shape if size != 1]
     if not fits and not is_scratch and set(declared.shape) - {1}:
         expected = describe(declared.dtype or DType.FLOAT, declared.shape)
         raise FileError(
             f"{graph_file} declares the weight {name!r} as {expected}, but it is {list(array.shape)}."
         )
-    return weight(name, array)
+    return weight(name, np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array)
 
 
 def _about_missing(

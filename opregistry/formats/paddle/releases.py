@@ -24,6 +24,7 @@ class Behaviour:
         *("squeeze", "squeeze2", "arg_max", "arg_min", "mode", "kthvalue", "gather_nd"),
     )
     flat_argmax_keeps_rank: bool = True
+    lu_status_may_be_0d: bool = False
     counting_nms_sets_lod: bool = True
     takes_negative_indices: bool = False
 
@@ -111,6 +112,7 @@ _CHANGES: dict[Era, dict[str, Any]] = {
         "gather_overwrites_gradient": False,
     },
     "3.0b": {
+        "lu_status_may_be_0d": True,
         "promotes_dtypes": True,
         "pos_weight_applies_to_signed_logit": True,
         "quantisation_always_reads_qmax": True,

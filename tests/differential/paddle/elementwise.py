@@ -111,6 +111,12 @@ def shifts(d):
 
 
 @draws("", "equal_reduce", ["1.8"])
+def equal_reduce(d):
+    x, axis = np.ones((2, 3, 2), "int64"), d.choice(-1, 1)
+    x[1, 2, 1] = d.choice(0, 1, 1)
+    return call(x, np.ones(3 if axis == 1 else d.choice((2,), (3, 1), (2, 3, 2)), "int64"), axis=axis)
+
+
 @draws("equal_all")
 def equal_all(d):
     return call(d.whole(2, low=0, high=1), d.whole(d.int(2, 3), low=0, high=1))

@@ -149,6 +149,14 @@ def im2sequence(d):
     )
 
 
+@draws("", "im2sequence", dtypes=())
+def images_of_own_sizes(d):
+    batch, factor = d.choice(1, 3, 3), d.int(1, 2)
+    sizes = d.whole(batch, 2, low=2 * factor + 1, high=5 * factor, dtype="float32")
+    window = {"kernels": d.ints(2, 1, 3), "strides": d.ints(2, 1, 2), "paddings": d.ints(4, 0, 1)}
+    return call(d.values(batch, 1, 5, 6), sizes, out_stride=[factor] * 2, **window).differentiating()
+
+
 @draws("batch_norm")
 def batch_norm(d):
     x, layout = image(d, 3, d.ints(2, 2, 3), d.smooth)

@@ -38,7 +38,7 @@ def qr(d):
 
 @draws("lu", eras=NEW)
 def lu(d):
-    return call(matrices(d), pivot=True).using(outputs=[0, 1]).within(1e-3)
+    return call(matrices(d), pivot=True).using(outputs=[0, 1, 2]).within(1e-3)
 
 
 def exchanges(d, x):

@@ -53,3 +53,12 @@ def perspective(d):
     sizes = {"transformed_height": d.int(1, 5), "transformed_width": d.int(1, 9)}
     drawn = call(d.smooth(2, 2, 6, 7), rois, lod=[1, 2], spatial_scale=d.choice(0.5, 0.3), **sizes)
     return drawn.using(outputs=[0, 1, 2]).differentiating(0)
+
+
+@draws("", "roi_perspective_transform", eras=["1.8"])
+def perspective_to_the_border(d):
+    """Its outer pixels lie half a pixel outside the map."""
+    rois = np.float32([[-1, -1, 7, -1, 7, 7, -1, 7]])
+    sizes = {"transformed_height": 3, "transformed_width": 3}
+    drawn = call(d.smooth(1, 1, 4, 4), rois, lod=[1], spatial_scale=0.5, **sizes)
+    return drawn.using(outputs=[0, 1]).differentiating(0)

@@ -50,8 +50,10 @@ def of_any(d):
 
 @draws("", "data_norm")
 def data_norm(d):
-    statistics = d.smooth(3, low=1, high=9), d.smooth(3), d.smooth(3, low=1, high=9)
-    drawn = call(d.smooth(4, 3), *statistics, d.smooth(3), d.smooth(3), enable_scale_and_shift=d.flag())
+    statistics = d.smooth(4, low=1, high=9), d.smooth(4), d.smooth(4, low=1, high=9)
+    x = d.smooth(4, 4) * d.whole(4, 4, low=0, high=1, dtype="float32")
+    arguments = {"enable_scale_and_shift": d.flag(), "slot_dim": d.maybe(1, 2, 4)}
+    drawn = call(x, *statistics, d.smooth(4), d.smooth(4), **arguments)
     return drawn.differentiating()
 
 

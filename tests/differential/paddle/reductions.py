@@ -176,6 +176,13 @@ def matmul(d):
     return call(x, y, alpha=d.choice(1.0, 0.5), **swaps).using(in_program=True)
 
 
+@draws("", "matmul")
+def of_transposed_vectors(d):
+    rows, columns, batch = d.int(1, 3), d.int(1, 3), d.choice((), (2,))
+    x, y = d.choice(((rows,), (columns,)), ((rows,), (*batch, columns, 1)), ((*batch, 1, rows), (columns,)))
+    return call(d.values(*x), d.values(*y), transpose_x=True, transpose_y=True).differentiating()
+
+
 @draws("bmm dot kron cross")
 def same_shapes(d):
     shape = {"bmm": (2, 3, 3), "dot": d.choice((3,), (2, 3))}.get(d.op, (2, 3))
@@ -275,6 +282,12 @@ def of_probabilities(d):
     )
 
 
+@draws("", "cross_entropy cross_entropy2")
+def of_labels_without_a_last_axis(d):
+    rows = d.shape(1, 2)
+    return call(d.smooth(*rows, 3, low=0.1, high=0.9), d.whole(*rows, low=0, high=2))
+
+
 @draws("", "cross_entropy")
 def of_soft_labels(d):
     return call(*(d.smooth(4, 3, low=0.1, high=0.9) for _ in range(2)), soft_label=True).differentiating(0)
@@ -297,7 +310,8 @@ def nll_loss(d):
 
 @draws("", "rank_loss")
 def rank_loss(d):
-    return call(labels(d, 4, 1), d.values(4, 1), d.values(4, 1)).differentiating(1, 2)
+    label, left, right = (d.choice((4,), (4, 1)) for _ in range(3))
+    return call(labels(d, *label), d.values(*left), d.values(*right)).differentiating(1, 2)
 
 
 @draws("", "margin_rank_loss")

@@ -81,6 +81,9 @@ PROBES = {
         ("kthvalue", call(ramp(3), k=2, axis=0).differentiating()),
     ],
     "flat_argmax_keeps_rank": [("arg_max", call(ramp(2, 2), axis=0, flatten=True, keepdims=True))],
+    "lu_status_may_be_0d": [
+        ("lu", call(floats([2, 1], [1, 3]), pivot=True).differentiating().using(outputs=[2]))
+    ],
     "takes_negative_indices": [("gather_nd", call(ramp(2, 2), np.int64([[-1]])).differentiating())],
     "promotes_dtypes": [("elementwise_add", call(floats(0.5), np.float64([2])).differentiating())],
     "mod_swaps_operands": [("elementwise_mod", call(np.int32([3]), np.int32([[5, 7]])))],

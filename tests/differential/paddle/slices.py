@@ -54,12 +54,12 @@ def write(d):
     bounds = {axis: (single if axis in dropped else stepped)(d, 4) for axis in axes}
     shape = [covered(d, *bounds.get(axis, (0, 4, 1))) for axis in range(3) if axis not in dropped]
     attributes = dict(zip(("starts", "ends", "steps"), zip(*bounds.values(), strict=True), strict=True))
-    attributes |= {"axes": axes, "decrease_axes": dropped, "none_axes": d.choice([], [], [0], [3])}
+    attributes |= {"axes": axes, "decrease_axes": dropped, "none_axes": d.choice([], [], [0], [3], [0, 4])}
     x = d.values(4, 4, 4)
     if (d.op, d.era) == ("set_value", "3") or (d.era != "3" and d.flag(0.3)):
         drawn = call(x, values=[2.0], shape=[1], **attributes)
     else:
-        sizes = d.broadcastable(shape) if attributes["none_axes"] != [3] else ()
+        sizes = d.broadcastable(shape) if attributes["none_axes"] in ([], [0]) else ()
         drawn = call(x, d.values(*(sizes or (1,))), **attributes).differentiating(0)
     # The gradient of Paddle 2 misses the first element of these.
     misleads = d.era != "3" and any(step < 0 and end < -4 for _, end, step in bounds.values())

@@ -78,6 +78,11 @@ def squeeze(d):
     return call(d.values(*shape), axis=axes)
 
 
+@draws("", "flatten2", ["2.6"])
+def flatten_a_number(d):
+    return call(d.values(), axis=0).using(exactly=True)
+
+
 @draws("unsqueeze", "unsqueeze unsqueeze2")
 def unsqueeze(d):
     return call(d.values(2, 3), axis=d.ints(d.int(1, 3), -3, 2))

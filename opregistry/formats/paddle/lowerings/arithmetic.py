@@ -226,7 +226,13 @@ _binary(
 )
 
 
-@op("equal_all", "equal_all, equal_reduce", onnx="Equal, ReduceMin", torch="torch.equal", ignore=["axis"])
+@op("", "equal_reduce", onnx="Equal, ReduceSum", torch="torch.eq, torch.all")
+def equal_reduce(g: Builder, x: Value, y: Value, *, axis: int = -1, behaviour: Behaviour) -> Value:
+    """It broadcasts, where its successor equal_all gives false."""
+    return _none(g, ~_equal(g, *_aligned(g, x, y, axis, behaviour), behaviour))
+
+
+@op("equal_all", "equal_all", onnx="Equal, ReduceMin", torch="torch.equal", ignore=["axis"])
 def equal_all(g: Builder, x: Value, y: Value, *, behaviour: Behaviour) -> Value:
     if x.rank != y.rank:
         return g.const(False)

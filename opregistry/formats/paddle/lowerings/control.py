@@ -13,7 +13,7 @@ from opregistry.formats.paddle.arrays import TensorArray
 from opregistry.formats.paddle.common import flipped
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Count
-from opregistry.graph import Builder, DType, Ints, Value, control_flow
+from opregistry.graph import Builder, DType, Ints, Value, checks, control_flow
 from opregistry.graph.builder import END
 from opregistry.graph.legacy import Body
 from opregistry.recipes import segments
@@ -153,6 +153,21 @@ def recurrent(
 
     outputs = control_flow.loop(g, step, states, count=steps)[len(states) :]
     return [flipped(g, each, [0]) for each in outputs] if reverse else outputs
+
+
+@op("assert", "assert Carried=carried", onnx="Reshape", torch="torch._assert", ignore=["summarize"])
+def assert_(
+    g: Builder, cond: Value, data: list[Value] | None, carried: Value | None, *, is_chained: bool = False
+) -> Value:
+    """It stops the run unless the condition holds, and gives `carried`, or else the condition.
+
+    In a model, assertions are chained: each hands on a flag, and the flag is checked with the first output.
+    """
+    holds, result = control_flow.truth(g, cond), cond if carried is None else carried
+    if is_chained and holds.const is not None:
+        return result & holds  # its branch may never run
+    checked = checks.require(g, result, holds, "an assertion failed")
+    return dataclasses.replace(result, inner=checked.inner, const=checked.const, items=checked.items)
 
 
 @op("undefined", onnx="", torch="")

@@ -10,6 +10,7 @@ import numpy as np
 
 from opregistry.errors import Error
 from opregistry.formats.paddle import lod
+from opregistry.formats.paddle.common import indices
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import (
     Layout,
@@ -23,6 +24,7 @@ from opregistry.formats.paddle.operands import Sizes
 from opregistry.graph import Builder, DType, Ints, Size, Value, checks
 from opregistry.graph.builder import END
 from opregistry.io import limits
+from opregistry.recipes import segments
 from opregistry.recipes.convolution import Geometry
 
 
@@ -179,17 +181,36 @@ def fold(
     return g.reshape(image, [batch, channels, *output_sizes])
 
 
-@op(
-    "im2sequence",
-    "im2sequence",
-    onnx="Slice, Transpose",
-    torch="torch.nn.functional.unfold",
-    ignore=["out_stride"],
-)
+@op("im2sequence", "im2sequence", onnx="Slice, Transpose", torch="torch.nn.functional.unfold")
 def im2sequence(
-    g: Builder, x: Value, *, kernels: Ints, strides: Ints = (1, 1), paddings: Ints = (0, 0, 0, 0)
+    g: Builder,
+    x: Value,
+    y: Value | None,
+    *,
+    kernels: Ints,
+    strides: Ints = (1, 1),
+    paddings: Ints = (0, 0, 0, 0),
+    out_stride: Ints = (1, 1),
 ) -> Value:
-    """A row for each window. Each image becomes one sequence."""
+    """A row for each window. Each image becomes one sequence.
+
+    y has each image's own height and width, times out_stride. A batch of one image does not read it.
+    """
     windows = _windows(g, x, kernels, strides, paddings, (1, 1))
     rows = g.reshape(g.transpose(windows, [0, 3, 4, 1, 2]), [-1, g.count(windows, [1, 2])])
-    return lod.with_lengths(rows, g.full([g.size(x, 0)], g.count(windows, [3, 4]), DType.INT64))
+    batch, _, _, down, across = g.sizes(windows)
+    if y is None:
+        return lod.with_lengths(rows, g.full([batch], g.count(windows, [3, 4]), DType.INT64))
+    if len(out_stride) != 2 or min(out_stride) < 1:
+        raise Error(f"out_stride must be two positive numbers, got {out_stride}")
+    sizes = g.cast(g.reshape(g.slice(g.reshape(y, [-1]), 0, 0, 2 * batch), [batch, 2]), DType.INT64)
+    spans = (sizes + out_stride - 1) // out_stride + paddings[:2] + paddings[2:] - kernels
+    most = g.vector([down, across])
+    counts = g.Where(g.cast(batch, DType.INT64) > 1, spans // strides + 1, most)
+    counts = checks.require(
+        g, counts, (counts > 0) & (counts <= most), "an image's size does not fit the batch"
+    )
+    heights, widths = g.split(g.unsqueeze(counts, [2]), 2, 1)
+    inside = (g.unsqueeze(indices(g, down), [1]) < heights) & (indices(g, across) < widths)
+    kept = segments.true_positions(g, g.reshape(inside, [-1]))
+    return lod.with_lengths(g.Gather(rows, kept), g.reshape(heights * widths, [-1]))

@@ -40,11 +40,13 @@ def qr(g: Builder, x: Value, *, mode: Literal["reduced", "complete", "r"] = "red
 
 
 @op("lu", "lu pivots=pivot", onnx="Loop", torch=L + "lu_factor")
-def lu(g: Builder, x: Value, *, pivot: Literal[True] = True) -> tuple[Value, ...]:
+def lu(g: Builder, x: Value, *, pivot: Literal[True] = True, behaviour: Behaviour) -> tuple[Value, ...]:
     """Rows count from 1. The last result is the first row whose pivot is 0, or else 0."""
     packed, exchanges = linalg.lu(g, x)
     vanishes = g.cast(g.Equal(linalg.diagonal(g, packed), 0), DType.INT32)
     first = g.cast(g.ArgMax(vanishes, axis=-1, keepdims=0) + 1, DType.INT32) * g.max(vanishes, [-1])
+    if x.rank == 2 and not behaviour.lu_status_may_be_0d:
+        first = g.unsqueeze(first, [0])
     return packed, g.cast(exchanges + 1, DType.INT32), first
 
 

@@ -57,8 +57,9 @@ def _of_label(g: Builder, scores: Value, label: Value, axis: int, ignore_index: 
 def cross_entropy(
     g: Builder, x: Value, label: Value, *, soft_label: bool = False, ignore_index: int = -100
 ) -> Value:
-    """x holds probabilities. An infinite logarithm counts as 1e20."""
-    return _entropy(g, x, label, -1, soft_label, ignore_index)
+    """x holds probabilities. An infinite logarithm counts as 1e20. The result has the labels' rank."""
+    loss = _entropy(g, x, label, -1, soft_label, ignore_index)
+    return g.squeeze(loss, [-1]) if label.rank < x.rank else loss
 
 
 def _entropy(g: Builder, x: Value, label: Value, axis: int, soft_label: bool, ignore_index: int) -> Value:
@@ -219,6 +220,8 @@ def modified_huber_loss(g: Builder, x: Value, y: Value) -> tuple[Value, Value]:
 
 @op("", "rank_loss", onnx="Softplus", torch=F + "binary_cross_entropy_with_logits")
 def rank_loss(g: Builder, label: Value, left: Value, right: Value) -> Value:
+    """Each operand may be a vector or a column. The result has the label's shape."""
+    left, right = (x if x.rank == label.rank else g.reshape(x, g.Shape(label)) for x in (left, right))
     return g.Softplus(left - right) - _fixed(g, label) * (left - right)
 
 

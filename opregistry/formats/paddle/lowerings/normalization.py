@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from opregistry.errors import Error
+from opregistry.formats.paddle.common import indices
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.layout import Layout, channels_first, in_layout
 from opregistry.formats.paddle.operands import Scalar
@@ -253,14 +254,19 @@ def data_norm(
     scale_w: Value | None,
     bias: Value | None,
     *,
-    slot_dim: Literal[-1] = -1,
+    slot_dim: int = -1,
     enable_scale_and_shift: bool = False,
     data_layout: Layout = "NCHW",
 ) -> tuple[Value, Value, Value]:
+    """With slot_dim, each run of that many columns gives zeros where its first is 0."""
     training.freeze(batch_size, batch_sum, batch_square_sum)
     means, scales = batch_sum / batch_size, g.Sqrt(batch_size / batch_square_sum)
     y = (x - means) * scales
-    return _per_channel(g, y, scale_w, bias, -1) if enable_scale_and_shift else y, means, scales
+    y = _per_channel(g, y, scale_w, bias, -1) if enable_scale_and_shift else y
+    if slot_dim > 0:
+        shows = g.Gather(x, indices(g, g.size(x, -1)) // slot_dim * slot_dim, axis=-1)
+        y = g.Where(g.Abs(shows) < 1e-7, 0 if enable_scale_and_shift else y - training.stop_gradient(g, y), y)
+    return y, means, scales
 
 
 @op("clip_by_norm", "clip_by_norm", onnx="ReduceL2, Div", torch="torch.nn.utils.clip_grad_norm_")

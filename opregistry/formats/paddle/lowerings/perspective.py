@@ -87,7 +87,7 @@ def roi_perspective_transform(
     places = list(zip((v / w, u / w), g.sizes(x)[2:], strict=True))
     mask = _is_inside(g, places[1][0], places[0][0], xs, ys)
     for at, size in places:
-        mask = mask & (-0.5 - at <= _SLACK) & (at - (g.cast(size, at.dtype) - 0.5) <= _SLACK)
+        mask = mask & (at + 0.5 >= _SLACK) & (g.cast(size, at.dtype) - 0.5 - at >= _SLACK)
     image = g.unsqueeze(lod.run_of_each_row(g, lengths), [1, 2])
     down, across = (bilinear.clamped(g, at, size, mask) for at, size in places)
     pixels = bilinear.sample(g, g.transpose(g.widened(x), [0, 2, 3, 1]), image, down, across)

@@ -47,8 +47,15 @@ def legacy_matmul(
     alpha: float = 1.0,
     head_number: Literal[1] = 1,
 ) -> Value:
-    """The product is multiplied by alpha."""
-    product = matmul(g, x, y, transpose_x=transpose_x, transpose_y=transpose_y)
+    """The product is multiplied by alpha. A transposed vector is a column as x, and a row as y."""
+    left = g.unsqueeze(x, [0]) if x.rank == 1 and transpose_x else x
+    right = g.unsqueeze(y, [1]) if y.rank == 1 and transpose_y else y
+    product = matmul(g, left, right, transpose_x=transpose_x, transpose_y=transpose_y)
+    # A vector's axis goes from the result only if its size there is 1.
+    if left is not x and g.static_size(x, 0) == 1:
+        product = g.squeeze(product, [-min(right.rank, 2)])
+    if right is not y and g.static_size(y, 0) == 1:
+        product = g.squeeze(product, [-1])
     return product if alpha == 1 else product * alpha
 
 

@@ -224,7 +224,8 @@ def collect_fpn_proposals(
     """It keeps the best of all images together, and then groups them by image. Of two equal scores the
     later wins."""
     lengths: list[Value | None] = [*(multi_level_rois_num or ())] or [
-        lod.lengths_of(scores) for scores in multi_level_scores
+        lod.lengths_of(rois, lod.lengths_of(scores))
+        for rois, scores in zip(multi_level_rois, multi_level_scores, strict=False)
     ]
     if not 0 < len(multi_level_rois) == len(multi_level_scores) == len(lengths) or post_nms_topn < 0:
         raise Error(

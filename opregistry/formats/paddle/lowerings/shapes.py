@@ -64,8 +64,8 @@ def flatten(g: Builder, x: Value, *, start_axis: int = 1, stop_axis: int = 1) ->
 
 @op("", "flatten, flatten2", onnx="Flatten", torch="torch.reshape")
 def flatten_to_matrix(g: Builder, x: Value, *, axis: int = 1) -> Value:
-    """Always gives a matrix. PIR's flatten is flatten_contiguous_range."""
-    return g.flatten(x, axis)
+    """It gives a matrix, or [1] for a 0-d tensor. PIR's flatten is flatten_contiguous_range."""
+    return g.flatten(x, axis) if x.rank else g.unsqueeze(x, [0])
 
 
 @op("squeeze", "squeeze axes=axis, squeeze2 axes=axis", onnx="Squeeze", torch="torch.squeeze")
@@ -113,14 +113,28 @@ def _is_one(g: Builder, x: Value, axis: int, is_listed: bool) -> bool:
     onnx="Unsqueeze",
     torch="torch.unsqueeze",
 )
-def unsqueeze(g: Builder, x: Value, *, axis: Ints = ()) -> Value:
+def unsqueeze(g: Builder, x: Value, *, axis: Sizes = ()) -> Value:
     """The axes apply one after another."""
+    constants = [each for each in axis if not isinstance(each, Value)]
+    if len(constants) < len(axis):
+        return g.reshape(x, _with_ones(g, x, axis))
     is_new = [False] * x.rank
-    for each in axis:
+    for each in constants:
         if not -len(is_new) - 1 <= each <= len(is_new):
             raise Error(f"the axes {list(axis)} are out of range for {x}")
         is_new.insert(each % (len(is_new) + 1), True)
     return g.unsqueeze(x, [index for index, new in enumerate(is_new) if new])
+
+
+def _with_ones(g: Builder, x: Value, axes: Sizes) -> Value:
+    """The shape of x with new axes, at places that are known only when the model runs."""
+    shape = g.Shape(x)
+    for rank, axis in enumerate(axes, x.rank + 1):
+        place = checks.in_range(g, g.cast(axis, DType.INT64), rank, "an axis", from_end=True) % rank
+        steps = indices(g, rank)
+        sources = g.Where(g.Equal(steps, place), rank - 1, g.Where(steps > place, steps - 1, steps))
+        shape = g.Gather(g.vector([shape, 1]), sources)
+    return shape
 
 
 @op(

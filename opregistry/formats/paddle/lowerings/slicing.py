@@ -203,7 +203,7 @@ def set_value(
         line = _positions(g, size, by_axis.get(axis, (0, END, 1)), dropped=axis in decrease_axes)
         places = g.unsqueeze(places, [-1] * line.rank) * size + line
     # The position of a new axis counts the dropped axes before it.
-    places = g.unsqueeze(places, _new_axes(none_axes, decrease_axes))
+    places = g.unsqueeze(places, _new_axes([min(axis, x.rank) for axis in none_axes], decrease_axes))
     filled = g.Expand(tensor, g.Shape(places))
     flat = [g.count(places)]
     written = g.ScatterElements(g.reshape(x, [g.count(x)]), g.reshape(places, flat), g.reshape(filled, flat))
@@ -217,7 +217,7 @@ def _positions(g: Builder, size: Size, bounds: Sequence[Size], dropped: bool) ->
     return g.Gather(line, start) if dropped else _sliced(g, line, [(0, start, end, step)])
 
 
-def _new_axes(none_axes: Ints, decrease_axes: Ints) -> list[int]:
+def _new_axes(none_axes: Sequence[int], decrease_axes: Ints) -> list[int]:
     return [
         axis + earlier - sum(dropped < axis for dropped in decrease_axes)
         for earlier, axis in enumerate(sorted(none_axes))

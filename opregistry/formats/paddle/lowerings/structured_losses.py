@@ -231,6 +231,8 @@ def hierarchical_sigmoid(
         leaves = checks.in_range(g, g.reshape(label, [-1, 1]), num_classes, "a label") + num_classes
         nodes = leaves // g.const(2 ** np.arange((num_classes - 1).bit_length()))
         path, code = nodes // 2 - 1, nodes % 2
+    if x.rank != 2 or g.static_size(w, 1) != g.static_size(x, 1):
+        raise Error(f"{x} and the weight {w} must be matrices of one width")
     taken = g.Equal(g.CumSum(g.cast(path < 0, DType.INT64), 1), 0)
     path = g.Where(taken, path, 0)
     logits = g.sum(g.Gather(w, path) * g.unsqueeze(x, [1]), [2])
