@@ -4,7 +4,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-import opregistry
 from onnx_files.tensorrt_cases import (
     CAFFE_SIZES,
     VARIANCE,
@@ -14,6 +13,7 @@ from onnx_files.tensorrt_cases import (
     per_class,
     priors,
     random_boxes,
+    sampled,
     sigmoid,
     ssd_decoded,
     uniform,
@@ -73,23 +73,16 @@ def ascend_cases():
     yield "BatchMultiClassNMS", [boxes, scores], given, [found, best, np.float32(labels), counts[:, 0]]
 
     maps, rois = [normal(2, 3, 8, 8), normal(2, 3, 4, 4)], np.float32([[1, 0, 1, 15, 14], [0, 2, 2, 5, 7]])
-    align = opregistry.lookup("mmcv::MMCVRoiAlign")
-    levels = [
-        align(
-            maps[1 - row],
-            rois[row : row + 1],
-            output_height=2,
-            output_width=3,
-            spatial_scale=(0.25, 0.5)[row],
-        )
-        for row in (0, 1)
-    ]
-    given = {"pooled_height": 2, "pooled_width": 3, "spatial_scale": [0.5, 0.25], "finest_scale": 4}
+    levels = []
+    for (image, x1, y1, x2, y2), planes, scale in zip(rois, maps[::-1], (0.25, 0.5), strict=True):
+        start, step = np.array([y1, x1]) * scale - 0.5, np.array([y2 - y1, x2 - x1]) * scale / 2
+        levels.append(sampled(planes[int(image)], start, step, np.ceil(step).astype(int), 0.5))
+    given = {"pooled_height": 2, "pooled_width": 2, "spatial_scale": [0.5, 0.25], "finest_scale": 4}
     yield (
         "RoiExtractor",
         [*maps, rois],
         {**given, "pool_mode": "avg", "roi_scale_factor": 1.0},
-        np.vstack(levels),
+        np.stack(levels),
     )
 
 

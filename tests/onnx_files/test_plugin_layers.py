@@ -220,6 +220,8 @@ LAYERS = {
             * np.float32([-1, 1]).reshape(2, 1, 1, 1),
         ),
         ("Mark", [X], {"func": "backbone", "shape": [2, 4, 5, 6]}, X),
+        ("Threshold", [X], {"threshold": 0.5}, np.float32(X > 0.5)),
+        ("HardSigmoid", [X], {"alpha": 0.5, "beta": 0.5}, np.clip(X / 2 + 0.5, 0, 1)),
         ("Gelu", [X], {}, F.gelu(T(X))),
         ("HardSwish", [X * 3], {"alpha": 1 / 6, "beta": 0.5}, F.hardswish(T(X * 3))),
         ("LayerNorm", [M, [C], [C]], {"affine": 1, "epsilon": 0.1}, F.layer_norm(T(M), [4], T(C), T(C), 0.1)),
@@ -383,6 +385,7 @@ def test_batched_nms(op_type, normalized, unit, tmp_path):
     counts = np.int32([len(each) for each in found]).reshape((2, 1) if "Dynamic" in op_type else 2)
     attributes = {"shareLocation": 1, "backgroundLabelId": 1, "numClasses": 3, "topK": 8, "keepTopK": 7}
     attributes |= {"scoreThreshold": 0.3, "iouThreshold": [0.4], "isNormalized": normalized, "clipBoxes": 0}
+    scores = scores if normalized else scores[..., None]
     model, feeds = one_node(op_type, 11, [boxes, scores], 4, **attributes)
     check_both_ports(model, feeds, [counts, rows[..., 2:], rows[..., 0], rows[..., 1]], tmp_path)
 

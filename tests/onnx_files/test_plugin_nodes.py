@@ -33,6 +33,18 @@ TORCHVISION_SCALARS = [[np.array(each)] for each in (1, 1, 1, 1, 1, 1, 1, 1, Tru
             {"stride": 1, "padding": 1, "group": [1], "deformable_group": 1, "kernel_size": 3},
         ),
         (
+            "yolact",
+            "DCNv2",
+            [X, OFFSET, 1 / (1 + np.exp(-MASK)), [WEIGHT], [BIAS]],
+            {f"{name}_{side}": "1" for name in ("stride", "padding", "dilation") for side in "hw"},
+        ),
+        (
+            "custom",
+            "dcn_v2_op",
+            [X, OFFSET, 1 / (1 + np.exp(-MASK)), [WEIGHT], [BIAS]],
+            {"stride": 1, "pad_h": 1, "pad_w": 1, "kernel_h": 3, "kernel_w": 3, "out_channels": 3},
+        ),
+        (
             "torchvision",
             "deform_conv2d",
             [X, [WEIGHT], OFFSET, 1 / (1 + np.exp(-MASK)), [BIAS], *TORCHVISION_SCALARS],
@@ -44,6 +56,12 @@ def test_deformable_convolution(domain, op_type, inputs, attributes, tmp_path):
     operator = opregistry.lookup("mmcv::MMCVModulatedDeformConv2d")
     expected = operator(X, OFFSET, 1 / (1 + np.exp(-MASK)), WEIGHT, BIAS, **GEOMETRY)
     check_every_route(*one_node(op_type, 11, inputs, 1, domain, **attributes), expected, tmp_path)
+
+
+def test_deformable_convolution_with_no_mask(tmp_path):
+    expected = opregistry.lookup("mmcv::MMCVDeformConv2d")(X, OFFSET, WEIGHT, **GEOMETRY)
+    model, feeds = one_node("DeformConvFunction", 11, [X, OFFSET, [WEIGHT]], stride=1, pad=1)
+    check_every_route(model, feeds, expected, tmp_path)
 
 
 @pytest.mark.parametrize("domain", ["", "TRT"])

@@ -41,6 +41,7 @@ _IN_ANY_DOMAIN = {
     "mmdeploy": ("MMCV", "BatchMultiClassNMS", "RoiExtractor", "Yolov3", "PriorBox", "DetectionOutput"),
     "mmcv": (
         *("MMCV", "TRT", "_DCN", "DCN", "ModulatedDeformConv", "deform_conv", "bev_pool", "BEVPool"),
+        *("dcn_v2", "DeformConv2d", "DeformConvFunction", "ModulatedDeformableConv"),
         *("GatherTopk", "GridPriorsTRT", "ScaledDotProductAttentionTRT"),
     ),
     "mqbench": ("",),
@@ -181,6 +182,10 @@ class Binder:
             if is_single and isinstance(value, tuple) and len(value) == 1:
                 self._report.of_node(node, f"the list of one in {name} is read as a number")
                 [value] = value
+            wants_integer = name in entry.attributes and entry.attributes[name].type in ("int", "int[]")
+            if wants_integer and isinstance(value, str) and value.isdecimal():
+                self._report.of_node(node, f"the text in {name} is read as a number")
+                value = int(value)
             node.attributes[name] = value
 
 

@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     strides: Ints
     padding: Ints
     pads: Ints
+    pad: Ints
     dilation: Ints
     dilations: Ints
     groups: int
@@ -31,19 +32,32 @@ class Options(TypedDict, total=False):
     deform_group: int
     deformable_groups: int
     deformable_group: int
+    stride_h: int
+    stride_w: int
+    padding_h: int
+    padding_w: int
+    pad_h: int
+    pad_w: int
+    dilation_h: int
+    dilation_w: int
 
 
 _SPELLINGS = {
     "strides": "stride",
     "pads": "padding",
+    "pad": "padding",
     "dilations": "dilation",
     "group": "groups",
     **dict.fromkeys(("deform_group", "deformable_groups", "deformable_group"), "deform_groups"),
 }
-# The weight tells the kernel's size, and the inputs whether there is a bias.
-_REDUNDANT = ("name", "kernel_size", "kernel_shape", "with_bias", "im2col_step")
+# The weight tells the sizes, and the inputs whether there is a bias.
+_REDUNDANT = (
+    *("kernel", "kernel_size", "kernel_shape", "kernel_h", "kernel_w", "in_channels", "out_channels"),
+    *("name", "with_bias", "im2col_step"),
+)
 _DCN_V2 = (
-    *("_DCNv2", "DCNv2", "DCNv2_TRT", "DCNv2Plugin", "DCNv2Function"),
+    *("_DCNv2", "DCNv2", "DCNv2_TRT", "DCNv2Plugin", "DCNv2Function", "dcn_v2_op"),
+    *("DeformConv2d", "DeformConvFunction", "ModulatedDeformableConvPluginDynamic"),
     *(
         "ModulatedDeformConv",
         "ModulatedDeformConv2d",
@@ -117,21 +131,33 @@ def modulated_deform_conv(
 @mmcv.op(*_DCN_V2, onnx=_ONNX, torch=_TORCH, outputs=["output"], ignore=_REDUNDANT)
 def dcn_v2(g: Builder, input_: Value, *operands: Value, info: str = "", **options: Unpack[Options]) -> Any:
     """The operands are offset, mask, weight and perhaps bias. The form for TensorRT has offset_mask, weight
-    and bias: the last third of offset_mask is the mask before its sigmoid. `info` is attributes as JSON.
+    and bias: the last third of offset_mask is the mask before its sigmoid. Only offset and weight mean that
+    there is no mask. `info` is attributes as JSON.
     Defined in TensorRT's plugin/modulatedDeformConvPlugin, and under the other names in export scripts.
     """
     attributes: dict[str, Any] = {}
-    for name, value in (_parsed(info) | dict(options)).items():
+    for name, value in _paired(_parsed(info) | dict(options)).items():
         if name not in _REDUNDANT and attributes.setdefault(_SPELLINGS.get(name, name), value) != value:
             raise Error(f"attribute {name} contradicts another spelling of it")
     if missing := [name for name in ("stride", "padding") if name not in attributes]:
         raise Error(f"attribute {missing[0]} is required")
+    if len(operands) == 2:
+        return g.apply("mmcv::MMCVDeformConv2d", input_, *operands, **attributes)
     if len(operands) == 3 and operands[2].rank == 1:
         offset_mask, weight, bias = operands
         third = g.size(offset_mask, 1) // 3
         offset, mask = g.split(offset_mask, [third * 2, third], 1)
         operands = (offset, g.Sigmoid(mask), weight, bias)
     return g.apply("mmcv::MMCVModulatedDeformConv2d", input_, *operands, **attributes)
+
+
+def _paired(given: dict[str, Any]) -> dict[str, Any]:
+    """Joins NAME_h and NAME_w into NAME."""
+    for name in ("stride", "padding", "pad", "dilation"):
+        pair = tuple(given.pop(name + side) for side in ("_h", "_w") if name + side in given)
+        if pair and (len(pair) == 1 or given.setdefault(name, pair) != pair):
+            raise Error(f"attributes {name}_h and {name}_w must come together, and agree with {name}")
+    return given
 
 
 def _parsed(info: str) -> dict[str, Any]:

@@ -184,6 +184,24 @@ def hard_swish(g: Builder, input_: Value, *, alpha: float, beta: float) -> Value
     return input_ * g.HardSigmoid(input_, alpha=alpha, beta=beta)
 
 
+@Origin(mmdeploy, "mmdeploy 0.1's mmdeploy/").op(
+    "Threshold", "codebase/mmdet/models/dense_heads/yolo_head.py", onnx="Greater, Cast", torch="torch.gt"
+)
+def threshold_(g: Builder, input_: Value, *, threshold: float) -> Value:
+    """Gives 1 above the threshold and otherwise 0, in the input's type."""
+    return g.cast(input_ > threshold, input_.dtype)
+
+
+@Origin(mmdeploy, "").op(
+    "HardSigmoid",
+    "the rewriter of mmcv's HSigmoid in forks of mmdeploy",
+    onnx="HardSigmoid",
+    torch="torch.clamp",
+)
+def hard_sigmoid(g: Builder, input_: Value, *, alpha: float, beta: float) -> Value:
+    return g.HardSigmoid(input_, alpha=alpha, beta=beta)
+
+
 @_FOR_NCNN.op(
     "LayerNorm", "pytorch/symbolics/layer_norm.py", onnx="LayerNormalization", torch="torch.nn.LayerNorm"
 )

@@ -11,7 +11,7 @@ from opregistry.formats.onnx.lowerings.mmcv import mmdeploy
 from opregistry.formats.onnx.lowerings.mmcv_regions import multi_level_roi_align
 from opregistry.formats.onnx.lowerings.origin import Origin
 from opregistry.formats.onnx.lowerings.picking import best_class, padded_multiclass, survivors
-from opregistry.formats.onnx.lowerings.tensorrt import check_boxes
+from opregistry.formats.onnx.lowerings.tensorrt import checked_scores
 from opregistry.graph import Builder, DType, Floats, Value, checks
 from opregistry.recipes import boxes, multiclass, nms, ranking
 from opregistry.recipes.expectations import expect, expect_shape
@@ -141,7 +141,7 @@ def batch_multiclass_nms(
 ) -> list[Value]:
     """It computes the NMS that mmdeploy replaced by it, not Ascend's float16 kernel. Each image has
     max_total_size rows, by score and padded with zeros. Classes are floats."""
-    check_boxes(bboxes, scores, (4,), 4)
+    scores = checked_scores(g, bboxes, scores, (4,), 4)
     expect(min(max_size_per_class, max_total_size) > 0, "its sizes must be positive")
     dtype, (bboxes, scores) = scores.dtype, boxes.detached(g, bboxes, scores)
     method = nms.Hard(nms.single(iou_threshold), limit=max_size_per_class)

@@ -18,7 +18,9 @@ tensorrt = Framework("tensorrt", lambda name: name in ("plugin_version", "plugin
 PLUGINS = Origin(tensorrt, "TensorRT 8.6's plugin/")
 
 
-def check_boxes(boxes: Value, scores: Value, ranks: tuple[int, ...], columns: int) -> None:
+def checked_scores(g: Builder, boxes: Value, scores: Value, ranks: tuple[int, ...], columns: int) -> Value:
+    """[images, boxes, classes]. The plugins allow them one more axis, of size 1."""
+    scores = g.squeeze(scores, [3]) if scores.rank == 4 and not _differ(scores.shape[3], 1) else scores
     if boxes.rank not in ranks or scores.rank != 3 or _differ(boxes.shape[-1], columns):
         raise Error(
             f"it takes [images, boxes, 1 or classes, {columns}] and [images, boxes, classes], "
@@ -27,6 +29,7 @@ def check_boxes(boxes: Value, scores: Value, ranks: tuple[int, ...], columns: in
     mixed = boxes.rank == 4 and _differ(boxes.shape[2], 1) and _differ(boxes.shape[2], scores.shape[2])
     if mixed or any(map(_differ, boxes.shape[:2], scores.shape[:2])):
         raise Error(f"boxes {boxes} and scores {scores} do not fit each other")
+    return scores
 
 
 def _differ(a: int | str, b: int | str) -> bool:
@@ -119,7 +122,7 @@ def _declare_plugin_nms(name: str, counts_in_a_column: bool) -> None:
     ) -> list[Value]:
         """Each image has keepTopK rows, by score. Classes are floats, and -1 in the rows left over. clipBoxes
         clips to [0, 1] even where the boxes are in pixels. Without isNormalized both ends of a side count."""
-        check_boxes(boxes, scores, (4,), 4)
+        scores = checked_scores(g, boxes, scores, (4,), 4)
         if _differ(scores.shape[2], numClasses):
             raise Error(f"scores {scores} must have {numClasses} classes")
         if _differ(boxes.shape[2], 1 if shareLocation else numClasses):
@@ -166,7 +169,7 @@ def _declare_batched_nms(name: str, measure: Measure) -> None:
         """Each image has keep_topk rows of (box, score), by score. Those left over are zeros, with a label
         and an index of -1. clip_boxes clips the results to [0, 1]. Defined in mmdeploy 0.14's
         csrc/mmdeploy/backend_ops/tensorrt/batched_*nms."""
-        check_boxes(boxes, scores, (4,), columns)
+        scores = checked_scores(g, boxes, scores, (4,), columns)
         if keep_topk < 1 or _differ(scores.shape[2], num_classes):
             raise Error(f"keep_topk must be positive, and scores {scores} must have {num_classes} classes")
         dtype = scores.dtype

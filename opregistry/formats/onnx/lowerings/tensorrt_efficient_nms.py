@@ -9,7 +9,7 @@ from typing import Any, Literal
 from opregistry.errors import Error
 from opregistry.formats.onnx.lowerings.origin import Origin
 from opregistry.formats.onnx.lowerings.picking import right_way_out, rows_of
-from opregistry.formats.onnx.lowerings.tensorrt import PLUGINS, check_boxes, tensorrt
+from opregistry.formats.onnx.lowerings.tensorrt import PLUGINS, checked_scores, tensorrt
 from opregistry.graph import Builder, DType, Value
 from opregistry.recipes import nms, ranking
 from opregistry.recipes.boxes import Centred, corners, decode, detached, pairs
@@ -35,8 +35,7 @@ class _Settings:
 
 def _detect(g: Builder, boxes: Value, scores: Value, anchors: Value | None, how: _Settings) -> list[Value]:
     """The plugin's four outputs, and then each detection's place among the boxes."""
-    scores = g.squeeze(scores, [3]) if scores.rank == 4 else scores
-    check_boxes(boxes, scores, (3, 4), 4)
+    scores = checked_scores(g, boxes, scores, (3, 4), 4)
     if how.total < 1 or (anchors is not None and anchors.rank != 3):
         raise Error("the number of outputs must be positive, and anchors [1 or images, boxes, 4]")
     dtype, (boxes, scores) = scores.dtype, detached(g, boxes, scores)
