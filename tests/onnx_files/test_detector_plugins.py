@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import opregistry
-from onnx_files import mmdeploy_cases, tensorrt_cases
+from onnx_files import mmdeploy_cases, tensorrt_cases, tensorrt_layer_cases
 from support.onnx_files import (
     assert_same,
     check_both_ports,
@@ -18,7 +18,7 @@ from support.onnx_files import (
     with_free_sizes,
 )
 
-CASES = [("", *case) for case in tensorrt_cases.CASES] + [
+CASES = [("", *case) for case in (*tensorrt_cases.CASES, *tensorrt_layer_cases.CASES)] + [
     ("mmdeploy", *case) for case in mmdeploy_cases.CASES
 ]
 

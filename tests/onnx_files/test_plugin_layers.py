@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import opregistry
-from onnx_files import mmdeploy_cases, tensorrt_cases
+from onnx_files import mmdeploy_cases, tensorrt_cases, tensorrt_layer_cases
 from onnx_files.recorded_nodes import NODES
 from opregistry.graph.lowering import lowering_of
 from support.onnx_files import assert_same, check_both_ports, check_every_route, normal, one_node, stock
@@ -392,7 +392,9 @@ def test_batched_nms(op_type, normalized, unit, tmp_path):
 
 def test_every_lowering_of_these_families_has_a_case():
     tested = {case[1] for case in CASES} | {node[0] for nodes in NODES.values() for node in nodes}
-    tested |= {case[0] for case in (*tensorrt_cases.CASES, *mmdeploy_cases.CASES)}
+    tested |= {
+        case[0] for case in (*tensorrt_cases.CASES, *tensorrt_layer_cases.CASES, *mmdeploy_cases.CASES)
+    }
     tested |= {"BatchedNMS_TRT", "BatchedNMSDynamic_TRT"}
     for framework in ("microsoft", "mmdeploy", "mqbench", "openvino", "qonnx", "tensorflow", "tensorrt"):
         functions = {
