@@ -1,8 +1,9 @@
 // A 2-D convolution in which each filter reads one channel.
 #pragma once
 
+#include <cmath>
+
 #include "kernels/common/launcher.h"
-#include "kernels/common/math.h"
 
 namespace opregistry::kernels {
 
@@ -11,15 +12,12 @@ enum class Activation { None, Relu, Relu6, HardSwish };
 // NaN stays NaN.
 template <class V>
 OPREGISTRY_INLINE V activated(Activation activation, V sum) {
-  const auto from_0_to_6 = [](V value) {
-    return value < 0 ? V{} : value > 6 ? splat<V>(6) : value;
-  };
-  switch (activation) {
-    case Activation::Relu: return sum < 0 ? V{} : sum;
-    case Activation::Relu6: return from_0_to_6(sum);
-    case Activation::HardSwish: return sum * (from_0_to_6(sum + 3) * Lane<V>(1.0 / 6));
-    default: return sum;
-  }
+  const bool is_gate = activation == Activation::HardSwish;
+  const V most = activation == Activation::Relu ? V(INFINITY) : V(6);
+  V bounded = sum + (is_gate ? V(3) : V(0));
+  bounded = bounded < 0 ? V(0) : bounded;
+  bounded = bounded > most ? most : bounded;
+  return activation == Activation::None ? sum : is_gate ? sum * (bounded * V(1.0 / 6)) : bounded;
 }
 
 struct Depthwise {

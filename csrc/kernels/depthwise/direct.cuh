@@ -31,7 +31,7 @@ __device__ Wide<T> output_at(const Depthwise& p, int64_t n, int filter, int row,
                (inside ? Wide<T>(x[j * p.columns.dilation * strides.column]) : 0);
     }
   }
-  return total;
+  return activated(p.activation, total);
 }
 
 template <class T, int kSide = 0>

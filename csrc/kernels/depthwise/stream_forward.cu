@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kStreamThreads, K == 3   ? 8
         }
       }
       checksum += open[kOpen - 1];
-      if (step >= first_to_close) *y = T(open[kOpen - 1]);
+      if (step >= first_to_close) *y = T(activated(p.activation, open[kOpen - 1]));
 #pragma unroll
       for (int i = kOpen - 1; i > 0; --i) open[i] = open[i - 1];
       open[0] = bias;
@@ -79,7 +79,8 @@ __global__ void __launch_bounds__(kStreamThreads, K == 3   ? 8
 #pragma unroll
     for (int i = kOpen - 1; i > 0; --i, y += y_pitch) {
       checksum += open[i];
-      if (below(steps.end - i - share.rows.begin, share.rows.size())) *y = T(open[i]);
+      if (below(steps.end - i - share.rows.begin, share.rows.size()))
+        *y = T(activated(p.activation, open[i]));
     }
     if (checksum != checksum && (left < 0 || left + K > p.columns.in))
       redo_column<T>(p, n, share.channel, share.rows, share.column);

@@ -47,6 +47,14 @@ __global__ void __launch_bounds__(F::kThreads, F::K == 3   ? 4
 #pragma unroll
   for (int i = 0; i < kOpen * N * V; ++i) open[i / (N * V)][i / V % N][i % V] = bias[i % V];
 
+  const auto close = [&](float (&sums)[N][V]) {
+    if (p.activation != Activation::None) {
+#pragma unroll
+      for (int i = 0; i < N * V; ++i)
+        sums[i / V][i % V] = activated(p.activation, sums[i / V][i % V]);
+    }
+    y.store(sums);
+  };
 #pragma unroll 1
   for (int steps = end - begin; steps > 0; --steps, ++closing, y.next_row()) {
     float values[S][kRead][V];
@@ -71,11 +79,11 @@ __global__ void __launch_bounds__(F::kThreads, F::K == 3   ? 4
 #pragma unroll
       for (int i = 0; i < N * V; ++i) open[age][i / V][i % V] = sums[i / V][i % V];
     }
-    if (closing >= 0) y.store(open[kOpen - 1]);
+    if (closing >= 0) close(open[kOpen - 1]);
   }
 #pragma unroll
   for (int age = kOpen - 2; age >= 0; --age, ++closing, y.next_row()) {
-    if (below(closing, rows)) y.store(open[age]);
+    if (below(closing, rows)) close(open[age]);
   }
 }
 
