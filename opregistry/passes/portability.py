@@ -22,6 +22,10 @@ _INT64, _FLOAT, _DOUBLE = ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.DOUB
 _DISTINCT_POSITIONS = ("ArgMax", "NonMaxSuppression", "NonZero", "Range", "Shape", "TopK", "Unique")
 # Marks a TopK that is known to meet no equal keys.
 _UNIQUE_KEYS = "opregistry.unique_keys"
+# The key of an infinite float32. It is as far beyond the largest as it can be and still round to it, since
+# OpenVINO computes float64 in float32.
+_PAST_FLOATS = np.nextafter(2.0**128 - 2.0**103, 0)
+_LARGEST_DOUBLE = np.finfo(np.float64).max
 
 
 @STABLE_RANKING.on("TopK")
@@ -31,29 +35,38 @@ def _rank_by_unique_keys(editor: Editor, node: ir.Node) -> None:
     if x.shape is None or x.dtype is None or _UNIQUE_KEYS in node.meta:
         return
     rank, largest = len(x.shape), setting(node, "largest", 1)
-    axis, keys = setting(node, "axis", -1) % rank, x
-    if x.dtype in (_FLOAT, ir.DataType.FLOAT16):
-        most = np.finfo(np.float32).max
-        keys = new(
-            "Cast",
-            new("Clip", x if x.dtype == _FLOAT else new("Cast", x, to=_FLOAT), -most, most),
-            to=_DOUBLE,
-        )
+    axis = setting(node, "axis", -1) % rank
+    if x.dtype in (_FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
+        keys = new("Max", new("Min", new("Cast", x, to=_DOUBLE), _PAST_FLOATS), -_PAST_FLOATS)
         # The position goes into the digits that a float32 does not have.
         places = new("Cast", _positions(editor, node, x, axis, rank), to=_DOUBLE)
         nudge = new("Mul", new("Add", new("Abs", keys), 2.0**-149), new("Mul", places, 2.0**-51))
         index = _top(editor, node, new("Sub" if largest else "Add", keys, nudge), k, axis, largest)[1]
     else:
-        if x.dtype == _DOUBLE:
-            below_most = np.nextafter(np.finfo(np.float64).max, 0)
-            keys = new("Max", new("Min", x, below_most), -below_most)
-        values, index = _top(editor, node, keys, k, axis, largest)
-        changes = new("Cast", new("Not", new("Equal", values, _next(editor, node, values, axis))), to=_INT64)
-        runs = new("CumSum", changes, np.int64(axis), exclusive=1)
-        in_order = new("Add", new("Mul", runs, new("Gather", new("Shape", x), axis)), index)
-        index = new("GatherElements", index, _top(editor, node, in_order, k, axis, 0)[1], axis=axis)
+        index = _rank_twice(editor, node, axis, largest)
     index.shape = node.outputs[0].shape
     editor.replace(node, new("GatherElements", x, index, axis=axis), index)
+
+
+def _rank_twice(editor: Editor, node: ir.Node, axis: int, largest: int) -> ir.Value:
+    """For keys with no digits to spare. All are sorted, and then each run of equal ones by position."""
+    x, new = operand(node, 0), partial(editor.before, node)
+    keys, count = x, new("Gather", new("Shape", x), ints([axis]))
+    most = np.nextafter(_LARGEST_DOUBLE, 0)
+    if x.dtype == _DOUBLE:
+        keys = new("Max", new("Min", x, most), -most)
+    values, index = _top(editor, node, keys, count, axis, largest)
+    changes = new("Cast", new("Not", new("Equal", values, _next(editor, node, values, axis))), to=_INT64)
+    runs = new("CumSum", changes, np.int64(axis), exclusive=1)
+    if x.dtype == _DOUBLE:
+        # The clipped numbers are in the first and the last run, and move out of it by one or two.
+        values = new("GatherElements", x, index, axis=axis)
+        for bound in most, _LARGEST_DOUBLE:
+            above, below = new("Greater", values, bound), new("Less", values, -bound)
+            excess = new("Sub", new("Cast", above, to=_INT64), new("Cast", below, to=_INT64))
+            runs = new("Sub" if largest else "Add", runs, excess)
+    in_order = new("Add", new("Mul", runs, count), index)
+    return new("GatherElements", index, _top(editor, node, in_order, operand(node, 1), axis, 0)[1], axis=axis)
 
 
 @ORDERED_SCATTERS.on("ScatterElements")
@@ -105,11 +118,11 @@ def _rank_at_least_one(editor: Editor, node: ir.Node) -> None:
 def _reduce_at_least_one(editor: Editor, node: ir.Node) -> None:
     """The CUDA provider cannot reduce an empty axis, so the axis gets one element that changes nothing."""
     x, dims = operand(node, 0), dims_of(operand(node, 0))
-    axes = (
-        constant_of(node.inputs[1]) if len(node.inputs) > 1 else setting(node, "axes", range(len(dims or ())))
-    )
+    axes = constant_of(node.inputs[1]) if len(node.inputs) > 1 else setting(node, "axes", ())
     if not dims or axes is None or x.dtype in (None, ir.DataType.BOOL):
         return
+    if not len(axes) and not setting(node, "noop_with_empty_axes"):
+        axes = range(len(dims))
     empty = {axis % len(dims) for axis in axes if dims[axis] == 0 or _is_free(editor, x, dims[axis])}
     if empty:
         kind = like(x, 0).dtype

@@ -54,9 +54,20 @@ def _unchanged_operand(node: ir.Node) -> ir.Value | None:
         for kept, other in [(0, 1), (1, 0)] if node.op_type in ("Add", "Mul") else [(0, 1)]:
             number, shape = constant_of(node.inputs[other]), operand(node, kept).shape
             is_number = number is not None and number.size == 1 and number.ndim <= len(shape or ())
-            if is_number and number == _NEUTRAL[node.op_type]:
+            if is_number and number is not None and _is_neutral(node.op_type, number):
                 return operand(node, kept)
     return None
+
+
+def _is_neutral(op_type: str, number: np.ndarray) -> bool:
+    """Adding 0.0 makes -0.0 positive, which decides the sign of a later quotient."""
+    if (
+        op_type in ("Add", "Sub")
+        and number.dtype.kind not in "iu"
+        and np.signbit(number) != (op_type == "Add")
+    ):
+        return False
+    return bool(number == _NEUTRAL[op_type])
 
 
 def _computation(node: ir.Node) -> Hashable:

@@ -69,8 +69,30 @@ def test_equal_keys_keep_their_order(model_of, dtype, axis, largest):
     check(model, {"x": x}, np.argsort(-x if largest else x, axis, kind="stable"))
 
 
-def test_the_first_of_equal_scores_make_the_cut(model_of):
-    check(model_of(lambda g, x: g.ops("TopK", 2, x, [3])[1]), {"x": np.ones((1, 500), "f")}, [[0, 1, 2]])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_the_first_of_equal_scores_make_the_cut(model_of, dtype):
+    check(model_of(lambda g, x: g.ops("TopK", 2, x, [3])[1]), {"x": np.ones((1, 500), dtype)}, [[0, 1, 2]])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("count", [3, 20])
+def test_the_ends_of_a_type_keep_their_ranks(model_of, dtype, largest, count):
+    most, least = np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal
+    sizes = np.array([np.inf, most, np.nextafter(most, dtype(0)), least, 0], dtype)
+    x = np.random.default_rng(2).permutation(np.tile([*sizes, *-sizes], 2))
+    model = model_of(lambda g, x: g.ops("TopK", 2, x, [count], largest=largest)[1])
+    expected = np.argsort(-x if largest else x, kind="stable")[:count]
+    check(model, {"x": x}, expected)
+    np.testing.assert_array_equal(run_checked(model.to_onnx({"x": x}, static=True), {"x": x})[0], expected)
+
+
+def test_a_sum_over_no_axes_is_not_padded(model_of):
+    def build(g, x):
+        return g.ReduceSum(g.Compress(x, x > 0, axis=0), noop_with_empty_axes=1)
+
+    feeds = {"x": np.float32([1, -1, 2])}
+    np.testing.assert_array_equal(run_checked(model_of(build).to_onnx(feeds), feeds)[0], [1, 2])
 
 
 def test_nothing_is_ranked_and_summed(model_of):

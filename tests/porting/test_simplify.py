@@ -1,4 +1,5 @@
 import numpy as np
+import onnx.reference
 import pytest
 
 from opregistry.graph import DType
@@ -20,7 +21,7 @@ def regrouped(g, x):
 
 
 CASES = {
-    "neutral numbers": (lambda g, x: (1 * g.Relu(x) + 0) / 1 - 0, ["Relu"]),
+    "neutral numbers": (lambda g, x: (1 * g.Relu(x) + -0.0) / 1 - 0, ["Relu"]),
     "zero minus": (lambda g, x: 0 - x, ["Sub"]),
     "a one that broadcasts": (lambda g, x: x * np.ones((1, 1, 1, 1), np.float32), ["Mul"]),
     "input as output": (lambda g, x: g.Identity(x * 1), ["Identity"]),
@@ -97,3 +98,9 @@ def test_what_only_a_discarded_subgraph_read_is_gone(model_of):
     model = model_of(build, weights={"w": random(3, 400)})
     assert ported_operators(model, random(2, 3)) == ["Relu"]
     assert not model.to_onnx({"x": random(2, 3)}).graph.initializer
+
+
+def test_adding_zero_still_makes_a_negative_zero_positive(model_of):
+    feeds = {"x": np.float32([-0.0])}
+    ported = model_of(lambda g, x: 1 / (x + 0.0)).to_onnx(feeds)
+    assert onnx.reference.ReferenceEvaluator(ported).run(None, feeds) == [np.inf]

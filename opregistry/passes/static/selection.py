@@ -78,13 +78,10 @@ def _top(step: Step) -> list[Padded]:
 
 def _best(g: Builder, keys: Value, count: int, axis: int, largest: bool) -> Value:
     """Indices, found in rounds of at most `LARGEST_K`. Those already taken get a key worse than any."""
-    kind = keys.dtype.numpy()
     taken = extreme(keys.dtype, highest=not largest)
     if keys.is_float:
-        # GPU kernels fill their own padding with an infinity or the lowest float, which would tie with ours.
-        beyond = np.nextafter(np.finfo(kind).max, kind.type(0))
-        most, taken = np.nextafter(beyond, kind.type(0)), -beyond if largest else beyond
-        keys = g.Clip(keys, -most, most)
+        keys, beyond = _finite(g, g.widened(keys))
+        taken = -beyond if largest else beyond
     elif count > LARGEST_K:
         keys = g.Max(keys, taken + 1) if largest else g.Min(keys, taken - 1)
     rounds: list[Value] = []
@@ -93,6 +90,20 @@ def _best(g: Builder, keys: Value, count: int, axis: int, largest: bool) -> Valu
             keys = g.ScatterElements(keys, rounds[-1], g.full_like(rounds[-1], taken, keys.dtype), axis=axis)
         rounds.append(g.ops("TopK", 2, keys, [min(count - start, LARGEST_K)], axis=axis, largest=largest)[1])
     return g.concat(rounds, axis)
+
+
+def _finite(g: Builder, keys: Value) -> tuple[Value, float]:
+    """The keys in the same order, and a number beyond them all.
+
+    GPU kernels fill their own padding with an infinity or the largest float, and models use both as marks.
+    So they take the places of the floats just below the largest, and only those four become equal.
+    """
+    kind = keys.dtype.numpy()
+    largest = np.finfo(kind).max
+    step = largest - np.nextafter(largest, kind.type(0))
+    beyond, for_infinity, for_largest, for_rest = (largest - step * count for count in range(1, 5))
+    marks = g.Clip(keys * (for_largest / largest), -for_infinity, for_infinity)
+    return g.Where(g.Abs(keys) < largest, g.Clip(keys, -for_rest, for_rest), marks), beyond
 
 
 @RULES.on("NonMaxSuppression")

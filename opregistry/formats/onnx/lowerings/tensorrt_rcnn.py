@@ -199,7 +199,7 @@ def _moved_anchors(g: Builder, deltas: Value, stride: int, centre: float, sizes:
 
 def _proposals(g: Builder, found: Value, scores: Value, is_large: Value, top: int, method: nms.Hard) -> Value:
     """Boxes that are too small are not dropped, but come last."""
-    scores = g.Where(boxes.both(g, is_large), g.flatten(scores), -1e30)
+    scores = g.Where(boxes.both(g, is_large), g.flatten(scores), np.finfo(np.float32).min)
     best = ranking.ranked(g, scores, g.full_like(scores, True, DType.BOOL), top)
     return rows_of(g, found, survivors(g, found, best, method, Measure(plus_one=True)), method.limit)
 
