@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ import onnx
 import onnx_ir as ir
 
 from opregistry.backends.onnx_file.writer import LARGEST_MESSAGE, write_onnx
+from opregistry.backends.onnxruntime import empty_sequences
 from opregistry.backends.onnxruntime.failures import also_ours, translated
 from opregistry.core import ort_library_path
 from opregistry.errors import Error, FileError, UnsupportedError
@@ -91,6 +93,8 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         plan = make_plan(file, mappings)
         self.repairs, self.notes = plan.repairs, plan.notes
         try:
+            if plan.only_lacks_operators or plan.runs_as_it_is:
+                path_or_bytes = self._with_checks(file) or path_or_bytes
             if not plan.runs_as_it_is:
                 self._start_repaired(plan, path_or_bytes)
             else:
@@ -151,6 +155,15 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         with _failing_clearly():
             super().__init__(model, options, **self._arguments)
 
+    def _with_checks(self, file: OnnxFile) -> bytes | None:
+        """None if the file needs none, or cannot be put into one message."""
+        if self._supplied or not empty_sequences.needs_checks(file.proto):
+            return None
+        external = sum(4 * math.prod(tensor.dims) for tensor in file.external_tensors())
+        if external + file.proto.ByteSize() > LARGEST_MESSAGE // 2 or (external and file.folder is None):
+            return None
+        return _checked(file.whole_proto())
+
     def _start_repaired(self, plan: Plan, untouched: StrPath | bytes) -> None:
         legacy = to_legacy(plan, keep_unknown=self._given_options is not None)
         refuse_blockers(needed_nodes(legacy.graph), _TARGET)
@@ -199,10 +212,15 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
             self._supplied
             or sum(tensor.nbytes for tensor in weights if tensor is not None) < LARGEST_MESSAGE // 2
         ):
-            return to_proto(lowered.model).SerializeToString()
+            return _checked(to_proto(lowered.model))
         # Windows removes no file that onnxruntime still has mapped.
         self._folders.append(tempfile.TemporaryDirectory(prefix="opregistry-", ignore_cleanup_errors=True))
         return write_onnx(lowered.model, Path(self._folders[-1].name, "model.onnx"))[0]
+
+
+def _checked(model: onnx.ModelProto) -> bytes:
+    empty_sequences.add_checks(model)
+    return bytes(model.SerializeToString())
 
 
 def _entry(options: onnxruntime.SessionOptions | None, key: str) -> str:

@@ -70,6 +70,11 @@ def is_gate(node: ir.Node) -> bool:
     return bool(node.meta.get(_ROLE) == "gate") or (node.domain, node.op_type) == (DOMAIN, "Require")
 
 
+def trap_name(legacy_name: str, message: str) -> str:
+    """The last slash of a node's name ends the name of its legacy node."""
+    return f"{legacy_name}/Require[{message.replace('/', '|')}]"
+
+
 def message_in(node_name: str) -> str | None:
     """What a trap of this name reports. A runtime's error, and a saved file, keep only the name."""
     found = re.search(r"/Require\[([^/]*)\][^/]*$", node_name)
@@ -96,8 +101,7 @@ def _gate(g: Builder, x: Value, passed: Value, message: str) -> Value:
     # With no shape declared, no pass takes the Reshape for one that does nothing.
     [trapped] = g.node("", "Reshape", [one, 2 - passed], [], [(one.dtype, None)])
     trap = g.nodes[-1]
-    # The last slash of a node's name ends the name of its legacy node.
-    trap.name = g.unique(f"{g.prefix}/Require[{message.replace('/', '|')}]")
+    trap.name = g.unique(trap_name(g.prefix, message))
     trap.meta[_ROLE] = "trap"
     [token] = g.node("", "Gather", [trapped, g.const(0)], [], [(one.dtype, ())])
     [gated] = g.node("", "And" if x.dtype == DType.BOOL else "Mul", [x, token], [], [(x.dtype, x.dims)])

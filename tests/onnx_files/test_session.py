@@ -303,3 +303,37 @@ def test_a_damaged_file(contents, message, tmp_path):
     for start in (InferenceSession, opregistry.load):
         with pytest.raises(opregistry.FileError, match=f"model.onnx .*{message}"):
             start(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(("op_type", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+@pytest.mark.parametrize("opset", [6, 7, 14])
+def test_an_empty_batch_does_not_end_the_process(tmp_path, op_type, gates, opset):
+    text = f"""g (float[T, N, 3] x) => (float[1, N, 2] y) {{
+        steps, y = {op_type} <hidden_size = 2> (x, w, r) }}"""
+    model = parse(text, opset, {"w": normal(1, 2 * gates, 3), "r": normal(1, 2 * gates, 2)})
+    onnx.save(model, tmp_path / "apart.onnx", save_as_external_data=True, size_threshold=0)
+    model, feeds = onnx.load(tmp_path / "apart.onnx"), {"x": normal(4, 2, 3)}
+    session = InferenceSession(tmp_path / "apart.onnx")
+    for run in loaded(model, tmp_path).run, lambda feeds: session.run(None, feeds):
+        assert run(feeds)[0].shape == (1, 2, 2)
+        if opset > 6:
+            assert_same(run(feeds), stock(model, feeds), 0)
+        if op_type == "RNN":
+            assert run({"x": normal(4, 0, 3)})[0].shape == (1, 0, 2)
+            continue
+        for shape in [(4, 0, 3), (0, 0, 3)] + [(0, 2, 3)] * (op_type == "GRU"):
+            with pytest.raises(opregistry.Error, match=f"{op_type} takes no empty input"):
+                run({"x": normal(*shape)})
+
+
+def test_nor_does_one_that_a_subgraph_finds_in_the_data():
+    text = """g (float[4, 2, 3] x, bool[2] kept, bool c) => (float[1, N, 2] y) {
+        found = Compress <axis = 1> (x, kept)
+        y = If (c) <
+            then_branch = a () => (float[1, N, 2] h) { steps, h = LSTM <hidden_size = 2> (found, w, r) },
+            else_branch = b () => (float[1, N, 2] same) { same = Identity (r) }> }"""
+    session = InferenceSession(
+        parse(text, 14, {"w": normal(1, 8, 3), "r": normal(1, 8, 2)}).SerializeToString()
+    )
+    with pytest.raises(opregistry.Error, match="LSTM takes no empty input"):
+        session.run(None, {"x": normal(4, 2, 3), "kept": np.zeros(2, bool), "c": np.array(True)})

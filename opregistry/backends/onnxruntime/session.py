@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from opregistry.backends.onnxruntime import empty_sequences
 from opregistry.backends.onnxruntime.failures import MissingKernel, translated
 from opregistry.core import ort_library_path
 from opregistry.errors import Error
@@ -177,6 +178,7 @@ def _with_options(providers: Sequence[Provider], precision: Precision) -> list[t
 def _serialized(model: ir.Model) -> tuple[bytes, dict[str, Any]]:
     """Handed over beside the message, the weights are copied less, and may pass its limit of 2 GB."""
     proto, large = split_off_weights(model)
+    empty_sequences.add_checks(proto)
     weights = {}
     for name, tensor in large.items():
         array = tensor.numpy()
