@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opregistry.graph import Builder, DType, Size, Value
+from opregistry.graph import Builder, DType, Size, Value, checks
 from opregistry.graph.control_flow import loop
 from opregistry.graph.training import stop_gradient
 from opregistry.io import limits
@@ -46,14 +46,27 @@ class Regions:
 
     @staticmethod
     def indexed(
-        g: Builder, x: Value, rois: Value, bins: Sequence[int], scale: float, columns: int = 4
+        g: Builder,
+        x: Value,
+        rois: Value,
+        bins: Sequence[int],
+        scale: float,
+        columns: int = 4,
+        checked: bool = True,
     ) -> Regions:
-        """From rows that start with an image's index. Rows with only `columns` entries are in image 0."""
+        """From rows that start with an image's index. Rows with only `columns` entries are in image 0.
+
+        Unless it is `checked`, the caller deals with an index outside the batch.
+        """
         expect_rows("rois", rois, columns)
+        checked = checked and rois.shape[1] != columns
         if rois.shape[1] != columns + 1:
             rois = g.slice(g.Pad(rois, [0, 1, 0, 0]), 1, -columns - 1)
             rois = g.reshape(rois, [g.size(rois, 0), columns + 1])
-        return Regions.on(g, x, g.Gather(rois, 0, axis=1), g.slice(rois, 1, 1), bins, scale)
+        images = g.Gather(rois, 0, axis=1)
+        return Regions.on(
+            g, x, in_batch(g, x, images) if checked else images, g.slice(rois, 1, 1), bins, scale
+        )
 
     def columns(self, g: Builder, count: int, rank: int) -> list[Value]:
         """The first `count` columns of the boxes, each along the first of `rank` axes."""
@@ -62,6 +75,10 @@ class Regions:
     def only(self, g: Builder, kept: Value) -> Regions:
         """The others move to image 0, for the caller to overwrite."""
         return replace(self, images=g.Where(kept, self.images, 0))
+
+
+def in_batch(g: Builder, x: Value, images: Value) -> Value:
+    return checks.in_range(g, g.widened(images), g.size(x, 0), "a box's batch index")
 
 
 def filled_unless(g: Builder, kept: Value, pooled: Value, fill: Any) -> Value:

@@ -2,10 +2,11 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
-from opregistry import Error, lookup
+from opregistry import Error, InferenceSession, lookup
 
 GOOD = [0, 1, 1, 4, 4]
 
@@ -109,3 +110,32 @@ def test_an_argmax_outside_the_map(index, device):
 def test_shapes_and_attributes_that_do_not_fit(name, shapes, attributes, message):
     with pytest.raises(Error, match=message):
         lookup(name)(*map(torch.zeros, shapes), **attributes)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "bad"),
+    [
+        ("caffe2::RoIAlign", {}, [-1, 2, math.nan]),
+        ("caffe2::RoIPool", {}, [-1, 2]),
+        ("caffe2::PSRoIPool", {"group_size": 1, "output_dim": 1}, [-1, 2]),
+        ("mxnet::_contrib_ROIAlign", {"pooled_size": (1, 1), "spatial_scale": 1}, [2]),
+        ("mmcv::MMCVRoiAlign", {"output_height": 1, "output_width": 1, "mode": "max"}, [-1, 2]),
+    ],
+)
+def test_a_port_checks_the_batch_index(model_of, name, attributes, bad):
+    def build(g, x, rois):
+        pooled = g.apply(name, x, rois, **attributes)
+        return pooled[0] if isinstance(pooled, list | tuple) else pooled
+
+    feeds = {"x": np.ones((2, 1, 6, 6), "f"), "rois": np.float32([GOOD, [1, *GOOD[1:]]])}
+    model = model_of(build, inputs=feeds)
+    session, module = (
+        InferenceSession(model.to_onnx(feeds).SerializeToString()),
+        model.to_torch(feeds, native=False),
+    )
+    np.testing.assert_allclose(session.run(None, feeds)[0].ravel(), [1, 1], 1e-6)
+    for feeds["rois"][1, 0] in bad:
+        with pytest.raises(Error, match="batch index is out of range"):
+            session.run(None, feeds)
+        with pytest.raises(Error, match="batch index is out of range"):
+            module(*map(torch.tensor, feeds.values()))

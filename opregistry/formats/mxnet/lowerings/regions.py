@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,14 +11,14 @@ from opregistry.errors import Error
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, Ints, Value
 from opregistry.recipes.region_pooling import deformable_average, max_pool, position_average
-from opregistry.recipes.regions import Regions, align, align_by_samples, filled_unless
+from opregistry.recipes.regions import Regions, align, align_by_samples, filled_unless, in_batch
 
 
 @mxnet.op("ROIPooling", onnx="MaxRoiPool", torch="torchvision.ops.roi_pool")
 def roi_pooling(g: Builder, data: Value, rois: Value, *, pooled_size: Ints, spatial_scale: float) -> Value:
     """Corners are rounded half away from zero, and both belong to the box. A bin outside the map is 0, and so
     is a box whose batch index is outside the batch."""
-    regions = Regions.indexed(g, data, rois, pooled_size, spatial_scale)
+    regions = Regions.indexed(g, data, rois, pooled_size, spatial_scale, checked=False)
     kept = (regions.images >= 0) & (regions.images < g.size(data, 0))
     return filled_unless(g, kept, max_pool(g, data, regions.only(g, kept))[0], 0)
 
@@ -36,9 +37,10 @@ def roi_align(
 ) -> Value:
     """Without `aligned` there is no half-pixel shift, and a box is at least 1 by 1. A negative batch index
     gives zeros, as on MXNet's GPU; its CPU left that box's output unwritten."""
-    regions = Regions.indexed(g, data, rois, pooled_size, spatial_scale)
+    regions = Regions.indexed(g, data, rois, pooled_size, spatial_scale, checked=False)
     kept = regions.images >= 0
-    pooled = align(g, data, regions.only(g, kept), sample_ratio, aligned, empty_is_nan=True)
+    regions = replace(regions, images=in_batch(g, data, regions.only(g, kept).images))
+    pooled = align(g, data, regions, sample_ratio, aligned, empty_is_nan=True)
     if position_sensitive:
         # Every bin was pooled in every cell's channels, and keeps its own.
         bins = math.prod(pooled_size)
