@@ -8,9 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from opregistry.graph.tensor_info import type_text
+from opregistry.io.onnxruntime_package import SIGMOID_ERROR
 
-# onnxruntime's Sigmoid is off by a few times 1e-7, however small its result.
-SIGMOID_ERROR = 1e-6
 _MOVES_VALUES = {
     *("Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape"),
     *("Resize", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),

@@ -13,7 +13,6 @@ import onnx_ir as ir
 
 from opregistry.api.arrays import named_arrays
 from opregistry.api.comparison import (
-    SIGMOID_ERROR,
     Difference,
     Tolerance,
     compare,
@@ -28,6 +27,7 @@ from opregistry.graph.target import Target
 from opregistry.graph.tensor_info import TensorInfo
 from opregistry.io.files import StrPath
 from opregistry.io.numpy_files import read_arrays, with_prefix
+from opregistry.io.onnxruntime_package import SIGMOID_ERROR
 
 Arrays = Mapping[str, np.ndarray]
 Run = Callable[[LegacyGraph, Arrays], list[np.ndarray]]

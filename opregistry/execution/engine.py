@@ -18,6 +18,7 @@ from opregistry.execution.timing import milliseconds
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.graph.lower import lower
 from opregistry.graph.target import Precision, Target
+from opregistry.io.onnxruntime_package import SIGMOID_ERROR
 
 
 class Engine:
@@ -130,8 +131,7 @@ def _check(settings: Settings) -> None:
 
 
 def _agrees(got: np.ndarray, expected: np.ndarray) -> bool:
-    # onnxruntime's sigmoid is off by a few times 1e-7, however small its result.
-    tolerance = max(1e-4 * np.abs(expected).max(initial=0), 1e-6)
+    tolerance = max(1e-4 * np.abs(expected).max(initial=0), SIGMOID_ERROR)
     return got.shape == expected.shape and bool(np.allclose(got, expected, 1e-4, tolerance))
 
 

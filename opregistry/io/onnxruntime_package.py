@@ -9,6 +9,9 @@ from typing import Any
 
 from opregistry.errors import Error
 
+# Its Sigmoid is off by a few times 1e-7, however small the result.
+SIGMOID_ERROR = 1e-6
+
 
 def is_installed() -> bool:
     return importlib.util.find_spec("onnxruntime") is not None
