@@ -24,7 +24,8 @@ add_compile_definitions(OPREGISTRY_WITH_CUDA=$<BOOL:${WITH_CUDA}>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-psabi;-fno-math-errno>")
 # Looking for warnings takes a tenth of the time, and only developers read them.
 if(NOT SKBUILD_STATE STREQUAL "wheel")
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>"
+                      "$<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-unused-private-field>")
 endif()
 include_directories(csrc/include csrc "${PROJECT_SOURCE_DIR}")
 

@@ -9,6 +9,8 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace opregistry::kernels {
@@ -60,7 +62,7 @@ OPREGISTRY_INLINE Floats64 load(const double* from) { return read_as<Floats64>(f
 OPREGISTRY_INLINE void store(float* to, Floats32 value) { write_as(to, value); }
 OPREGISTRY_INLINE void store(double* to, Floats64 value) { write_as(to, value); }
 
-#ifdef __AVX2__
+#if defined(__AVX2__) || defined(__aarch64__)
 // A bfloat16 in the low half of each word, rounded to nearest even.
 OPREGISTRY_INLINE Bits<Floats32> bfloat16_words(Floats32 value) {
   const auto word = bit_cast<Bits<Floats32>>(value);
@@ -97,6 +99,21 @@ OPREGISTRY_INLINE void store(Half* to, Floats32 value) {
 OPREGISTRY_INLINE void store(BFloat16* to, Floats32 value) {
   const auto words = bit_cast<__m256i>(bfloat16_words(value));
   write_as(to, _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+}
+
+#elif defined(__aarch64__)
+
+OPREGISTRY_INLINE Floats32 load(const Half* from) {
+  return bit_cast<Floats32>(vcvt_f32_f16(read_as<float16x4_t>(from)));
+}
+OPREGISTRY_INLINE Floats32 load(const BFloat16* from) {
+  return bit_cast<Floats32>(vshll_n_u16(read_as<uint16x4_t>(from), 16));
+}
+OPREGISTRY_INLINE void store(Half* to, Floats32 value) {
+  write_as(to, vcvt_f16_f32(bit_cast<float32x4_t>(value)));
+}
+OPREGISTRY_INLINE void store(BFloat16* to, Floats32 value) {
+  write_as(to, vmovn_u32(bit_cast<uint32x4_t>(bfloat16_words(value))));
 }
 
 #else

@@ -7,7 +7,7 @@
 namespace opregistry::kernels {
 namespace {
 
-constexpr int kThreads = 1024;
+constexpr int kRankThreads = 1024;
 
 template <class T>
 struct RankJob {
@@ -43,7 +43,7 @@ __host__ __device__ int64_t place_in_spare(int64_t first, int64_t list) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) rank_kernel(const RankJob<T> job) {
+__global__ void __launch_bounds__(kRankThreads) rank_kernel(const RankJob<T> job) {
   extern __shared__ uint4 memory[];
   const Span span = job.lists.spans[blockIdx.x];
   const int size = span.size, count = min(job.limit, size);
@@ -88,9 +88,9 @@ __global__ void __launch_bounds__(kThreads) rank_kernel(const RankJob<T> job) {
 // An item's rank is the number of items that precede it. Counting them is quadratic, but the whole
 // device shares it. Each lane has an item, and the block's warps share the counting.
 template <class T>
-__global__ void __launch_bounds__(kThreads) count_kernel(Lists<T> lists, Lists<T> ranked) {
+__global__ void __launch_bounds__(kRankThreads) count_kernel(Lists<T> lists, Lists<T> ranked) {
   __shared__ int ranks[kWarp];
-  __shared__ Bits<T> keys[kThreads];
+  __shared__ Bits<T> keys[kRankThreads];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, own = blockIdx.x * kWarp + lane;
   const Span span = lists.spans[blockIdx.y];
   if (blockIdx.x == 0 && threadIdx.x == 0)
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(kThreads) count_kernel(Lists<T> lists, Lists<T
   const Candidate<T> item = items[min(own, span.size - 1)];
   const Bits<T> key = key_of(item.score);
   int better = 0;
-  for (int first = warp * kWarp; first < span.size; first += kThreads) {
+  for (int first = warp * kWarp; first < span.size; first += kRankThreads) {
     keys[threadIdx.x] = first + lane < span.size ? key_of(items[first + lane].score) : 0;
     __syncwarp();
 #pragma unroll
@@ -136,7 +136,7 @@ void rank(Arena<Cuda>& arena, Lists<T>& lists, const Ranking& ranking) {
     const Lists<T> ranked = {arena.take<Candidate<T>>(lists.room), arena.take<Span>(lists.count),
                              lists.count, limit, lists.room};
     const dim3 grid(blocks_for(lists.longest, kWarp), lists.count);
-    count_kernel<<<grid, kThreads, 0, arena.stream()>>>(lists, ranked);
+    count_kernel<<<grid, kRankThreads, 0, arena.stream()>>>(lists, ranked);
     lists = ranked;
     return;
   }
@@ -156,7 +156,7 @@ void rank(Arena<Cuda>& arena, Lists<T>& lists, const Ranking& ranking) {
     job.spare = arena.take<Candidate<T>>(place_in_spare(lists.room, lists.count));
   if (ranking.sorting == Sorting::Sort || ranking.sorting == Sorting::NthElement)
     job.team = {arena.take<int>(lists.room), arena.take<int>(lists.room)};
-  const int threads = lists.longest > kBlock ? kThreads : kBlock;
+  const int threads = lists.longest > kBlock ? kRankThreads : kBlock;
   rank_kernel<<<lists.count, threads, bytes, arena.stream()>>>(job);
   lists.longest = limit;
 }

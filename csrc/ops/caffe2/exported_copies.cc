@@ -78,7 +78,7 @@ Shapes resized_shapes(const Shapes& inputs, const Attributes& attributes) {
   int axis = first_spatial_axis(attributes);
   for (float scale : scales) {
     const float size = shape[axis].value() * scale;
-    OPREGISTRY_CHECK(scale > 0 && size < INT_MAX, "the scale ", scale, " is out of range");
+    OPREGISTRY_CHECK(scale > 0 && size < 0x1p31f, "the scale ", scale, " is out of range");
     shape[axis++] = static_cast<int64_t>(size);
   }
   return {shape};
