@@ -1,9 +1,8 @@
 // A 2-D convolution in which each filter reads one channel.
 #pragma once
 
-#include <cmath>
-
 #include "kernels/common/launcher.h"
+#include "kernels/common/math.h"
 
 namespace opregistry::kernels {
 
@@ -13,11 +12,12 @@ enum class Activation { None, Relu, Relu6, HardSwish };
 template <class V>
 OPREGISTRY_INLINE V activated(Activation activation, V sum) {
   const bool is_gate = activation == Activation::HardSwish;
-  const V most = activation == Activation::Relu ? V(INFINITY) : V(6);
-  V bounded = sum + (is_gate ? V(3) : V(0));
-  bounded = bounded < 0 ? V(0) : bounded;
+  const V most = splat<V>(activation == Activation::Relu ? INFINITY : 6);
+  V bounded = sum + splat<V>(is_gate ? 3 : 0);
+  bounded = bounded < 0 ? V{} : bounded;
   bounded = bounded > most ? most : bounded;
-  return activation == Activation::None ? sum : is_gate ? sum * (bounded * V(1.0 / 6)) : bounded;
+  if (is_gate) bounded = sum * (bounded * splat<V>(1.0 / 6));
+  return activation == Activation::None ? sum : bounded;
 }
 
 struct Depthwise {
