@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -75,7 +76,9 @@ def build(
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = list(pool.map(compiled, files))
-    linker = [device[0], "-Xlinker=--no-undefined"] if device else [*_host_compiler(), "-Wl,--no-undefined"]
+    linker = [device[0]] if device else _host_compiler()
+    # Apple's linker refuses undefined symbols unasked.
+    linker += ["-Xlinker", "--no-undefined"] * (sys.platform != "darwin")
     linked = [f"-L{_PACKAGE}", "-lopregistry", *(f"-l{name}" for name in libraries)]
     rpath = ["-Xlinker", "-rpath", "-Xlinker", str(_PACKAGE)]
     with replacing(target) as temporary:

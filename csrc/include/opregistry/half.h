@@ -65,7 +65,7 @@ struct BFloat16 {
 
   OPREGISTRY_INLINE BFloat16(float value) {
 #ifdef __CUDA_ARCH__
-    bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
+    bits = __nv_bfloat16_raw(__float2bfloat16_rn(value)).x;
 #else
     const uint32_t word = bit_cast<uint32_t>(value);
     bits =

@@ -69,7 +69,7 @@ OPREGISTRY_INLINE void copy_row(const T* from, int count, T* to) {
 // The numbers travel as a kernel's arguments, which a CUDA graph keeps, unlike host memory.
 template <class T>
 const T* on_device(Arena<ThisDevice>& arena, const std::vector<T>& numbers) {
-  constexpr size_t kAtOnce = 256;
+  constexpr size_t kAtOnce = 2048 / sizeof(T);  // before CUDA 12.1, arguments have 4 KB
   T* copy = arena.template take<T>(numbers.size());
   for (size_t first = 0; first < numbers.size(); first += kAtOnce) {
     const size_t count = std::min(kAtOnce, numbers.size() - first);
