@@ -60,7 +60,7 @@ function(add_instruction_set name)
   if(NOT CMAKE_CXX_COMPILER_LAUNCHER MATCHES ccache)
     target_precompile_headers(kernels_${name} PRIVATE csrc/kernels/common/simd.h)
   endif()
-  target_link_libraries(opregistry PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+  target_link_libraries(opregistry PRIVATE "$<FILTER:$<TARGET_OBJECTS:kernels_${name}>,EXCLUDE,[.][gp]ch$>")
   add_dependencies(opregistry kernels_${name})
 endfunction()
 
