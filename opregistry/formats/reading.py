@@ -20,7 +20,7 @@ from opregistry.formats.request import Request
 from opregistry.formats.side_files import side_files_of
 from opregistry.graph.legacy import LegacyGraph
 from opregistry.io import archives
-from opregistry.io.files import files_in, inside, reading, refuse_impostor
+from opregistry.io.files import files_in, inside, read_bytes, reading, refuse_impostor
 
 
 class Reader(Protocol):
@@ -81,7 +81,13 @@ def _read_found(found: tuple[Reader, Path], request: Request) -> LegacyGraph:
 def _in_archive(path: Path) -> tuple[Path, Path] | None:
     _refuse_special(path)
     with reading(path):
-        return archives.split_at_archive(path)
+        if place := archives.split_at_archive(path):
+            return place
+        if not path.is_file() or not archives.is_packed(read_bytes(path, 512)) or _claims(path):
+            return None
+    # PyTorch's and Keras's files are zips too.
+    refuse_foreign(path)
+    return path, Path()
 
 
 def _read_archive(archive: Path, member: Path, request: Request) -> LegacyGraph:
@@ -147,10 +153,7 @@ def _find(path: Path) -> tuple[Reader, Path]:
         raise FileError(f"There is no model in the folder {path}.{_first_clue(files_in(path))}")
     refuse_impostor(path)
     refuse_foreign(path)
-    raise FileError(
-        f"{path} is not a model in a format that opregistry reads. "
-        f"An archive's name must end in one of {', '.join(archives.SUFFIXES)}."
-    )
+    raise FileError(f"{path} is not a model in a format that opregistry reads.")
 
 
 def _first_clue(files: list[Path]) -> str:
@@ -163,7 +166,7 @@ def _first_clue(files: list[Path]) -> str:
     except FileError as error:
         return f" {error}"
     packed = [file for file in files if file.name.lower().endswith(archives.SUFFIXES)]
-    return f" Name the archive {packed[0].name} itself, or unpack it." if packed else ""
+    return f" It holds the archive {packed[0].name}. Take that out, and name it." if packed else ""
 
 
 def weights_in(file: Path) -> dict[str, np.ndarray] | None:

@@ -19,6 +19,9 @@ from opregistry.io.files import inside, read_bytes, reading
 from opregistry.io.numpy_files import ZIP
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
+# How a packed file begins. A tar is known further in.
+_COMPRESSED = (b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ\0")
+_NOT_READ = {b"7z\xbc\xaf\x27\x1c": "7-Zip", b"Rar!\x1a\x07": "RAR", b"\x28\xb5\x2f\xfd": "Zstandard"}
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -31,10 +34,16 @@ _DAMAGE = (
 _CHUNK = 1 << 20
 
 
+def is_packed(head: bytes) -> bool:
+    """Browsers and wget add to a download's name, and MXNet's model server calls its zips .model and .mar."""
+    return head.startswith((ZIP, *_COMPRESSED, *_NOT_READ)) or head[257:262] == b"ustar"
+
+
 def split_at_archive(path: Path) -> tuple[Path, Path] | None:
     """`zoo.tar/det` is the archive `zoo.tar`, and `det` inside it."""
     for archive in (path, *path.parents):
-        if archive.name.lower().endswith(SUFFIXES) and archive.is_file():
+        is_named = archive.name.lower().endswith(SUFFIXES)
+        if archive.is_file() and (is_named or (archive != path and is_packed(read_bytes(archive, 512)))):
             return archive, path.relative_to(archive)
     return None
 
@@ -42,13 +51,21 @@ def split_at_archive(path: Path) -> tuple[Path, Path] | None:
 @contextmanager
 def unpacked(archive: Path) -> Iterator[Path]:
     """A folder of plain files, which lasts as long as the block."""
-    is_zip = read_bytes(archive, 512).startswith(ZIP)
+    head = read_bytes(archive, 512)
+    for start, kind in _NOT_READ.items():
+        if head.startswith(start):
+            raise FileError(f"{archive} is packed with {kind}. Unpack it yourself.")
     with reading(archive), tempfile.TemporaryDirectory(prefix="opregistry-") as name:
         folder = Path(name).resolve()
         try:
-            (_unpack_zip if is_zip else _unpack_tar)(archive, _Destination(archive, folder))
+            (_unpack_zip if head.startswith(ZIP) else _unpack_tar)(archive, _Destination(archive, folder))
         except _DAMAGE as error:
-            cause = "it is neither a tar nor a zip file" if "could not be opened" in str(error) else error
+            is_no_tar = "could not be opened" in str(error)
+            if is_no_tar and head.startswith(_COMPRESSED):
+                raise FileError(
+                    f"{archive} is compressed, and is damaged or holds no tar. Decompress it yourself."
+                ) from None
+            cause = "it is neither a tar nor a zip file" if is_no_tar else error
             raise FileError(f"The archive {archive} is damaged or cut short: {cause}.") from None
         except OSError as error:
             raise FileError(

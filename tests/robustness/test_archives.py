@@ -1,5 +1,6 @@
 """Models as zoos hand them out, and formats that are not read."""
 
+import gzip
 import io
 import shutil
 import tarfile
@@ -190,3 +191,36 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, contents, named):
     for path in f"net/{name}", "net", shutil.make_archive("a", "zip", "net"):
         with pytest.raises(opregistry.FileError, match=f"{name} is .*{named}"):
             opregistry.load(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("gztar", "a.tar (1).gz"),
+        ("xztar", "a.txz"),
+        ("tar", "a.tar.1"),
+        ("zip", "a.mar"),
+        ("zip", "a.zip?dl=1"),
+    ],
+)
+def test_an_archive_is_known_by_its_contents(tmp_path, kind, name):
+    written(tmp_path / "all/net")
+    shutil.move(shutil.make_archive("a", kind, "all"), name)
+    assert_right(name)
+    assert_right(f"{name}/net")
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [
+        ("a.7z", b"7z\xbc\xaf\x27\x1c\0\4", "packed with 7-Zip"),
+        ("a.zip", b"Rar!\x1a\x07\1\0", "packed with RAR"),
+        ("a.onnx.gz", gzip.compress(b"\x08\x07" * 400), "holds no tar"),
+        ("a.onnx", gzip.compress(b"\x08\x07" * 400), "is compressed"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_what_must_be_unpacked_first_says_so(tmp_path, name, contents, cause):
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(opregistry.FileError, match=cause):
+        opregistry.load(name)

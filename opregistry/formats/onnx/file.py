@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError, Message
 
 from opregistry.errors import FileError
 from opregistry.graph.legacy import DECLARED_TYPE
+from opregistry.io import archives
 from opregistry.io.files import inside, read_bytes, refuse_impostor
 
 # Marks a tensor whose contents were moved out of the message.
@@ -142,10 +143,16 @@ def open_file(source: Path | bytes, folder: Path | None = None) -> OnnxFile:
     """`folder` holds the external data of a model that is given as bytes."""
     path = source if isinstance(source, Path) else None
     file = OnnxFile(onnx.ModelProto(), path, path.parent if path else folder)
+    contents = read_bytes(source) if isinstance(source, Path) else source
     try:
-        file.proto.ParseFromString(read_bytes(source) if isinstance(source, Path) else source)
+        file.proto.ParseFromString(contents)
     except DecodeError:
+        if archives.is_packed(contents):
+            raise FileError(
+                f"{file} is an archive or is compressed, and not an ONNX file. Unpack it."
+            ) from None
         raise FileError(f"{file} is damaged or cut short, or is not an ONNX file.") from None
+    del contents
     if not file.proto.graph.output:
         raise FileError(f"{file} is not an ONNX model: it has no graph with outputs.")
     if any(not 0 <= each.version < 2**31 for each in file.proto.opset_import):
