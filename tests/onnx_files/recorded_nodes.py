@@ -39,6 +39,10 @@ N, NHWC = np.int32([[7, -7, 0, 5]]), normal(2, 5, 6, 4)
 CORNERS = np.abs(normal(12, 2)) * 0.2
 BOXES = np.hstack([CORNERS, CORNERS + 0.3 + np.abs(normal(2, 12).T) * 0.1])
 PRIORS = np.stack([BOXES.ravel(), np.tile(np.float32([0.1, 0.1, 0.2, 0.2]), 12)])[None]
+# The tenth has the index -1, which ends them.
+PIXEL_ROWS = np.hstack([-np.eye(12, 1, -9), BOXES * [30, 20, 30, 20]])
+PIXEL_PRIORS = np.float32([[PIXEL_ROWS.ravel(), np.linspace(0.1, 0.3, 60)]])
+IN_PIXELS = {"normalized": 0, "input_width": 30, "input_height": 20}
 SCORES = np.abs(np.tanh(normal(2, 36)))
 ROIS = np.float32([[3, 5, 60, 70], [0, 0, 130, 150], [20, 9, 21, 90], [9, 9, 9, 30]])
 SSD = {"nms_threshold": 0.45, "confidence_threshold": 0.3}
@@ -159,6 +163,14 @@ NODES = {
             for info, more in (
                 ([[30, 40, 1], [35, 20, 2]], {}),
                 ([[30, 40, 1, 2], [35, 20, 2, 0.5]], {"legacy_plus_one": 0}),
+            )
+        ),
+        *(
+            ("DetectionOutput", [normal(2, 48) * 0.3, SCORES, priors], {**SSD, "keep_top_k": 9, **more})
+            for priors, more in (
+                (PRIORS, {"decrease_label_id": 1, "top_k": 5}),
+                (PIXEL_PRIORS, IN_PIXELS),
+                (PIXEL_PRIORS, {**IN_PIXELS, "decrease_label_id": 1, "code_type": "CENTER_SIZE"}),
             )
         ),
     ],
@@ -322,6 +334,19 @@ NODES = {
                 attributes,
             )
             for attributes in ({}, {"pad_per_class": 1, "clip_boxes": 0})
+        ),
+        ("GatherNd", [X, ints([[1, 3]])], {"bad_indices_policy": ""}),
+        ("TensorScatterAdd", [M, np.int32([[2, 1]]), C[:1]], {"bad_indices_policy": ""}),
+        ("ScatterNd", [np.int32([[1]]), M[:1], ints([2, 4])], {"bad_indices_policy": "ERROR"}),
+        (
+            "Dilation2D",
+            [np.uint8(NHWC > 1), stored(np.abs(X[:, :3, 0, :4]) * 40, np.uint8)],
+            {**WINDOW, "padding": "SAME"},
+        ),
+        (
+            "ImageProjectiveTransformV3",
+            [np.uint8(np.abs(NHWC) * 40), WARPS, ints([7, 8]), stored(9.5)],
+            {"interpolation": "NEAREST"},
         ),
     ],
     "mmcv": [

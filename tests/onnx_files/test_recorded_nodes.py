@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opregistry
-from onnx_files.recorded_nodes import DOMAINS, FILE, IMAGE, NODES, OUTPUTS, X
+from onnx_files.recorded_nodes import DOMAINS, FILE, IMAGE, NODES, OUTPUTS, X, arrays
 from support.onnx_files import check_both_ports, one_node, with_free_sizes
 
 CASES = [(source, index) for source, nodes in NODES.items() for index in range(len(nodes))]
@@ -20,10 +20,22 @@ def test_a_recorded_node(source, index, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "op_type", ["FusedBatchNormV3", "FakeQuantWithMinMaxArgs", "ImageProjectiveTransformV3", "AdjustHue"]
+)
+def test_a_tensorflow_node_in_a_file_that_was_made_float16(op_type, tmp_path):
+    index = [node[0] for node in NODES["tensorflow"]].index(op_type)
+    _, inputs, attributes = NODES["tensorflow"][index]
+    halves = [x.astype(np.float16) if x.dtype == np.float32 else x for x in arrays(inputs)]
+    model, feeds = one_node(op_type, 11, [halves[0], *([x] for x in halves[1:])], **attributes)
+    model.producer_name = "tf2onnx"
+    check_both_ports(model, feeds, np.float16(np.load(FILE)[f"tensorflow{index}"]), tmp_path, 5e-3)
+
+
+@pytest.mark.parametrize(
     ("op_type", "inputs", "attributes", "named"),
     [
         ("PriorBox", [X, IMAGE], {"min_size": [4.0], "img_size": 300}, "img_size"),
-        ("DetectionOutput", [X, X, X], {"nms_threshold": 0.5, "decrease_label_id": 1}, "decrease_label_id"),
+        ("DetectionOutput", [X, X, X], {"nms_threshold": 0.5, "eta": 0.9}, "eta"),
         ("FakeQuantize", [X] * 5, {"levels": 4, "auto_broadcast": "none"}, "auto_broadcast"),
     ],
 )

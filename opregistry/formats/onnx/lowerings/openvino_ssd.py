@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from itertools import product
 from typing import Literal
 
@@ -11,9 +12,11 @@ import numpy as np
 from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.onnx.lowerings import ssd
 from opregistry.formats.onnx.lowerings.openvino import OPENVINO
-from opregistry.graph import Builder, DType, Floats, Value
+from opregistry.formats.onnx.lowerings.picking import best_class
+from opregistry.graph import Builder, DType, Floats, Size, Value
 from opregistry.io import limits
 from opregistry.recipes import boxes, multiclass, nms, ranking
+from opregistry.recipes.expectations import expect
 from opregistry.recipes.overlap import Measure
 
 _FLOAT = DType.FLOAT
@@ -109,12 +112,32 @@ def prior_box_clustered(
     return ssd.with_variances(g, corners, variance, clip)
 
 
+def _normalized(g: Builder, proposals: Value, count: Size, extent: list[int]) -> tuple[Value, Value]:
+    """The priors from 0 to 1 without their indices, and which of them come before the end."""
+    sets = g.size(proposals, 0)
+    index, corners = g.split(g.reshape(g.Gather(proposals, 0, axis=1), [sets, count, 5]), [1, 4], 2)
+    ends = g.CumSum(g.cast(g.Equal(g.transpose(index, [0, 2, 1]), -1), DType.INT32), g.const(2))
+    # The variances lie in fours all the same.
+    variances = g.slice(g.slice(proposals, 1, 1), 2, 0, count * 4)
+    return g.concat([g.reshape(corners / extent, [sets, 1, count * 4]), variances], 1), g.Equal(ends, 0)
+
+
+def _best_classes(g: Builder, scores: Value, exists: Value, threshold: float, most: int) -> Value:
+    """Marks the scores [images, classes, priors] that compete in MXNet's way."""
+    best, labels = best_class(g, g.transpose(g.slice(scores, 1, 1), [0, 2, 1]))
+    passes = g.unsqueeze(best >= nms.single(threshold), [1]) & exists
+    top = ranking.ranked(g, best, g.squeeze(passes, [1]), most)
+    chosen = g.ScatterElements(g.full_like(best, False, DType.BOOL), top.index, top.valid, axis=1)
+    classes = g.unsqueeze(ranking.positions(g, g.size(scores, 1)), [1])
+    return g.Equal(g.unsqueeze(g.Where(chosen, labels + 1, -1), [1]), classes)
+
+
 @OPENVINO.op(
     "DetectionOutput",
     "detection_output.cpp",
     onnx="TopK, NonMaxSuppression",
     torch="torchvision.ops.batched_nms",
-    ignore=["num_classes", "objectness_score", "input_height", "input_width"],
+    ignore=["num_classes", "objectness_score"],
 )
 def detection_output(
     g: Builder,
@@ -132,19 +155,28 @@ def detection_output(
     variance_encoded_in_target: bool = False,
     clip_before_nms: bool = False,
     clip_after_nms: bool = False,
-    normalized: Literal[True] = True,
-    decrease_label_id: Literal[False] = False,
+    normalized: bool = True,
+    input_height: int = 1,
+    input_width: int = 1,
+    decrease_label_id: bool = False,
     eta: Literal[1] = 1,
 ) -> Value:
     """Rows are (image, class, score, corners), by image and class. The row after the last starts with -1,
-    and the rest are zeros."""
+    and the rest are zeros. Priors that are not normalized are in pixels, each after an image's index, and
+    an index of -1 ends them. With decrease_label_id, as in MXNet, each prior takes only its best class after
+    the first, the score threshold is inclusive, and top_k holds for all classes together."""
     if (coding := code_type.removeprefix("caffe.PriorBoxParameter.")) not in ("CORNER", "CENTER_SIZE"):
         raise UnsupportedError(f"attribute code_type must be CORNER or CENTER_SIZE, got {code_type!r}")
+    expect(not (decrease_label_id and background_label_id), "decrease_label_id needs background_label_id=0")
     dtype, (deltas, scores, proposals) = (
         box_logits.dtype,
         boxes.detached(g, box_logits, class_preds, proposals),
     )
-    images, count = g.size(scores, 0), g.size(proposals, 2) // 4
+    images, count = g.size(scores, 0), g.size(proposals, 2) // (4 if normalized else 5)
+    exists = g.const(True)
+    if not normalized:
+        expect(min(input_height, input_width) > 0, "input_height and input_width must be positive")
+        proposals, exists = _normalized(g, proposals, count, [input_width, input_height] * 2)
     classes = g.count(scores, range(1, scores.rank)) // count
     deltas = g.reshape(deltas, [images, count, 1 if share_location else classes, 4])
     found = ssd.decoded(
@@ -157,14 +189,18 @@ def detection_output(
     found = g.Clip(found, 0.0, 1.0) if clip_before_nms else found
 
     by_class = g.transpose(g.reshape(scores, [images, count, classes]), [0, 2, 1])
-    table = multiclass.dense_table(g, by_class, confidence_threshold, found).without_class(
-        g, background_label_id
-    )
+    table = multiclass.dense_table(g, by_class, confidence_threshold, found)
+    most = max(top_k, ranking.NO_LIMIT)
+    if decrease_label_id:
+        table = replace(table, valid=_best_classes(g, by_class, exists, confidence_threshold, most))
+    else:
+        table = replace(table, valid=table.valid & exists).without_class(g, background_label_id)
     method = nms.Hard(nms.single(nms_threshold))
-    kept = multiclass.multiclass_nms(g, table, method, Measure(by_contact=True), max(top_k, ranking.NO_LIMIT))
+    kept = multiclass.multiclass_nms(g, table, method, Measure(by_contact=True), most)
     image, listed = kept.limited(g, keep_top_k).listed(g)
     corners = g.Gather(table.boxes, listed.sources)
-    head = g.stack([g.cast(image, found.dtype), g.cast(listed.labels, found.dtype), listed.scores], 1)
+    labels = listed.labels - int(decrease_label_id)
+    head = g.stack([g.cast(image, found.dtype), g.cast(labels, found.dtype), listed.scores], 1)
     rows = g.concat([head, g.Clip(corners, 0.0, 1.0) if clip_after_nms else corners], 1)
     total = images * (keep_top_k if keep_top_k > 0 else classes * (top_k if top_k > 0 else count))
     rest = [g.const([[-1, *[0] * 6]], found.dtype), g.full([total, 7], 0, found.dtype)]

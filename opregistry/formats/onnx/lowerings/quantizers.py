@@ -368,12 +368,14 @@ def min_max_vars(
     if not 2 <= num_bits <= 16:
         raise Error(f"num_bits must be from 2 to 16, got {num_bits}")
     first, last = int(narrow_range), 2**num_bits - 1
+    dtype, (inputs, min_, max_) = inputs.dtype, (g.cast(x, DType.FLOAT) for x in (inputs, min_, max_))
     step = (max_ - min_) / (last - first)
     zero = special.round_half_away(g, _between(g, first - min_ / step, first, last))
     low, high = (first - zero) * step, (last - zero) * step
     inverse = (last - first) / (max_ - min_)
     levels = (_between(g, inputs, low, high) - low) * inverse - g.Floor(-low * inverse + 0.5)
-    return g.Where(g.Equal(min_, 0) & g.Equal(max_, 0), 0, _rounded(g, levels + 0.5, "FLOOR") * step)
+    y = g.Where(g.Equal(min_, 0) & g.Equal(max_, 0), 0, _rounded(g, levels + 0.5, "FLOOR") * step)
+    return g.cast(y, dtype)
 
 
 @TENSORFLOW.op("FakeQuantWithMinMaxArgs", "array_ops.cc", **_ROUNDS)

@@ -22,6 +22,8 @@ TENSORFLOW = Origin(
 )
 
 Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
+# With each of these, an index that is out of range is an error on TensorFlow's CPU.
+IndexPolicy = Literal["", "DEFAULT", "ERROR"]
 
 
 def _channel_axis(layout: Layout) -> int:
@@ -106,7 +108,7 @@ def gather(g: Builder, params: Value, indices: Value, axis: Value, *, batch_dims
 
 
 @TENSORFLOW.op("GatherNd", "array_ops.cc", onnx="GatherND", torch="indexing")
-def gather_nd(g: Builder, params: Value, indices: Value) -> Value:
+def gather_nd(g: Builder, params: Value, indices: Value, *, bad_indices_policy: IndexPolicy = "") -> Value:
     return g.GatherND(
         params, checks.require(g, g.cast(indices, DType.INT64), indices >= 0, "an index is negative")
     )

@@ -6,6 +6,8 @@ import math
 from functools import reduce
 from typing import Literal
 
+import numpy as np
+
 from opregistry.formats.onnx.lowerings.tensorflow import TENSORFLOW
 from opregistry.graph import Builder, DType, Ints, Size, Value
 from opregistry.io import limits
@@ -33,16 +35,17 @@ def dilation(
     expect_shape("the filter", filter_, None, None, input_.shape[-1])
     x, kernel = g.move_axis(input_, -1, 1), g.static_shape(filter_)[:2]
     spans = tuple((size - 1) * rate + 1 for size, rate in zip(kernel, rates[1:3], strict=True))
-    if padding == "SAME":
-        x = pooling.padded(g, x, *pooling.same_padding(g, x, spans, strides[1:3]), -math.inf)
-    sums = []
+    pads = pooling.same_padding(g, x, spans, strides[1:3]) if padding == "SAME" else None
+    lowest, sums = -math.inf if x.is_float else np.iinfo(x.dtype.numpy()).min, []
     for tap in limits.taps(kernel):
-        window = x
+        window = x + g.along(g.Gather(g.Gather(filter_, tap[0]), tap[1]), 1, 4)
+        # Only now, since the filter would raise the lowest integer.
+        window = pooling.padded(g, window, *pads, lowest) if pads else window
         for axis, place in enumerate(tap):
             start = place * rates[1 + axis]
-            stop = g.size(x, 2 + axis) - spans[axis] + start + 1
+            stop = g.size(window, 2 + axis) - spans[axis] + start + 1
             window = g.slice(window, 2 + axis, start, stop, strides[1 + axis])
-        sums.append(window + g.along(g.Gather(g.Gather(filter_, tap[0]), tap[1]), 1, 4))
+        sums.append(window)
     return g.move_axis(reduce(g.Max, sums), 1, -1)
 
 
@@ -93,7 +96,7 @@ def projective_transform(
         )
         for axis in (0, 1)
     )
-    terms = [g.unsqueeze(each, [2]) for each in g.split(transforms, 8, 1)]
+    terms = [g.unsqueeze(each, [2]) for each in g.split(g.cast(transforms, DType.FLOAT), 8, 1)]
     depth, taps = terms[6] * columns + terms[7] * rows + 1, []
     for axis, (across, down, shift) in ((1, terms[3:6]), (2, terms[:3])):
         at = _folded(g, (across * columns + down * rows + shift) / depth, g.size(images, axis), fill_mode)
@@ -103,7 +106,7 @@ def projective_transform(
     y = bilinear.sample(g, g.cast(images, DType.FLOAT), owners, taps[0], taps[1])
     if fill_value is not None:
         covered = g.Add(*taps[0].weights) * g.Add(*taps[1].weights)
-        y = y + g.unsqueeze(1 - covered, [3]) * fill_value
+        y = y + g.unsqueeze(1 - covered, [3]) * g.cast(g.cast(fill_value, images.dtype), DType.FLOAT)
     return g.cast(y, images.dtype)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from opregistry.formats.onnx.lowerings.aten import decompositions, linear, reductions, shapes
-from opregistry.formats.onnx.lowerings.tensorflow import TENSORFLOW
+from opregistry.formats.onnx.lowerings.tensorflow import TENSORFLOW, IndexPolicy
 from opregistry.graph import Builder, DType, Floats, Value, checks
 from opregistry.recipes import linalg, ranking, segments
 from opregistry.recipes.expectations import expect
@@ -26,7 +26,9 @@ def _scattered(g: Builder, tensor: Value, indices: Value, updates: Value, adds: 
 
 def _declare_scatter(name: str, sign: int) -> None:
     @TENSORFLOW.op(name, _ARRAY, onnx="ScatterElements", torch="torch.index_put")
-    def scatter(g: Builder, tensor: Value, indices: Value, updates: Value) -> Value:
+    def scatter(
+        g: Builder, tensor: Value, indices: Value, updates: Value, *, bad_indices_policy: IndexPolicy = ""
+    ) -> Value:
         return _scattered(g, tensor, indices, -updates if sign < 0 else updates, adds=sign != 0)
 
 
@@ -36,7 +38,9 @@ _declare_scatter("TensorScatterSub", -1)
 
 
 @TENSORFLOW.op("ScatterNd", _ARRAY, onnx="ScatterElements", torch="torch.index_put")
-def scatter_nd(g: Builder, indices: Value, updates: Value, shape: Value) -> Value:
+def scatter_nd(
+    g: Builder, indices: Value, updates: Value, shape: Value, *, bad_indices_policy: IndexPolicy = ""
+) -> Value:
     """Updates of one place add up, unlike in ONNX's ScatterND."""
     return _scattered(g, g.full(g.vector([shape]), 0, updates.dtype), indices, updates, adds=True)
 
