@@ -227,3 +227,10 @@ def test_the_proposal_layer_of_the_example(tmp_path):
     rois, kept = on_both(path, scores=scores, deltas=deltas, im_info=np.float32([[16, 70, 1]]))
     assert rois == [[0, 48, 0, 63, 15], [0, 0, 0, 15, 15], [0, 48, 0, 63, 15]]
     assert kept == [[0.75], [0.5], [0.75]]
+
+
+def test_unique_integers_port_to_a_file_that_runs(tmp_path):
+    s, feeds = Symbol(), {"data": np.int32([3, 1, 3])}
+    model = opregistry.load(s.save(tmp_path, s.op("_npi_unique", s.var("data"))))
+    [values] = onnxruntime.InferenceSession(model.to_onnx(feeds).SerializeToString()).run(None, feeds)
+    assert (values.dtype, values.tolist()) == (np.int32, [1, 3])

@@ -76,14 +76,15 @@ Z, W = np.array([[1 + 2j, -0.5j], [3, 1 - 1j]]), np.array([[2 - 1j, 1j], [1e25 +
         (op("conj", X="z", Out="y"), pairs(Z.conj())),
         (op("tril_triu", X="z", Out="y", lower=True, diagonal=0), pairs(np.tril(Z))),
         (op("cumsum", X="z", Out="y", axis=-1), pairs(Z.cumsum(1))),
+        (op("index_select", X="z", Index="i", Out="y", dim=1), pairs(Z[:, [1, 1, 0]])),
         (op("abs", X="z", Out="y"), np.abs(Z)),
         (op("size", Input="z", Out="y"), np.array(4)),
     ],
     ids=lambda each: each["type"] if isinstance(each, dict) else "",
 )
 def test_a_complex_input_is_fed_as_pairs(tmp_path, operator, expected):
-    model = load(tmp_path, [operator], dict.fromkeys("zw", ("complex64", [-1, 2])))
-    [y] = model.run({"z": pairs(Z), "w": pairs(W)})
+    model = load(tmp_path, [operator], dict.fromkeys("zw", ("complex64", [-1, 2])) | {"i": ("int64", [3])})
+    [y] = model.run({"z": pairs(Z), "w": pairs(W), "i": np.int64([1, 1, 0])})
     assert y.shape == expected.shape
     np.testing.assert_allclose(y, expected, rtol=1e-5)
 

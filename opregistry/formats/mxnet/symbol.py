@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -128,9 +129,8 @@ def _symbol(document: object, version: int, numpy_mode: bool, depth: int) -> Sym
     symbol = Symbol([], [], version, numpy_mode)
     for fields in nodes:
         node = _node(fields, symbol)
-        node.subgraphs = [
-            _symbol(each, version, numpy_mode, depth + 1) for each in _member(fields, "subgraphs", list, [])
-        ]
+        bodies = _member(fields, "subgraphs", list, []) or _subgraph_in_text(node)
+        node.subgraphs = [_symbol(each, version, numpy_mode, depth + 1) for each in bodies]
         symbol.add(node)
     symbol.heads = [_reference(head, symbol) for head in _member(document, "heads", list)]
     if not symbol.heads:
@@ -138,6 +138,16 @@ def _symbol(document: object, version: int, numpy_mode: bool, depth: int) -> Sym
     for node in list(symbol.nodes):
         _upgrade(node, symbol)
     return symbol
+
+
+def _subgraph_in_text(node: Node) -> list[object]:
+    """A _CachedOp that was made by hand has its symbol in an attribute."""
+    if not node.op.startswith("_CachedOp") or "subgraph" not in node.attributes:
+        return []
+    try:
+        return [json.loads(node.attributes.pop("subgraph"))]
+    except (RecursionError, ValueError):
+        raise _MalformedError(f"the subgraph of {node.name!r} is not JSON") from None
 
 
 def _node(fields: object, symbol: Symbol) -> Node:

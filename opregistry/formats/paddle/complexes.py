@@ -64,6 +64,11 @@ _BY_PART = frozenset(
     unsqueeze2 transpose transpose2 slice strided_slice flip roll tile expand expand_v2
     unstack unbind tril triu tril_triu diagonal trace cumsum fold frame overlap_add""".split()  # noqa: SIM905
 )
+# They do so too, and their operands of integers or booleans say which elements to take.
+_PICKERS = frozenset(
+    """gather gather_nd index_sample index_select masked_select multiplex partial_concat take_along_axis
+    where""".split()  # noqa: SIM905
+)
 _PRODUCTS = {"multiply", "elementwise_mul", "matmul", "matmul_v2", "bmm", "einsum", "dot", "mv", "kron"}
 
 
@@ -75,13 +80,15 @@ def dispatch(g: Builder, name: str, function: Callable[..., Any], arguments: dic
     if name in _AWARE or not any(isinstance(each, Complex) for each in operands):
         return function(g, **arguments)
 
+    operands = [each for each in operands if name not in _PICKERS or each.is_float]
+
     def on(*chosen: Value, **changed: Any) -> Any:
         rest = iter(chosen)
 
         def swapped(operand: Any) -> Any:
             if isinstance(operand, list):
                 return [swapped(each) for each in operand]
-            return next(rest) if isinstance(operand, Value) else operand
+            return next(rest) if any(operand is each for each in operands) else operand
 
         return function(g, **{key: swapped(each) for key, each in arguments.items()} | changed)
 
@@ -102,7 +109,7 @@ def _by_parts(g: Builder, name: str, on: Callable[..., Any], operands: list[Part
         return joined(g, on(a), on(b, bias=0))
     if name in _PRODUCTS and len(operands) == 2:
         return joined(g, on(a, c) - on(b, d), on(a, d) + on(b, c))
-    if name not in _BY_PART:
+    if name not in _BY_PART | _PICKERS:
         raise UnsupportedError("it does not take complex tensors")
     real, imaginary = (on(*chosen) for chosen in zip(*operands, strict=True))
     if isinstance(real, list):

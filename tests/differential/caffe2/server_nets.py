@@ -77,3 +77,9 @@ def by_a_weight(d):
 def of_floats(d):
     gather = op("Gather", "data0 data1", "y", engine="DNNLOWP", dequantize_output=1)
     return as_files([gather], "y", [], d.smooth(5), d.whole(3, low=0, high=4, dtype="int32"))
+
+
+@draws("Quantize")
+def of_an_empty_batch(d):
+    ops = [op("Quantize", "data0", "y", engine="DNNLOWP"), op("Dequantize", "y", "floats", engine="DNNLOWP")]
+    return as_files(ops, "floats", [], d.smooth(0, 3))

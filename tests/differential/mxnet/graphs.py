@@ -190,3 +190,9 @@ def written_in_python(d):
     document = s.document(s.op("Custom", s.var("data0"), op_type=kind, **attributes))
     document.setdefault("attrs", {})["is_np_shape"] = ["int", 1]
     return call(x).differentiating().using(files={"model-symbol.json": json.dumps(document)})
+
+
+@draws("_CachedOp")
+def with_its_symbol_as_text(d):
+    body = subgraph(lambda s, *x: [mixed(d, s, *x)], "a", "b")
+    return in_symbol(d, [d.smooth(2, 3), d.smooth(2, 3)], 1, subgraph=json.dumps(body)).differentiating()

@@ -147,7 +147,8 @@ def fully_connected(d):
 @draws("_contrib_SparseEmbedding")
 def sparse_embedding(d):
     indices = d.values(*d.shape(1, 3), low=0, high=4)
-    return call(indices, d.smooth(5, 2), input_dim=5, output_dim=2).differentiating().using(sparse=[1])
+    drawn = call(indices, d.smooth(5, 2), input_dim=5, output_dim=2, deterministic=d.maybe(True))
+    return drawn.differentiating().using(sparse=[1])
 
 
 @draws("Embedding")

@@ -297,4 +297,6 @@ def fill_diagonal(d):
 
 @draws("fill_diagonal_tensor", eras=NEW)
 def fill_diagonal_tensor(d):
+    if d.flag():
+        return call(d.values(3, 4), d.values(1, 3), offset=d.int(0, 1), dim1=0, dim2=1).differentiating(0)
     return call(d.values(3, 2, 4), d.values(2, 3), offset=d.int(0, 1), dim1=0, dim2=2).differentiating(0)

@@ -81,9 +81,15 @@ def spanning(
     return [scale, g.Where(straddles, half + 1, zero) if symmetric else zero]
 
 
+def extremes(g: Builder, x: Value) -> tuple[Value, Value]:
+    """For `spanning`, which reaches 0 anyway. PyTorch finds none in an empty batch."""
+    x = g.vector([g.reshape(x, [-1]), 0], x.dtype) if g.target.runtime == "torch" else x
+    return g.min(x), g.max(x)
+
+
 def batch_grid(g: Builder, x: Value, q: Mapping[str, Any]) -> list[Value]:
     """The scale and the zero point for an activation."""
-    return spanning(g, g.min(x), g.max(x), q, symmetric=bool(q.get("preserve_activation_sparsity")))
+    return spanning(g, *extremes(g, x), q, symmetric=bool(q.get("preserve_activation_sparsity")))
 
 
 def operand(g: Builder, x: Value, q: Mapping[str, Any], index: int = 0) -> Quantized:

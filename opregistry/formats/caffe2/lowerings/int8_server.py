@@ -60,7 +60,7 @@ def batch_mat_mul(
 ) -> Value:
     """With constant_B, each matrix of a float B has its own grid, and dequantize_output skips the codes."""
     first = dnnlowp.operand(g, A, q)
-    if constant_B and B.is_float:
+    if constant_B and B.is_float and all(g.static_shape(B)):
         rows = g.flatten(B, max(B.rank - 2, 0))
         second = dnnlowp.weights(g, rows, q, 1, g.static_size(rows, 0))
         b = g.reshape(g.cast(second.codes, DType.FLOAT) - g.unsqueeze(second.zero, [1]), g.Shape(B))
@@ -212,7 +212,7 @@ def group_norm(
     mean = g.sum(grouped, [2], keepdims=True) / g.cast(g.size(grouped, 2), DType.FLOAT)
     variance = g.mean((grouped - mean) ** 2, [2], keepdims=True) * own.scale**2
     inverse = 1 / g.Sqrt(variance + epsilon)
-    inverse_step, _ = dnnlowp.spanning(g, g.min(inverse), g.max(inverse), q)
+    inverse_step, _ = dnnlowp.spanning(g, *dnnlowp.extremes(g, inverse), q)
     normal = (grouped - round_to_integer(g, mean, "away")) * g.Round(inverse / inverse_step)
     scales, offsets = (g.along(each, 1, x.rank) for each in (gamma, g.Round(beta / inverse_step)))
     sums = g.reshape(normal, g.Shape(x)) * scales + offsets

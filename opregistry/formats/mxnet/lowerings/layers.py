@@ -62,7 +62,7 @@ def fully_connected(
     "_contrib_SparseEmbedding",
     onnx="Clip, Gather",
     torch="torch.nn.Embedding",
-    ignore=["dtype", "sparse_grad"],
+    ignore=["deterministic", "dtype", "sparse_grad"],
 )
 def embedding(g: Builder, data: Value, weight: Value, *, input_dim: int, output_dim: int) -> Value:
     """Indices may be floats. They are truncated, and then clipped to the table."""

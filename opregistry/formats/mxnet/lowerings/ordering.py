@@ -97,7 +97,8 @@ def unique(
     axis: int | None = None,
 ) -> list[Value]:
     x, along = along_or_raveled(g, data, axis)
-    _, *extras = g.ops("Unique", 4, x, axis=None if axis is None else along)
+    keys = g.widened(x) if x.is_float else g.cast(x, DType.INT64)  # the types that onnxruntime takes
+    _, *extras = g.ops("Unique", 4, keys, axis=None if axis is None else along)
     wanted = (return_index, return_inverse, return_counts)
     chosen = [
         g.cast(g.reshape(each, [-1]), DType.INT64) for each, on in zip(extras, wanted, strict=True) if on

@@ -100,6 +100,8 @@ def fill_diagonal_tensor(
 ) -> Value:
     pair = [g.axis(x, dim1), g.axis(x, dim2)]
     matrices = g.transpose(x, [axis for axis in range(x.rank) if axis not in pair] + pair)
+    # For one matrix, Paddle's API makes a row of y.
+    y = y if y.rank == x.rank - 1 else g.reshape(y, [*g.sizes(matrices)[:-2], g.size(y, -1)])
     return _placed(g, _on_diagonal(g, y, offset, matrices), dim1, dim2)
 
 

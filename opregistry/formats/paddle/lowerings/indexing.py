@@ -247,7 +247,9 @@ def multiplex(g: Builder, inputs: list[Value], index: Value) -> Value:
 def embedding(g: Builder, x: Value, weight: Value, *, padding_idx: int = -1) -> Value:
     """The row of padding_idx reads as zeros, whatever the table holds there."""
     ids, is_padding = x if x.dtype == DType.INT32 else _long(g, x), g.Equal(x, padding_idx)
-    ids = ids if padding_idx == -1 else g.Where(is_padding, 0, ids)
+    count = weight.shape[0]
+    if padding_idx != -1 and not (isinstance(count, int) and 0 <= padding_idx < count):
+        ids = g.Where(is_padding, 0, ids)
     rows = g.Gather(weight, in_range(g, ids, g.size(weight, 0), "an id"))
     return rows if padding_idx == -1 else g.Where(g.unsqueeze(is_padding, [-1]), 0, rows)
 
