@@ -234,3 +234,10 @@ def test_unique_integers_port_to_a_file_that_runs(tmp_path):
     model = opregistry.load(s.save(tmp_path, s.op("_npi_unique", s.var("data"))))
     [values] = onnxruntime.InferenceSession(model.to_onnx(feeds).SerializeToString()).run(None, feeds)
     assert (values.dtype, values.tolist()) == (np.int32, [1, 3])
+
+
+def test_a_python_operator_is_refused_by_its_type(tmp_path):
+    s = Symbol()
+    model = opregistry.load(s.save(tmp_path, s.op("Custom", s.var("data"), op_type="mine", size=2)))
+    with pytest.raises(opregistry.UnsupportedError, match=r"op_type.*'mine'"):
+        model.run({"data": np.float32([1])})

@@ -169,6 +169,9 @@ def _node(fields: object, symbol: Symbol) -> Node:
     if op == "Custom" and (stand_in := catalog.find("mxnet", f"Custom.{attributes.get('op_type')}")):
         entry = stand_in
         attributes = {key: value for key, value in attributes.items() if key not in ("op_type", "num_args")}
+    elif op == "Custom" and attributes.get("op_type", "proposal") != "proposal":
+        # It is then refused for what it is, and not for its first argument.
+        attributes = {"op_type": attributes["op_type"]}
     inputs = [] if op == "null" else [_reference(each, symbol) for each in _member(fields, "inputs", list)]
     return Node(entry.name if entry else op, name or op, attributes, inputs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 from opregistry.errors import Error
 from opregistry.formats.mxnet.conventions import DTypeName, dtype_of, raveled
@@ -37,6 +38,7 @@ def unravel_index(g: Builder, indices: Value, *, shape: Ints) -> Value:
     torch="torch.empty_like",
     ignore=["order", "subok", "shape"],
 )
-def empty_like(g: Builder, prototype: Value, *, dtype: DTypeName | None = None) -> Value:
+def empty_like(g: Builder, prototype: Value, *, dtype: DTypeName | Literal["bool_"] | None = None) -> Value:
     """It gives zeros, where MXNet left the memory as it was."""
-    return g.full_like(prototype, 0, dtype_of(dtype) if dtype else None)
+    name = "bool" if dtype == "bool_" else dtype
+    return g.full_like(prototype, 0, dtype_of(name) if name else None)
