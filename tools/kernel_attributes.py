@@ -15,7 +15,7 @@ from opregistry.graph.signature import REQUIRED, Parameter, Signature, choices, 
 ADAPTERS = Path(__file__).parents[1] / "csrc" / "ops"
 
 # The framework and the last argument, which names the lowering.
-_DECLARATION = re.compile(r"OPREGISTRY_(?:LOWERED|GRADIENT)_SCHEMA\((\w+),(?:\s*\w+,)?\s*(\w+)\)")
+_DECLARATION = re.compile(r"OPREGISTRY_(?:LOWERED|GRADIENT)_SCHEMA\(([\w.]+),(?:\s*\w+,)?\s*(\w+)\)")
 
 # For each of the catalog's types, its AttributeType and the C++ type of its values.
 _TYPES = {
@@ -47,7 +47,7 @@ def _adapters() -> str:
 def kernel_names() -> list[list[str]]:
     """The framework, the name and the aliases of each kernel."""
     declared = re.findall(
-        r"OPREGISTRY_\w+_SCHEMA\((\w+),\s*(\w+)(.*?)(?=OPREGISTRY_\w+_SCHEMA|\Z)", _adapters(), re.S
+        r"OPREGISTRY_\w+_SCHEMA\(([\w.]+),\s*(\w+)(.*?)(?=OPREGISTRY_\w+_SCHEMA|\Z)", _adapters(), re.S
     )
     return sorted([owner, name, *re.findall(r'\.alias\("(\w+)"', rest)] for owner, name, rest in declared)
 

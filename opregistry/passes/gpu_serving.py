@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from opregistry.core import DOMAIN_PREFIX, find_operator
 from opregistry.graph.legacy import subgraphs, values_read
-from opregistry.passes.editor import Editor, Rules, dims_of, operand, setting
+from opregistry.passes.editor import Editor, Rules, dims_of, operand
 from opregistry.passes.simplify import is_random
 
-CONTROL_FLOW, DEPTHWISE_KERNELS = Rules(), Rules()
+CONTROL_FLOW = Rules()
 
 # These cannot fail, and cost less than asking the device which branch to take.
 _HARMLESS = frozenset(
@@ -52,27 +51,3 @@ def _move_before(node: ir.Node, moved: list[ir.Node]) -> None:
         assert each.graph is not None
         each.graph.remove(each)
         node.graph.insert_before(node, each)
-
-
-@DEPTHWISE_KERNELS.on("Conv")
-def _use_the_depthwise_kernel(editor: Editor, node: ir.Node) -> None:
-    weight, groups, pads = (
-        dims_of(operand(node, 1)),
-        setting(node, "group", 1),
-        setting(node, "pads", (0,) * 4),
-    )
-    kernel = find_operator("mxnet", "Convolution")
-    if kernel is None or not kernel.dtypes("cuda") or setting(node, "auto_pad", "NOTSET") != "NOTSET":
-        return
-    if not weight or len(weight) != 4 or not all(isinstance(size, int) for size in weight):
-        return
-    if weight[:2] == [groups, 1] and groups > 1 and pads[:2] == pads[2:]:
-        attributes = {
-            "kernel": weight[2:],
-            "stride": setting(node, "strides", (1, 1)),
-            "dilate": setting(node, "dilations", (1, 1)),
-            "pad": pads[:2],
-            "no_bias": int(len(node.inputs) < 3),
-        }
-        editor.rewrite(node, kernel.name, *node.inputs, num_filter=groups, num_group=groups, **attributes)
-        node.domain = DOMAIN_PREFIX + kernel.framework

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 import onnx_ir as ir
 
 from opregistry.graph.lower import Lowered, remove_dead
 from opregistry.graph.target import OPSET, Precision
-from opregistry.passes import folding, gpu_serving, half_precision, opsets, portability
+from opregistry.passes import depthwise, folding, gpu_serving, half_precision, opsets, portability
 from opregistry.passes.data_dependence import data_dependence
 from opregistry.passes.editor import Editor, Pass
 from opregistry.passes.empty_regions import NAN_SCORES
@@ -67,11 +67,20 @@ def for_measuring_peaks(lowered: Lowered) -> list[set[str]]:
 
 
 def for_onnxruntime(
-    lowered: Lowered, precision: Precision, cpu_only: bool, guards_empty_tensors: bool
+    lowered: Lowered, precision: Precision, providers: Sequence[str], guards_empty_tensors: bool
 ) -> None:
     """onnxruntime simplifies and folds batch norm itself, sooner and with no copy of ours to keep."""
+    cpu_only = set(providers) == {"CPUExecutionProvider"}
+    # Another provider would have to cut its graph at each core node.
+    device = "cpu" if cpu_only else "cuda" if providers[0] == "CUDAExecutionProvider" else ""
     passes: list[Pass] = [folding.SCALES_AFTER_LAYERS, folding.SCALES_BEFORE_LAYERS]
-    if precision == "float16":
+    if (
+        lowered.native is not False
+        and depthwise.wins_on(device)
+        and depthwise.has_layers(lowered.model.graph)
+    ):
+        passes = _for_inference(lowered, precision, with_kernels=True)
+    elif precision == "float16":
         passes = [*_TIDY, *_FOLD, _to_half(lowered)]
     if not cpu_only:
         passes += _PORTABLE
@@ -92,13 +101,21 @@ def for_any_provider(lowered: Lowered) -> None:
 
 def for_gpu(lowered: Lowered, precision: Precision) -> None:
     """For inference in PyTorch."""
-    passes: list[Pass] = [gpu_serving.CONTROL_FLOW, *_TIDY, *_FOLD]
+    with_kernels = lowered.native is not False and depthwise.wins_on("cuda")
+    passes: list[Pass] = [
+        gpu_serving.CONTROL_FLOW,
+        *_for_inference(lowered, precision, with_kernels),
+        _remove_dead,
+    ]
+    graph = lowered.model.graph
+    _run(lowered, passes, data_dependence(graph, graph.inputs).downstream)
+
+
+def _for_inference(lowered: Lowered, precision: Precision, with_kernels: bool) -> list[Pass]:
+    passes: list[Pass] = [*_TIDY, depthwise.HARD_SWISH, _remove_dead_if_edited, *_FOLD]
     if precision == "float16":
         passes.append(_to_half(lowered))
-    if lowered.native is not False:
-        passes.append(gpu_serving.DEPTHWISE_KERNELS)
-    graph = lowered.model.graph
-    _run(lowered, [*passes, _remove_dead], data_dependence(graph, graph.inputs).downstream)
+    return [*passes, _remove_dead, depthwise.KERNELS] if with_kernels else passes
 
 
 def _halving(lowered: Lowered, half: bool) -> list[Pass]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from differential.draw import TABLE, Draw, call, flat
+from differential.paddle.fused_convolution import fused_convolution
 from differential.regions import corners, deformable_operands
 from differential.tables import load_tables
 from opregistry.core import _core
@@ -52,6 +53,11 @@ def _mmcv_deform_conv(d):
     return call(
         image, offset, *[mask] * ("Modulated" in d.op), weight, **window, deform_groups=w["offset_groups"]
     )
+
+
+@_draws("paddle.fluid::fused_conv2d")
+def _fused_depthwise(d):
+    return fused_convolution(d, is_depthwise=True)
 
 
 @_draws("caffe2::PSRoIPool")

@@ -1,6 +1,6 @@
 // Convolution where it is 2-D and depthwise. Every other form is left to the lowering.
-#include "kernels/depthwise/depthwise.h"
 #include "mxnet/op_attr_types.h"
+#include "ops/depthwise_window.h"
 #include "ops/lowerings.h"
 
 namespace mxnet::convolution_adapter {
@@ -8,9 +8,6 @@ namespace {
 
 using namespace opregistry;
 using kernels::Depthwise;
-
-// Beyond these the kernels' padded buffers and 32-bit coordinates would not do.
-constexpr int64_t kMostReach = 512, kMostSize = 1 << 28;
 
 void common(Schema& schema) {
   schema.input(Port("data").image())
@@ -20,18 +17,9 @@ void common(Schema& schema) {
       .mixed_precision(MixedPrecision::Half);
 }
 
-Depthwise::Axis axis_of(const Attributes& attributes, int index) {
-  const auto entry = [&](const char* name, int64_t least) {
-    const Ints& values = std::get<Ints>(attributes.at(name));
-    OPREGISTRY_CHECK(values.empty() || values.size() == 2, name, " must have 2 entries, got ",
-                     values);
-    const int64_t value = values.empty() ? least : values[index];
-    OPREGISTRY_CHECK(value >= least, name, " must be at least ", least, ", got ", values);
-    if (value > kMostReach)
-      throw Unsupported(text("the kernel takes no ", name, " above ", kMostReach));
-    return static_cast<int>(value);
-  };
-  return {0, 0, entry("kernel", 1), entry("stride", 1), entry("pad", 0), entry("dilate", 1)};
+DepthwiseWindow window_of(const Attributes& attributes) {
+  const auto pair = [&](const char* name) { return DepthwiseWindow::pair_in(attributes, name); };
+  return {pair("kernel"), pair("stride"), pair("pad"), pair("dilate")};
 }
 
 bool is_known(const Dim& size, int64_t value) { return size.known() && size.value() == value; }
@@ -39,7 +27,7 @@ bool is_known(const Dim& size, int64_t value) { return size.known() && size.valu
 // The shapes of data, weight and bias start at `first`.
 Dims output_shape(const Shapes& inputs, size_t first, const Attributes& attributes) {
   const Dims &data = *inputs[first], &weight = *inputs[first + 1];
-  const Ints kernel = attributes.get<Ints>("kernel");
+  const Ints& kernel = std::get<Ints>(attributes.at("kernel"));
   const std::string layout = attributes.get<std::string>("layout");
   const int filters = attributes.get<int>("num_filter"), groups = attributes.get<int>("num_group");
   const bool planar = kernel.size() == 2 && data.size() == 4 && weight.size() == 4 &&
@@ -57,19 +45,7 @@ Dims output_shape(const Shapes& inputs, size_t first, const Attributes& attribut
   const std::optional<Dims>& bias = inputs[first + 2];
   OPREGISTRY_CHECK(!bias || may_equal(*bias, {filters}), "bias is ", *bias, " but num_filter is ",
                    filters);
-
-  Dims shape = {data[0], filters};
-  for (int i = 0; i < 2; ++i) {
-    const Depthwise::Axis axis = axis_of(attributes, i);
-    const int reach = (axis.kernel - 1) * axis.dilation + 1;
-    if (reach > kMostReach || !may_reach(kMostSize - data[2 + i], 0))
-      throw Unsupported("too large for the kernel");
-    const Dim room = data[2 + i] + (2 * axis.pad - reach);
-    OPREGISTRY_CHECK(may_reach(room, 0), "the kernel ", kernel, " is larger than the padded data ",
-                     data);
-    shape.push_back(room / axis.stride + 1);
-  }
-  return shape;
+  return window_of(attributes).output_shape(data, filters);
 }
 
 Shapes forward_shapes(const Shapes& inputs, const Attributes& attributes) {
@@ -94,14 +70,9 @@ Shapes backward_shapes(const Shapes& inputs, const Attributes& attributes) {
 
 Depthwise describe(const nnvm::NodeAttrs& attrs, const OpContext& ctx, const TBlob& data,
                    const TBlob& weight, const TBlob& output) {
-  const auto axis = [&](int index) {
-    Depthwise::Axis sized = axis_of(*attrs.typed, index);
-    sized.in = data.size(2 + index), sized.out = output.size(2 + index);
-    return sized;
-  };
-  const int channels = data.size(1), multiplier = output.size(1) / channels;
-  return {data.dtype, ctx.layout, data.size(0), channels,    multiplier,
-          axis(0),    axis(1),    data.dptr_,   weight.dptr_};
+  return window_of(*attrs.typed)
+      .describe(data.dtype, ctx.layout, data.shape_.data(), output.shape_.data(), data.dptr_,
+                weight.dptr_);
 }
 
 template <class xpu>

@@ -50,8 +50,8 @@ class Session:
         self._output_dtypes = [value.dtype for value in graph.outputs]
         declared = [value.dtype for value in graph.inputs]
         if not lowered.untouched:
-            cpu_only = all(name == _CPU for name, _ in self._providers)
-            pipelines.for_onnxruntime(lowered, precision, cpu_only, self._guarded)
+            names = [name for name, _ in self._providers]
+            pipelines.for_onnxruntime(lowered, precision, names, self._guarded)
         self._widened = [
             value.name for value, dtype in zip(graph.inputs, declared, strict=True) if value.dtype != dtype
         ]

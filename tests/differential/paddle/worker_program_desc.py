@@ -18,7 +18,9 @@ if paddle.__version__.startswith("2"):
 PLACE = base.CPUPlace()
 IS_EARLY_2 = "2" <= paddle.__version__ < "2.5"
 # Kernels read these, though their operators do not list them.
-UNDECLARED = {"is_test", "round_type"} if paddle.__version__ >= "2.3" else {"is_test"}
+UNDECLARED = (
+    {"is_test", "round_type", "fuse_alpha", "fuse_beta"} if paddle.__version__ >= "2.3" else {"is_test"}
+)
 # What a Paddle does that is too old to have these attributes.
 IMPLIED = {"only_observer": False, "Include_self": True}
 # Outputs that must be the very variables of these inputs.
@@ -70,7 +72,7 @@ def run(
     """
     op = op.partition("::")[2]
     proto = base.framework.OpProtoHolder.instance().get_op_proto(op)
-    attributes.pop("era")
+    attributes.pop("era", None)
     lods = worker_lod.lengths_by_slot(attributes, lod_slots)
     lods["Updates"] = lods.get("Ids")  # of sequence_scatter
     unknown = set(attributes) - {each.name for each in proto.attrs} - UNDECLARED
