@@ -155,7 +155,7 @@ def row(case: Case, device: str, clock: Clock) -> str:
         error = float((one.float() - other.float()).norm() / other.float().norm())
         if not error < (5e-2 if is_half else 1e-4):
             raise SystemExit(f"{name}: differs from torchvision by {error:.1e}")
-    cells = [f"{a:.3f} | {b:.3f} | {b / a:.1f}x" for a, b in zip(ours, theirs, strict=True)]
+    cells = [f"{a:.3f} | {b:.3f} | {b / a:.2f}x" for a, b in zip(ours, theirs, strict=True)]
     return f"| {name} | {' | '.join(cells)} |"
 
 

@@ -152,6 +152,62 @@ __global__ void __launch_bounds__(kBlock, sizeof(T) == 8 ? 2 : 3)
   }
 }
 
+constexpr int kCellLanes = 2;
+
+// RegionRule::Average on an NCHW map. Each bin has planes of its own, so here neighbouring threads
+// take one bin of different regions, and share its planes in the cache. They mostly wait for
+// memory, so they are many, and each asks for several pixels at once.
+template <class T>
+__global__ void __launch_bounds__(kBlock, sizeof(T) == 8 ? 4 : 6)
+    cell_mean_kernel(const __grid_constant__ Work work,
+                     const __grid_constant__ BoxReader<Wide<T>> read, Divisor regions,
+                     const T* __restrict__ map, T* __restrict__ out, Indices chosen) {
+  using Real = Wide<T>;
+  constexpr int kAhead = 4;
+  const Geometry& g = work.g;
+  int64_t chunk = global_thread();
+  if (chunk >= work.count) return;
+  const int64_t index = regions.take(chunk);
+  const int at = static_cast<int>(work.bins.take(chunk));
+  int row = at;
+  const int column = work.columns.take(row);
+  const int64_t channel = chunk * kCellLanes;
+  const int live = min(int64_t{kCellLanes}, g.channels - channel);
+  const Region<Real> region = read(index);
+  Real sums[kCellLanes] = {}, share = 1;
+  if (region.image >= 0) {
+    const Bin<Real> bin(g, region, row, column);
+    const auto lanes = strided_lanes(map, bin, channel, 1, live);
+    const Window down = bin.rows(), across = bin.columns();
+    share /= bin.divisor();
+    for (int y = down.begin; y < down.end; ++y) {
+      for (int x = across.begin; x < across.end; x += kAhead) {
+        Real found[kCellLanes][kAhead];
+#pragma unroll
+        for (int i = 0; i < kCellLanes; ++i) {
+#pragma unroll
+          for (int j = 0; j < kAhead; ++j) {
+            const bool is_read = i < live && x + j < across.end;
+            found[i][j] = is_read ? Real(lanes.at(y * g.width + x + j, i)) : 0;
+          }
+        }
+#pragma unroll
+        for (int i = 0; i < kCellLanes; ++i) {
+#pragma unroll
+          for (int j = 0; j < kAhead; ++j) sums[i] += found[i][j];
+        }
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kCellLanes; ++i) {
+    if (i >= live) break;
+    const int64_t to = index * g.pooled.item + (channel + i) * g.pooled.channel + at;
+    out[to] = T(region.image < 0 ? value_of_unread<Real>(region.image) : sums[i] * share);
+    if (chosen.data) chosen.set(to, g.map_channel(channel + i, row, column));
+  }
+}
+
 template <class Real>
 __global__ void spread_kernel(const __grid_constant__ Work work,
                               const __grid_constant__ Regions<Real> regions, DType dtype,
@@ -194,6 +250,13 @@ void forward(const Cuda& cuda, const RegionCall& call) {
   Geometry g(call);
   if (g.regions * g.channels == 0) return;
   const T* map = call.map.data<T>();
+  if (g.rule.method == RegionRule::Average && !g.rule.channels_last) {
+    const Work work(g, kCellLanes);
+    cell_mean_kernel<<<blocks_for(work.count), kBlock, 0, cuda.stream()>>>(
+        work, BoxReader<Wide<T>>(g, call), Divisor(g.regions), map, static_cast<T*>(call.out),
+        Indices(call.chosen));
+    return;
+  }
   auto kernel = pool_kernel<T, false>;
   if constexpr (sizeof(T) < 8) {
     // Where the output is larger than the map, an NHWC copy costs less than scattered reads do.
@@ -233,7 +296,8 @@ void backward(const Cuda& cuda, const RegionCall& call) {
   fill_zeros(cuda, sums, count * sizeof(Real));
   if (g.regions * g.channels > 0) {
     // Scattered atomics are fastest when a warp has few planes open.
-    const Work work(g, g.map.channel == 1 ? kLanes : takes_maxima(g.rule) ? kLanes / 2 : 2);
+    const int scattered = takes_maxima(g.rule) ? kLanes / 2 : g.cells() > 1 ? 1 : 2;
+    const Work work(g, g.map.channel == 1 ? kLanes : scattered);
     const Regions<Real> regions(cuda, work, call);
     spread_kernel<<<blocks_for(work.count), kBlock, regions.shared_bytes, cuda.stream()>>>(
         work, regions, dtype, call.out_grad, sums, Indices(call.chosen));
