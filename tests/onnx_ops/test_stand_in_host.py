@@ -84,6 +84,10 @@ CALLS = {
     "paddle::roi_pool": ([MAPS, ROIS[:, 1:].copy(), PER_IMAGE], PADDLE_POOL),
     "paddle::psroi_pool": ([MAPS, ROIS[:, 1:].copy(), PER_IMAGE], PADDLE_POOL | {"output_channels": 2}),
     "paddle::deformable_conv": ([MAPS, OFFSET, FILTER, MASK], {}),
+    "paddle.fluid::fused_conv2d": (
+        [MAPS, normal(8, 1, 3, 3), normal(8)],
+        {"groups": 8, "fuse_activation": "relu6", "fuse_beta": 6.0},
+    ),
     "caffe2::GenerateProposals": ([*RPN, ANCHORS], {"min_size": 1.0}),
     "caffe2::BBoxTransform": ([BOXES, normal(4, 8), RPN[2]], {"weights": [10.0, 10.0, 5.0, 5.0]}),
     "caffe2::BoxWithNMSLimit": ([unit(4, 2), np.tile(BOXES, 2)], {}),
