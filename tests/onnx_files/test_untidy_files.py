@@ -164,3 +164,19 @@ def test_a_setting_that_is_both_an_attribute_and_an_input():
     model, _ = one_node("Split", 1, [C, stored([1, 2])], 2, split=[2, 1])
     with pytest.raises(opregistry.Error, match="attribute split"):
         opregistry.InferenceSession(model.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("leftover", "header", "repair"),
+    [
+        ("a = Unheard (y) b = Relu (a)", {}, "Unheard: it is unknown and no output needs it"),
+        ("a = Add (y, gone) b = Relu (a)", {}, "Add: it lacks an input"),
+        ("", {"ir_version": 0}, "names no IR version"),
+        ("", {"ai.onnx.ml": 17}, "opset of ai.onnx.ml"),
+    ],
+)
+def test_what_editing_a_file_leaves_behind(tmp_path, leftover, header, repair):
+    domains = {name: version for name, version in header.items() if name != "ir_version"}
+    model = parse(f"g (float[3] x) => (float[3] y) {{ y = Neg (x) {leftover} }}", 17, **domains)
+    model.ir_version = header.get("ir_version", 8)
+    assert repair in check_every_route(model, {"x": C}, -C, tmp_path)[0]

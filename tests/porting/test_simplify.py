@@ -103,4 +103,5 @@ def test_what_only_a_discarded_subgraph_read_is_gone(model_of):
 def test_adding_zero_still_makes_a_negative_zero_positive(model_of):
     feeds = {"x": np.float32([-0.0])}
     ported = model_of(lambda g, x: 1 / (x + 0.0)).to_onnx(feeds)
-    assert onnx.reference.ReferenceEvaluator(ported).run(None, feeds) == [np.inf]
+    with np.errstate(divide="ignore"):
+        assert onnx.reference.ReferenceEvaluator(ported).run(None, feeds) == [np.inf]

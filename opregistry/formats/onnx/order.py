@@ -27,6 +27,31 @@ def tidy(root: FileGraph, file: OnnxFile, report: Report) -> None:
             _rename_overwritten(graph, repeated, given, file)
             report.of_file("A name that was written twice means its latest value")
         _sort(graph, given, file, report)
+    _drop_orphans(root, report)
+
+
+def idle_nodes(graph: FileGraph) -> list[FileNode]:
+    """Those that no output needs, as editing a graph leaves them. The nodes must be in order."""
+    needed, idle = {each.name for each in graph.proto.output}, []
+    for node in reversed(graph.nodes):
+        if needed.isdisjoint(node.outputs):
+            idle.append(node)
+        else:
+            needed.update(filter(None, _reads(node)))
+    return idle[::-1]
+
+
+def _drop_orphans(graph: FileGraph, report: Report) -> None:
+    proto, orphans = graph.proto, set()
+    known = {"", *(name for node in graph.nodes for name in node.outputs)}
+    known.update([each.name for each in proto.input], [each.name for each in proto.initializer])
+    known.update(each.values.name for each in proto.sparse_initializer)
+    for node in idle_nodes(graph):
+        if not known.issuperset(_reads(node)):
+            report.of_node(node, "it lacks an input and no output needs it, so it was dropped")
+            known.difference_update(filter(None, node.outputs))
+            orphans.add(node)
+    graph.nodes = [node for node in graph.nodes if node not in orphans]
 
 
 def _rename_overwritten(graph: FileGraph, repeated: set[str], given: set[str], file: OnnxFile) -> None:

@@ -89,6 +89,7 @@ def _plan(file: OnnxFile, mappings: Mappings | None) -> Plan:
         report.of_file(f"Opset {opset} was upgraded to {OPSET}")
 
     order.tidy(graph, file, report)
+    stamps.note_idle_imports(opsets, graph.all_nodes(), report)
 
     binder = Binder(file, mappings or {}, report)
     binder.apply_mappings(graph.all_nodes())
@@ -105,6 +106,9 @@ def _plan(file: OnnxFile, mappings: Mappings | None) -> Plan:
         if not node.domain and opset < FIRST_SUPPORTED_OPSET:
             early_files.repair(node, report)
         binder.bind(node)
+    for node in order.idle_nodes(graph):
+        if node.kind is Kind.UNKNOWN:
+            report.of_node(node, "it is unknown and no output needs it, so it is left out")
     standard = [node for node in unbound if node.kind is Kind.STANDARD]
     stamps.repair(standard, opset, report)
     stamps.block_changed(standard, stamp, opset)

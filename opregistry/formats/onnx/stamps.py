@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, cast
 
@@ -40,6 +41,8 @@ def has_type(value: Any, kind: str) -> bool:
 
 def usable_opset(model: onnx.ModelProto, stamp: int, report: Report) -> int:
     """The onnx package stamps its own latest versions, which onnxruntime takes only later."""
+    if not model.ir_version:
+        report.of_file("The file names no IR version, and was given one")
     if model.ir_version > _SAFE_IR_VERSION and not _runtime_takes(model.ir_version, _SAFE_OPSET):
         report.of_file(f"IR version {model.ir_version} is newer than onnxruntime, and was lowered")
     # Nothing here knows what an opset past the onnx package's own has changed.
@@ -48,6 +51,15 @@ def usable_opset(model: onnx.ModelProto, stamp: int, report: Report) -> int:
     usable = next(filter(runtime_has_opset, range(stamp, 0, -1)))
     report.of_file(f"Opset {stamp} is newer than onnxruntime, and was lowered to {usable}")
     return usable
+
+
+def note_idle_imports(opsets: Mapping[str, int], nodes: list[FileNode], report: Report) -> None:
+    """Tools list every domain that they know, and scripts raise all of a file's stamps alike."""
+    for domain in sorted(opsets.keys() - {"", *(node.domain for node in nodes)}):
+        if opsets[domain] > 1 and not _runtime_takes(_SAFE_IR_VERSION, opsets[domain], domain):
+            report.of_file(
+                f"The opset of {domain}, which no node has, is newer than onnxruntime, and was dropped"
+            )
 
 
 def block_changed(nodes: list[FileNode], stamp: int, usable: int) -> None:
@@ -70,13 +82,14 @@ def runtime_has_opset(opset: int) -> bool:
 
 
 @cache
-def _runtime_takes(ir_version: int, opset: int) -> bool:
+def _runtime_takes(ir_version: int, opset: int, domain: str = "") -> bool:
     if not onnxruntime_package.is_installed():
         return True
     onnxruntime = onnxruntime_package.onnxruntime()
     graph = onnx.parser.parse_graph("probe (float[1] x) => (float[1] y) { y = Neg (x) }")
     model = onnx.ModelProto(ir_version=ir_version, graph=graph)
-    model.opset_import.add(version=opset)
+    for name, version in {"": _SAFE_OPSET, domain: opset}.items():
+        model.opset_import.add(domain=name, version=version)
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
