@@ -31,6 +31,13 @@ class ScatterElements(onnx.reference.op_run.OpRun):
         return (result,)
 
 
+class GatherElements(onnx.reference.op_run.OpRun):
+    """Before 1.24, onnx's own fails on some shapes."""
+
+    def _run(self, x, index, axis):
+        return (np.take_along_axis(x, index, axis),)
+
+
 class ScatterND(onnx.reference.op_run.OpRun):
     def _run(self, x, index, updates, reduction):
         result = x.copy()
@@ -53,7 +60,7 @@ class Relu(onnx.reference.op_run.OpRun):
 
 def check(model, feeds, expected):
     other = onnx.reference.ReferenceEvaluator(
-        model.to_onnx(feeds), new_ops=[TopK, ScatterElements, ScatterND, ReduceSum, Relu]
+        model.to_onnx(feeds), new_ops=[TopK, GatherElements, ScatterElements, ScatterND, ReduceSum, Relu]
     )
     for [got] in other.run(None, feeds), run_checked(model.to_onnx(feeds, opset=11), feeds):
         np.testing.assert_array_equal(got, expected)
