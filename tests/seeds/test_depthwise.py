@@ -96,6 +96,35 @@ def test_many_channels_in_several_bands(seed, device):
     assert_matches(out[0], exact(backward()[0]) + 1, dx.dtype)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("side", "dilation"), [(3, 2), (3, 5), (5, 3), (2, 4)])
+def test_dilations_that_split_the_rows(side, dilation, layout, device):
+    window = {"dilate": (dilation, dilation), "pad": (dilation, 1)}
+    for shape in [(2, 9, 41, 37), (2, 17, 26, 23)]:
+        check(*problem(shape, (side, side), device=device, layout=layout, **window))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (4, 4), (7, 7), (3, 40)])
+def test_many_tiny_planes(size, dtype, device):
+    for stride in [1, 2]:
+        window = {"stride": (stride, stride), "pad": (1, 1)}
+        check(*problem((5, 277, *size), (3, 3), dtype=dtype, device=device, **window))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("shape", [(1, 3, 20, 35), (1, 16, 6, 7)])
+def test_an_infinite_weight_reaches_only_the_pixels_that_it_meets(shape, stride, layout):
+    window = {"stride": (stride, stride), "pad": (1, 1), "no_bias": True}
+    (x, w), attributes = problem(shape, (3, 3), layout=layout, **window)
+    w[1, 0, 0, 0] = w[2, 0, 1, 2] = torch.inf
+    dy = torch.rand_like(conv2d(x, w, **attributes)) + 1
+    dx = opregistry.lookup("mxnet::_backward_Convolution")(dy, x, w, req="write,null", **attributes)
+    products = exact(w).view(1, -1, 9, 1) * exact(dy).flatten(2)[:, :, None]
+    assert_matches(dx, F.fold(products.flatten(1, 2), shape[2:], 3, padding=1, stride=stride), x.dtype)
+
+
 @pytest.mark.parametrize("channels", [2, 15])
 @pytest.mark.parametrize("only", [0, 1, 2])
 def test_one_gradient_alone(only, channels, device):

@@ -26,6 +26,19 @@ OPREGISTRY_INLINE V pick_lanes(V a, V b, Index index) {
   return pick_lanes(a, b, index, std::make_index_sequence<kLanesOf<V>>{});
 }
 
+// Half a vector's worth of elements, each in two lanes. It may read a whole vector's worth.
+template <class Real>
+OPREGISTRY_INLINE Vec<Real> load_doubled(const Real* from) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // A shuffle across the two halves of a vector is slow on AMD processors.
+  if constexpr (sizeof(Real) == 4) {
+    const __m256 twice = _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
+    return _mm256_permutevar_ps(twice, _mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3));
+  }
+#endif
+  return pick_lanes(load(from), load(from), [](size_t i) { return i / 2; });
+}
+
 // Within each kSpan lanes, alternates units of kUnit lanes from the same half of a and of b.
 template <size_t kUnit, size_t kSpan, size_t kHalf, class V>
 OPREGISTRY_INLINE V zip(V a, V b) {

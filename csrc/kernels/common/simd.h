@@ -200,6 +200,41 @@ OPREGISTRY_INLINE Lane<V> sum_lanes(V value) {
   return reduce_lanes(value, [](auto a, auto b) { return a + b; });
 }
 
+template <class V>
+OPREGISTRY_INLINE V square_root(V x) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Lane<V>) == 4) return _mm512_sqrt_ps(x);
+#elif defined(__AVX2__)
+  if constexpr (sizeof(Lane<V>) == 4) return _mm256_sqrt_ps(x);
+#endif
+  for (int i = 0; i < kLanes<Lane<V>>; ++i) x[i] = std::sqrt(x[i]);
+  return x;
+}
+
+// Hides from the compiler where a vector came from.
+template <class V>
+OPREGISTRY_INLINE V in_register(V value) {
+#ifdef __x86_64__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
+// Of the result of a comparison.
+template <class Mask>
+OPREGISTRY_INLINE bool any_lane(Mask mask) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(bit_cast<__m512i>(mask));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(bit_cast<__m256>(mask));
+#else
+  uint64_t words[sizeof mask / 8], all = 0;
+  std::memcpy(words, &mask, sizeof mask);
+  for (uint64_t word : words) all |= word;
+  return all;
+#endif
+}
+
 // Calls body(offset, count) for each vector of [begin, end). The count is a compile-time constant
 // for all but the last, which keeps the masking out of the main loop.
 template <class T, class Body>

@@ -1,240 +1,253 @@
-// The three passes on the CPU, for any channels-first shape. A task is a band of rows of one plane.
+// Both passes on the CPU for channels first. Planes are read where they lie, in the order of
+// memory.
 #pragma once
 
-#include <numeric>
+#include "kernels/depthwise/filter_sums.h"
+#include "kernels/depthwise/plane_loops.h"
 
-#include "kernels/depthwise/padded_rows.h"
-
-namespace opregistry::kernels {
+namespace opregistry::kernels::depthwise {
 namespace {
 
-// Whole blocks of rows, about as many as fill the first-level cache.
-inline int band_height(int rows, int64_t bytes_per_row) {
-  const int64_t blocks = std::max<int64_t>((24 << 10) / (bytes_per_row * kRowBlock), 1);
-  return round_up(ceil_div<int64_t>(rows, ceil_div<int64_t>(rows, blocks * kRowBlock)), kRowBlock);
-}
-
-// How the forward pass and the filters' gradients read x.
+// One pass over a plane, with the loops that suit it.
 template <class Real>
-struct InputBands {
-  explicit InputBands(const Depthwise& p)
-      : padded(p.rows.in, p.columns.in, p.columns.stride, -p.columns.pad,
-               (p.columns.kernel - 1) * p.columns.dilation - p.columns.pad, p.columns.out,
-               kLanes<Real>),
-        taps{p.rows.kernel, p.rows.stride, p.rows.dilation, {}},
-        height(band_height(p.rows.out, padded.pitch() * p.rows.stride * sizeof(Real))),
-        count(ceil_div(p.rows.out, height)),
-        p_(p) {
-    for (int j = 0; j < p.columns.kernel; ++j)
-      taps.columns.push_back(padded.offset(j * p.columns.dilation - p.columns.pad));
+class PlanePass {
+  using Across = MaskedColumns<Real>;
+
+ public:
+  PlanePass(const Depthwise& p, Pass pass, bool weights_are_finite)
+      : across(p.columns, pass), bands(bands_of(p, pass, across)), filter_width_(p.columns.kernel) {
+    for (const Phase& phase : phases_of(p.rows, pass)) {
+      const Loops loops = loops_for(phase, weights_are_finite);
+      phases_.emplace_back(Blocks(phase, loops.taps_per_run), loops);
+    }
+    for (const Band& band : bands)
+      largest_ = std::max({largest_, band.source.count, band.results.count});
   }
 
-  int64_t buffer_size() const { return rows_read(height) * padded.pitch(); }
-  int rows_of(int band) const { return std::min(height, p_.rows.out - band * height); }
+  // For any band's source or results.
+  int64_t buffer_size() const { return Elements<Real>::buffer_size(largest_); }
 
-  template <class T>
-  void fill(Real* buffer, int64_t plane, int band) const {
-    const T* x = static_cast<const T*>(p_.x) + plane * p_.rows.in * p_.columns.in;
-    padded.fill(buffer, x, band * height * p_.rows.stride - p_.rows.pad,
-                rows_read(round_up(rows_of(band), kRowBlock)));
+  // Of the planes that begin at these elements. The results go `to` the tensor or a buffer.
+  static PlaneWork<Real> work(const Band& band, const Elements<Real>& source, int64_t source_plane,
+                              const Elements<Real>& results, int64_t result_plane, Window<Real> to,
+                              Real* buffer) {
+    return {band.blocks,
+            source.readable(source_plane, band.source.first, band.source.count, buffer), to,
+            source.lookahead(source_plane + band.source.ahead, band.source.pace),
+            results.lookahead(result_plane + band.results.ahead, band.results.pace)};
   }
 
-  PaddedRows padded;
-  Taps taps;
-  int height, count;
+  void convolve(PlaneWork<Real> work, const Real* filter, Real bias) const {
+    for (const auto& [down, loops] : phases_)
+      loops.convolve(down, across, work, filter, filter_width_, bias);
+  }
+  void correlate(PlaneWork<Real> work, Vec<Real>* totals) const {
+    for (const auto& [down, loops] : phases_) loops.correlate(down, across, work, totals);
+  }
+
+  const Across across;
+  const std::vector<Band> bands;
 
  private:
-  int rows_read(int rows) const {
-    return (rows - 1) * p_.rows.stride + (p_.rows.kernel - 1) * p_.rows.dilation + 1;
+  struct Loops {
+    int taps_per_run;
+    void (*convolve)(const Blocks&, const Across&, PlaneWork<Real>&, const Real*, int, Real);
+    void (*correlate)(const Blocks&, const Across&, PlaneWork<Real>&, Vec<Real>*);
+  };
+
+  template <Reading kReading, int S = 1, int... K>
+  static Loops choose(const Phase& phase, bool may_be_tuned) {
+    Loops loops;
+    const auto take = [&](auto form) {
+      using Chosen = PlaneLoops<Real, decltype(form), kReading>;
+      loops = {form.kTaps, Chosen::convolve, nullptr};
+      if constexpr (kReading != Reading::Doubled) loops.correlate = Chosen::correlate;
+    };
+    take(GeneralForm{});
+    if constexpr (kHasForms<Real> && sizeof...(K) > 0) {
+      if (may_be_tuned) visit_form<S, K...>(phase, take);
+    }
+    return loops;
   }
-  const Depthwise& p_;
+
+  Loops loops_for(const Phase& phase, bool weights_are_finite) const {
+    switch (across.reading) {
+      case Reading::Plain: return choose<Reading::Plain, 1, 3, 5, 7>(phase, weights_are_finite);
+      case Reading::Paired: return choose<Reading::Paired, 2, 3, 5, 7>(phase, weights_are_finite);
+      case Reading::Doubled:
+        return choose<Reading::Doubled, 1, 1, 2, 3, 4>(phase, weights_are_finite);
+      default: return choose<Reading::Gathered>(phase, weights_are_finite);
+    }
+  }
+
+  const int filter_width_;
+  int64_t largest_ = 0;
+  std::vector<std::pair<Blocks, Loops>> phases_;
 };
 
-template <class T>
-void planes_forward(const Cpu& cpu, const Depthwise& p) {
-  using Real = Wide<T>;
-  constexpr bool kNarrows = !std::is_same_v<T, Real>;
-  const InputBands<Real> bands(p);
-  const int width = p.columns.out;
-  const int64_t tasks = p.batch * p.channels * bands.count,
-                band_size = int64_t{bands.height} * width;
-  const int64_t cost = band_size * p.multiplier * (p.taps() / 4 + 1);
-  const Workspace<Real> space(cpu, cpu.workers(tasks, cost),
-                              bands.buffer_size() + p.taps() + kNarrows * band_size);
+// A task is a band of one plane of y.
+template <class Real>
+void planes_forward(const Cpu& cpu, const Depthwise& p, const Operands<Real>& o) {
+  const PlanePass<Real> pass(p, Pass::Forward, o.weights_are_finite());
+  const int bands = pass.bands.size();
+  const int64_t tasks = p.batch * p.filters() * bands,
+                cost = pass.bands[0].results.count * (p.taps() / 4 + 1);
+  const ScratchSlices<Real> space(cpu, cpu.workers(tasks, cost), 2 * pass.buffer_size());
   cpu.parallel_for(tasks, cost, [&](int64_t begin, int64_t end, int worker) {
-    Real *buffer = space.zeroed(worker), *weights = buffer + bands.buffer_size(),
-         *wide = weights + p.taps();
-    int64_t plane = begin / bands.count;
-    int band = begin % bands.count, channel = plane % p.channels;
+    Real *buffer = space[worker], *sums = buffer + pass.buffer_size(), *y = o.y.in_place();
+    const int64_t first_plane = begin / bands;
+    int64_t x_plane = first_plane / p.multiplier * o.in_size, y_plane = first_plane * o.out_size;
+    int index = begin % bands, filter = first_plane % p.filters(), m = filter % p.multiplier;
     for (int64_t task = begin; task < end; ++task) {
-      bands.template fill<T>(buffer, plane, band);
-      const int rows = bands.rows_of(band);
-      for (int m = 0; m < p.multiplier; ++m) {
-        const int64_t filter = int64_t{channel} * p.multiplier + m;
-        const T* from = static_cast<const T*>(p.weight) + filter * p.taps();
-        for (int i = 0; i < p.rows.kernel; ++i) {
-          for (int j = 0; j < p.columns.kernel; ++j) weights[j * p.rows.kernel + i] = *from++;
-        }
-        const Real bias = p.bias ? Real(static_cast<const T*>(p.bias)[filter]) : 0;
-        T* y = static_cast<T*>(p.y) + (plane * p.multiplier + m) * p.rows.out * width +
-               band * band_size;
-        Real* out = kNarrows ? wide : reinterpret_cast<Real*>(y);
-        correlate<Real>({buffer, bands.padded.pitch()}, bands.taps, weights, bias, {out, width},
-                        rows, width, false);
-        activate(p.activation, out, int64_t{rows} * width);
-        if constexpr (kNarrows) {
-          for_each_vector<T>(0, int64_t{rows} * width, [=](int64_t at, auto lanes) {
-            store(y + at, load(wide + at, lanes), lanes);
-          });
-        }
-      }
-      if (++band < bands.count) continue;
-      band = 0, ++plane;
-      if (++channel == p.channels) channel = 0;
+      const Band& band = pass.bands[index];
+      const int64_t first = y_plane + band.results.first;
+      const Window<Real> to =
+          y ? Window<Real>{y, y_plane} : Window<Real>{sums, -band.results.first};
+      pass.convolve(pass.work(band, o.x, x_plane, o.y, y_plane, to, buffer),
+                    o.weights + int64_t{filter} * p.taps(), o.biases[filter]);
+      if (!y || p.activation != Activation::None)
+        o.y.write(first, band.results.count, y ? y + first : sums, p.activation);
+      if (++index < bands) continue;
+      index = 0, y_plane += o.out_size;
+      if (++m == p.multiplier) m = 0, x_plane += o.in_size;
+      if (++filter == p.filters()) filter = 0;
     }
   });
 }
 
-// Writes one row of dx from its column phases, which lie `phase_size` apart.
-template <class T>
-void weave(T* dx, const Wide<T>* phases, int64_t phase_size, int stride, int width, bool add) {
-  const auto put = [=](int at, Vec<T> value) {
-    if (at < width) store(dx + at, add ? value + load(dx + at, width - at) : value, width - at);
-  };
-  constexpr int kCount = kLanes<T>;
-  if (stride == 1) {
-    for (int at = 0; at < width; at += kCount) put(at, load(phases + at));
-  } else if (stride == 2 && width > 1) {
-    for (int at = 0; at < width; at += 2 * kCount) {
-      const Vec<T> even = load(phases + at / 2), odd = load(phases + phase_size + at / 2);
-      put(at, pick_lanes(even, odd, [](size_t i) { return i / 2 + i % 2 * kCount; }));
-      put(at + kCount,
-          pick_lanes(even, odd, [](size_t i) { return (i + kCount) / 2 + i % 2 * kCount; }));
-    }
-  } else {
-    for (int at = 0; at < width; ++at)
-      dx[at] = T(phases[at % stride * phase_size + at / stride] + (add ? Wide<T>(dx[at]) : 0));
-  }
-}
+// One pass gives all three gradients. A task is a chunk of the channels in one part of the batch,
+// and a part is a run of bands, counted over all images.
+template <class Real>
+class PlanesBackward {
+  using V = Vec<Real>;
+  static constexpr int kCount = kLanes<Real>;
 
-// Each phase of the stride is a convolution of dy at stride 1.
-template <class T>
-void planes_data_gradient(const Cpu& cpu, const Depthwise& p) {
-  using Real = Wide<T>;
-  const Depthwise::Axis &down = p.rows, &across = p.columns;
-  const int rows = ceil_div(down.in, down.stride),
-            width = round_up(ceil_div(across.in, across.stride), kLanes<T>);
-  const PaddedRows padded(down.out, across.out, 1, Phase::least_offset(across),
-                          Phase::greatest_offset(across), width, kLanes<T>);
-  struct Part {
-    Taps taps;
-    int first_row;
-    std::vector<int> weights;
-  };
-  std::vector<Part> parts;
-  for (int a = 0; a < Phase::count(down); ++a) {
-    const Phase r(down, a);
-    for (int b = 0; b < Phase::count(across); ++b) {
-      const Phase c(across, b);
-      const int count = r.taps.size();
-      Part& part = parts.emplace_back(Part{
-          {count, 1, r.spacing(), {}}, count ? r.offsets[0] - Phase::least_offset(down) : 0, {}});
-      for (size_t j = 0; j < c.taps.size(); ++j) {
-        part.taps.columns.push_back(padded.offset(c.offsets[j]));
-        for (int tap : r.taps) part.weights.push_back(tap * across.kernel + c.taps[j]);
+ public:
+  PlanesBackward(const Depthwise& p, const Operands<Real>& operands)
+      : p_(p),
+        o_(operands),
+        data_(p, Pass::DataGradient, operands.weights_are_finite()),
+        filters_(p, Pass::FilterGradient, true),
+        bands_(data_.bands.size()),
+        buffer_size_(std::max(data_.buffer_size(), filters_.buffer_size())),
+        per_filter_(p.taps() + 1) {}
+
+  void run(const Cpu& cpu) const {
+    // A chunk is a long stretch of memory, unless that leaves too few tasks.
+    const int64_t band_size = o_.in_size / bands_,
+                  longest = std::clamp<int64_t>(16384 / (o_.in_size + 1), 1, 64);
+    // A sum is a whole vector here, so it takes more pixels to outweigh it.
+    const Parts parts(p_, p_.batch * bands_, band_size / 4,
+                      ceil_div<int64_t>(p_.channels, longest));
+    const int64_t chunk = std::clamp<int64_t>(parts.count * p_.channels / 32, 1, longest);
+    const int64_t chunks = ceil_div<int64_t>(p_.channels, chunk), tasks = parts.count * chunks,
+                  cost = parts.most_items * chunk * band_size * (p_.taps() / 2 + 1);
+    const int64_t totals_size = round_up(chunk * p_.multiplier * per_filter_, kCount);
+    const FilterSums<Real> sums(cpu, p_, parts.count, 1);
+    const ScratchSlices<Real> space(cpu, cpu.workers(tasks, cost),
+                                    totals_size * kCount + 3 * buffer_size_);
+    cpu.parallel_for(tasks, cost, [&](int64_t begin, int64_t end, int worker) {
+      V* totals = reinterpret_cast<V*>(space[worker]);
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t part = task / chunks, index = task % chunks;
+        const Range channels = {int(index * p_.channels / chunks),
+                                int((index + 1) * p_.channels / chunks)};
+        std::fill_n(totals, totals_size, V{});
+        for_each_image(parts.first_of(part), parts.first_of(part + 1), bands_,
+                       [&](int64_t image, Range bands) {
+                         run_bands(image, channels, bands, totals,
+                                   space[worker] + totals_size * kCount);
+                       });
+        if (Real* to = sums.at(part, channels.begin * p_.multiplier))
+          add_lanes(totals, channels.size() * p_.multiplier, to);
+      }
+    });
+    sums.store_gradients(cpu, o_);
+  }
+
+ private:
+  void run_bands(int64_t image, Range channels, Range bands, V* totals, Real* buffers) const {
+    for (int channel = channels.begin; channel < channels.end;
+         ++channel, totals += p_.multiplier * per_filter_) {
+      const int64_t plane = image * p_.channels + channel;
+      for (int band = bands.begin; band < bands.end; ++band) {
+        for (int m = 0; m < p_.multiplier && p_.wants_filter_gradients(); ++m)
+          add_to_totals(plane, m, filters_.bands[band], totals + m * per_filter_, buffers);
+        if (o_.dx) write_data_gradient(plane, channel, data_.bands[band], buffers);
       }
     }
   }
-  const bool in_place = std::is_same_v<T, Real> && down.stride == 1 && across.stride == 1;
-  const int reach = Phase::greatest_offset(down) - Phase::least_offset(down);
-  const int height =
-      band_height(rows, (padded.pitch() + !in_place * parts.size() * width) * sizeof(Real));
-  const int64_t bands = ceil_div(rows, height), tasks = p.batch * p.channels * bands,
-                part_size = int64_t{height} * width;
-  const int64_t buffer_size = (height + reach) * padded.pitch(),
-                cost = part_size * p.multiplier * (p.taps() / 4 + 1);
-  const Workspace<Real> space(cpu, cpu.workers(tasks, cost),
-                              buffer_size + parts.size() * part_size + p.taps());
-  cpu.parallel_for(tasks, cost, [&](int64_t begin, int64_t end, int worker) {
-    Real *buffer = space.zeroed(worker), *sums = buffer + buffer_size,
-         *weights = sums + parts.size() * part_size;
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t plane = task / bands;
-      const int first = task % bands * height, count = std::min(height, rows - first);
-      T* dx = static_cast<T*>(p.dx.data) + (plane * down.in + first * down.stride) * across.in;
-      for (int m = 0; m < p.multiplier; ++m) {
-        const T* dy =
-            static_cast<const T*>(p.dy) + (plane * p.multiplier + m) * down.out * across.out;
-        const T* filter =
-            static_cast<const T*>(p.weight) + (plane % p.channels * p.multiplier + m) * p.taps();
-        padded.fill(buffer, dy, first + Phase::least_offset(down), count + reach);
-        Real* out = sums;
-        for (const Part& part : parts) {
-          for (size_t i = 0; i < part.weights.size(); ++i) weights[i] = filter[part.weights[i]];
-          correlate<Real>({buffer + part.first_row * padded.pitch(), padded.pitch()}, part.taps,
-                          weights, 0,
-                          in_place ? Rows<Real>{reinterpret_cast<Real*>(dx), across.in}
-                                   : Rows<Real>{out, width},
-                          count, in_place ? across.in : width, m > 0 || (in_place && p.dx.add));
-          out += part_size;
-        }
-      }
-      if (in_place) continue;
-      const int last = std::min(count * down.stride, down.in - first * down.stride);
-      for (int row = 0, phase = 0, index = 0; row < last; ++row, dx += across.in) {
-        weave(dx, sums + phase * Phase::count(across) * part_size + int64_t{index} * width,
-              part_size, across.stride, across.in, p.dx.add);
-        if (++phase == down.stride) phase = 0, ++index;
-      }
-    }
-  });
-}
 
-template <class T>
-PartialSums<Wide<T>> planes_filter_gradients(const Cpu& cpu, const Depthwise& p) {
-  using Real = Wide<T>;
-  const InputBands<Real> bands(p);
-  const PaddedRows padded_dy(p.rows.out, p.columns.out, 1, 0, 0, p.columns.out, kLanes<T>);
-  const int64_t items = p.batch * bands.count, band_size = bands.height * padded_dy.pitch();
-  const int64_t per_part = ceil_div<int64_t>(std::max(1 << 15, 256 * p.taps()), band_size);
-  const int64_t parts = ceil_div(items, per_part);
-  const int64_t sums = p.taps() + 1, tasks = parts * p.filters();
-  const int64_t cost = std::min(items, per_part) * band_size * (p.taps() / 4 + 1);
-  Real* partials = cpu.scratch<Real>(tasks * sums);
-  const Workspace<Real> space(cpu, cpu.workers(tasks, cost),
-                              bands.buffer_size() + band_size + sums * kLanes<T>);
-  cpu.parallel_for(tasks, cost, [&](int64_t begin, int64_t end, int worker) {
-    Real *x = space.zeroed(worker), *dy = x + bands.buffer_size(), *totals = dy + band_size;
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t filter = task / parts, part = task % parts;
-      std::fill_n(totals, sums * kLanes<T>, 0);
-      Vec<T> bias = {};
-      for (int64_t item = part * per_part; item < std::min(items, (part + 1) * per_part); ++item) {
-        const int64_t plane = item / bands.count * p.filters() + filter;
-        const int band = item % bands.count, rows = round_up(bands.rows_of(band), kRowBlock);
-        padded_dy.fill(dy, static_cast<const T*>(p.dy) + plane * p.rows.out * p.columns.out,
-                       band * bands.height, rows);
-        if (p.db.data) {
-          Vec<T> total = {};
-          for (int64_t at = 0; at < rows * padded_dy.pitch(); at += kLanes<T>)
-            total += load(dy + at);
-          bias += total;
-        }
-        if (!p.dw.data) continue;
-        bands.template fill<T>(x, plane / p.multiplier, band);
-        accumulate_taps<Real>({x, bands.padded.pitch()}, bands.taps, {dy, padded_dy.pitch()}, rows,
-                              p.columns.out, totals);
-      }
-      Real* out = partials + (part * p.filters() + filter) * sums;
-      for (int i = 0; i < p.rows.kernel; ++i) {
-        for (int j = 0; j < p.columns.kernel; ++j)
-          *out++ = sum_lanes(load(totals + (j * p.rows.kernel + i) * kLanes<T>));
-      }
-      *out = sum_lanes(bias);
+  int64_t dy_plane(int64_t plane, int m) const { return (plane * p_.multiplier + m) * o_.out_size; }
+
+  void add_to_totals(int64_t plane, int m, const Band& band, V* totals, Real* buffers) const {
+    const Window<const Real> dy =
+        o_.y.readable(dy_plane(plane, m), band.results.first, band.results.count, buffers);
+    if (o_.dw) {
+      filters_.correlate(
+          filters_.work(band, o_.x, plane * o_.in_size, o_.y, dy_plane(plane, m),
+                        {const_cast<Real*>(dy.data), dy.origin}, buffers + buffer_size_),
+          totals);
     }
-  });
-  return {partials, parts};
-}
+    if (!o_.db) return;
+    const Real* rows = dy.data + (dy.origin + band.results.first);
+    V total = {};
+    for_each_vector<Real>(0, band.results.count,
+                          [&](int64_t at, auto lanes) { total += load(rows + at, lanes); });
+    totals[p_.taps()] += total;
+  }
+
+  void write_data_gradient(int64_t plane, int channel, const Band& band, Real* buffers) const {
+    const int64_t dx_plane = plane * o_.in_size, first = band.results.first,
+                  count = band.results.count;
+    const bool in_place = o_.dx.in_place() && p_.multiplier == 1 && !p_.dx.add;
+    Real *sums = buffers + buffer_size_, *addends = sums + buffer_size_;
+    if (p_.dx.add) o_.dx.read(dx_plane + first, count, sums);
+    for (int m = 0; m < p_.multiplier && count > 0; ++m) {
+      const bool adds = m > 0 || p_.dx.add;
+      const Window<Real> to = in_place ? Window<Real>{o_.dx.in_place(), dx_plane}
+                                       : Window<Real>{adds ? addends : sums, -first};
+      data_.convolve(data_.work(band, o_.y, dy_plane(plane, m), o_.dx, dx_plane, to, buffers),
+                     o_.weights + (int64_t{channel} * p_.multiplier + m) * p_.taps(), 0);
+      for (int64_t at = 0; adds && at < count; at += kCount)
+        store(sums + at, load(sums + at) + load(addends + at));
+    }
+    if (!in_place) o_.dx.write(dx_plane + first, count, sums);
+  }
+
+  // The totals go column by column. Where taps are paired, the odd lanes belong to the next column.
+  void add_lanes(V* totals, int filters, Real* to) const {
+    // First each vector shrinks, in place, to the sums of its even lanes and of its odd ones.
+    Real* pairs = reinterpret_cast<Real*>(totals);
+    for (int64_t first = 0; first < filters * per_filter_; first += kCount) {
+      V square[kCount];
+#pragma GCC unroll 16
+      for (int k = 0; k < kCount; ++k) square[k] = totals[first + k];
+      transpose(square);
+#pragma GCC unroll 16
+      for (int k = kCount - 1; k > 1; --k) square[k - 2] += square[k];
+      store(pairs + 2 * first, zip<1, kCount, 0>(square[0], square[1]));
+      store(pairs + 2 * first + kCount, zip<1, kCount, 1>(square[0], square[1]));
+    }
+    const int height = p_.rows.kernel, width = p_.columns.kernel;
+    const bool is_paired = filters_.across.reading == Reading::Paired;
+    for (int filter = 0; filter < filters; ++filter, pairs += 2 * per_filter_) {
+      for (int i = 0; i < height; ++i) {
+        for (int j = 0; j < width; ++j) {
+          const Real* pair = pairs + 2 * ((is_paired ? j & ~1 : j) * height + i);
+          *to++ = is_paired ? pair[j % 2] : pair[0] + pair[1];
+        }
+      }
+      *to++ = pairs[2 * p_.taps()] + pairs[2 * p_.taps() + 1];
+    }
+  }
+
+  const Depthwise& p_;
+  const Operands<Real>& o_;
+  const PlanePass<Real> data_, filters_;
+  const int bands_;
+  const int64_t buffer_size_, per_filter_;
+};
 
 }  // namespace
-}  // namespace opregistry::kernels
+}  // namespace opregistry::kernels::depthwise

@@ -6,18 +6,6 @@
 namespace opregistry::kernels {
 namespace {
 
-template <class Mask>
-OPREGISTRY_INLINE bool any_lane(Mask mask) {
-#if defined(__AVX512F__)
-  return _mm512_test_epi32_mask(bit_cast<__m512i>(mask), bit_cast<__m512i>(mask));
-#elif defined(__AVX2__)
-  return _mm256_movemask_epi8(bit_cast<__m256i>(mask));
-#else
-  const auto words = bit_cast<std::array<uint64_t, 2>>(mask);
-  return words[0] | words[1];
-#endif
-}
-
 template <class T, bool kByContact>
 void scan(const NmsScan& job) {
   using V = Vec<T>;
