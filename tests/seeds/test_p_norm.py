@@ -40,6 +40,25 @@ def test_rows_and_columns(porder, dtype, device):
         check_against(slope, "paddle::p_norm_grad", [x, out, torch.randn_like(out)], attributes)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("porder", [1.5, 1.7, 2.5, 4, 0.3, 9.25])
+@pytest.mark.parametrize("shape", [(70, 19, 1), (3, 300, 1), (2, 45, 7), (1, 6, 1100)])
+def test_whole_half_and_fractional_orders(shape, porder, dtype, device):
+    x = values(shape, dtype, device)
+    x.view(-1)[::5] = 0
+    attributes = {"porder": float(torch.tensor(porder)), "axis": 1}
+    [out] = check_against(norm, "paddle::p_norm", [x], attributes)
+    check_against(slope, "paddle::p_norm_grad", [x, out, torch.randn_like(out)], attributes)
+
+
+@pytest.mark.parametrize("porder", [0.75, 1.75, -0.75])
+def test_a_fractional_order_at_the_ends_of_the_range(porder):
+    x = torch.tensor([1e-40, 1e-20, 1e20, 1e37, math.inf, math.nan, 0, 3])[:, None].repeat(1, 2)
+    got = opregistry.lookup("paddle::p_norm")(x, porder=porder)
+    want = (x.double() ** porder).float().sum(1).double() ** (1 / porder)
+    torch.testing.assert_close(got, want.float(), rtol=1e-4, atol=1e-44, equal_nan=True)
+
+
 @pytest.mark.parametrize("porder", [1, 2, 3.5, math.inf])
 @pytest.mark.parametrize("attributes", [{"axis": 1, "keepdim": True}, {"asvector": True}, {"axis": -3}])
 def test_autograd_on_a_strided_tensor(porder, attributes, device):
@@ -73,7 +92,7 @@ def test_ties_share_the_gradient(device):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("porder", [math.inf, -math.inf])
-@pytest.mark.parametrize("shape", [(1, 300, 1027), (9, 6, 200), (600, 5, 3)])
+@pytest.mark.parametrize("shape", [(1, 300, 1027), (9, 6, 200), (600, 5, 3), (1, 44000, 3)])
 def test_ties_in_some_of_many_columns(shape, porder, dtype, device):
     x = (torch.randn(shape) * 3).round().to(device, dtype)
     x[0, :, 0], x[0, :, 1], x[0, 2, 2] = 0, -1, math.nan

@@ -62,6 +62,8 @@ struct Format {
 };
 
 constexpr double kLn2 = 0.693147180559945309417;
+// In two parts. The first is short, so that its product with an exponent is exact.
+constexpr double kLn2High = 0x1.62e4p-1, kLn2Low = 1.42860682030941723212e-6;
 
 template <class V>
 OPREGISTRY_INLINE V abs(V x) {
@@ -78,15 +80,27 @@ OPREGISTRY_INLINE V sign(V x) {
   return x > 0 ? splat<V>(1) : x < 0 ? splat<V>(-1) : V{};
 }
 
-// Only for positive, finite, normal x. With x = m * 2^e and m near 1, log m is the odd series
-// 2 * (s + s^3/3 + ...) in s = (m - 1) / (m + 1).
+template <class V>
+struct Split {
+  V mantissa, exponent;
+};
+
+// Only for positive, finite, normal x. The mantissa is within a factor of root 2 of 1.
+template <class V>
+OPREGISTRY_INLINE Split<V> split(V x) {
+  using F = Format<V>;
+  const Bits<V> moved = bit_cast<Bits<V>>(x) + (F::kOne - F::kRootHalf);
+  return {bit_cast<V>((moved & ((typename F::Word{1} << F::kMantissa) - 1)) + F::kRootHalf),
+          bit_cast<V>(moved >> F::kMantissa | bit_cast<Bits<V>>(splat<V>(F::kShift))) -
+              Lane<V>(F::kShift + F::kBias)};
+}
+
+// For the same x. With x = m * 2^e, log m is the odd series 2 * (s + s^3/3 + ...) in
+// s = (m - 1) / (m + 1).
 template <class V>
 OPREGISTRY_INLINE V log_of_normal(V x) {
   using F = Format<V>;
-  const Bits<V> moved = bit_cast<Bits<V>>(x) + (F::kOne - F::kRootHalf);
-  const V m = bit_cast<V>((moved & ((typename F::Word{1} << F::kMantissa) - 1)) + F::kRootHalf);
-  const V e = bit_cast<V>(moved >> F::kMantissa | bit_cast<Bits<V>>(splat<V>(F::kShift))) -
-              Lane<V>(F::kShift + F::kBias);
+  const auto [m, e] = split(x);
   V s;
 #ifdef __CUDA_ARCH__
   if constexpr (F::kDouble) s = (m - 1) / (m + 1);
@@ -96,6 +110,9 @@ OPREGISTRY_INLINE V log_of_normal(V x) {
 #endif
   constexpr int kTerms = F::kDouble ? 10 : 4;
   V series = splat<V>(2.0 / (2 * kTerms - 1));
+#ifndef __CUDACC__
+#pragma GCC unroll 16
+#endif
   for (int k = kTerms - 1; k > 0; --k) series = series * (s * s) + Lane<V>(2.0 / (2 * k - 1));
   return series * s + e * Lane<V>(kLn2);
 }
@@ -141,8 +158,6 @@ template <class V>
 OPREGISTRY_INLINE V exp(V x) {
   using F = Format<V>;
   constexpr Lane<V> kLimit = F::kDouble ? 760 : 110, kRounder = F::kShift * Lane<V>(1.5);
-  constexpr double kLn2High = 0x1.62e4p-1;  // short, so that its product with n is exact
-  constexpr double kLn2Low = 1.42860682030941723212e-6;
   x = x > kLimit ? splat<V>(kLimit) : x;
   x = x < -kLimit ? splat<V>(-kLimit) : x;
   const V n = (x * Lane<V>(1 / kLn2) + kRounder) - kRounder;

@@ -1,150 +1,212 @@
-#include "kernels/common/simd.h"
-#include "kernels/p_norm/formulas.h"
+#include "kernels/p_norm/cpu_steps.h"
 
 namespace opregistry::kernels {
 namespace {
 
-// An axis is reduced in pieces that depend on the shape alone, so threads do not change a result.
-constexpr int64_t kRowPiece = 8192, kColumnPiece = 256;
-// This many columns keep their totals in the first-level cache.
-constexpr int64_t kColumnTile = 1024;
+// A few buffers of this many elements stay in the first-level cache.
+constexpr int64_t kBufferSize = 1024;
 
-template <class Kind, class T>
-OPREGISTRY_INLINE Vec<T> norms_at(const PNorm& p, int64_t at, int count) {
-  return Kind::kReadsNorm ? load(static_cast<const T*>(p.norm) + at, count) : Vec<T>{};
-}
+template <class Real>
+struct alignas(64) Buffer {
+  Real data[kBufferSize + kBatch * kLanes<Real>];
+};
 
-template <class T, class Kind>
-OPREGISTRY_INLINE Wide<T> reduce_row(const T* x, int64_t count, Wide<T> norm, Kind kind) {
-  using V = Vec<T>;
-  const V start = splat<V>(Kind::kStart), norms = splat<V>(norm);
-  V totals[4] = {start, start, start, start};
-  int64_t done = 0;
-  for (; done + 4 * kLanes<T> <= count; done += 4 * kLanes<T>) {
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) {
-      totals[i] = kind(totals[i], kind.term(load(x + done + i * kLanes<T>), norms));
+// A piece of the axis, for some columns of some slices. A slice is one index of the outer axis.
+struct Task {
+  int64_t piece, slices, rows, columns;
+  int64_t element, result;  // the first of each
+
+  int64_t results() const { return slices * columns; }
+};
+
+// The cut depends on the shape alone, so threads do not change a result.
+//
+// Each slice of a task has a slot in the buffers. Short rows are taken `joined` at a time, as one
+// longer row, and the slot has a place for each of its elements.
+class Tasks {
+ public:
+  explicit Tasks(const PNorm& p)
+      : p_(p),
+        tiles_(ceil_div(p.inner, kBufferSize)),
+        columns_(round_up(ceil_div(p.inner, tiles_), tiles_ > 1 ? 64 : 1)) {
+    const int64_t length = std::max<int64_t>(p.length, 1), slice = length * p.inner;
+    if (slice <= 256) joined = length;
+    else if (p.inner == 1) joined = 64;
+    else joined = std::clamp<int64_t>(length / 8, 1, std::max<int64_t>(512 / p.inner, 1));
+    // No total takes more than 256 terms.
+    rows_ = 256 * joined;
+    pieces = ceil_div(length, rows_);
+    slices_ = tiles_ > 1 || pieces > 1
+                  ? 1
+                  : std::clamp<int64_t>(16384 / slice, 1, kBufferSize / (joined * p.inner));
+  }
+
+  void run(const Cpu& cpu, const std::function<void(const Task&)>& body) const {
+    const int64_t cost = slices_ * std::min(rows_, p_.length) * columns_;
+    cpu.parallel_for(
+        ceil_div(p_.outer, slices_) * pieces * tiles_, cost, [&](int64_t begin, int64_t end, int) {
+          int64_t tile = begin % tiles_, piece = begin / tiles_ % pieces,
+                  outer = begin / tiles_ / pieces * slices_;
+          for (int64_t i = begin; i < end; ++i) {
+            const int64_t row = piece * rows_, column = tile * columns_;
+            body({piece, std::min(slices_, p_.outer - outer), std::min(rows_, p_.length - row),
+                  std::min(columns_, p_.inner - column),
+                  (outer * p_.length + row) * p_.inner + column, outer * p_.inner + column});
+            if (++tile < tiles_) continue;
+            tile = 0;
+            if (++piece == pieces) piece = 0, outer += slices_;
+          }
+        });
+  }
+
+  // Calls the step for spans that cover the task.
+  template <class Real>
+  void cover(const Task& task, const Steps<Real>& steps,
+             void (Steps<Real>::*step)(const Span<Real>&) const, Real* totals, Real* a,
+             Real* b) const {
+    const int64_t width = joined * task.columns;
+    if (joined == p_.length && tiles_ == 1)
+      return (steps.*step)({task.element, 1, task.slices * width, 0, totals, a, b});
+    const int64_t rows = task.rows / joined, rest = task.rows % joined * task.columns,
+                  row_step = joined * p_.inner;
+    for (int64_t slice = 0, slot = 0; slice < task.slices; ++slice, slot += width) {
+      const int64_t first = task.element + slice * p_.length * p_.inner;
+      (steps.*step)({first, rows, width, row_step, totals + slot, a + slot, b + slot});
+      if (rest)
+        (steps.*step)({first + rows * row_step, 1, rest, 0, totals + slot, a + slot, b + slot});
     }
   }
-  V total = kind(kind(totals[0], totals[1]), kind(totals[2], totals[3]));
-  for (; done < count; done += kLanes<T>) {
-    const int lanes = std::min<int64_t>(count - done, kLanes<T>);
-    total = kind(total, first_lanes<V>(lanes) ? kind.term(load(x + done, lanes), norms) : start);
+
+  template <class Real>
+  void fill_slots(const Task& task, Real value, Real* slots) const {
+    const int64_t count = task.results() * joined + kBatch * kLanes<Real>;
+    for (int64_t at = 0; at + kLanes<Real> <= count; at += kLanes<Real>)
+      store(slots + at, splat<Vec<Real>>(value));
   }
-  return reduce_lanes(total, kind);
-}
 
-// A task is a piece of the axis, over a tile of columns.
-struct Tasks {
-  Tasks(const PNorm& p)
-      : rows(p.inner == 1 ? kRowPiece : kColumnPiece),
-        pieces(std::max<int64_t>(ceil_div(p.length, rows), 1)),
-        tiles(ceil_div(p.inner, kColumnTile)),
-        p_(p) {}
-
-  struct Task {
-    int64_t piece, rows, columns, element, result;
-  };
-
-  template <class Body>
-  void run(const Cpu& cpu, Body body) const {
-    const int64_t cost = std::min(rows, p_.length) * std::min(kColumnTile, p_.inner);
-    cpu.parallel_for(p_.outer * pieces * tiles, cost, [&](int64_t begin, int64_t end, int) {
-      int64_t tile = begin % tiles, piece = begin / tiles % pieces, outer = begin / tiles / pieces;
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t row = piece * rows, column = tile * kColumnTile;
-        body(Task{piece, std::min(rows, p_.length - row), std::min(kColumnTile, p_.inner - column),
-                  (outer * p_.length + row) * p_.inner + column, outer * p_.inner + column});
-        if (++tile < tiles) continue;
-        tile = 0;
-        if (++piece == pieces) piece = 0, ++outer;
+  // Gives each place in the slots the value of its result. Later stores mend what earlier ones
+  // overran.
+  template <class Real>
+  void repeat(const Task& task, const Real* values, Real* slots) const {
+    const int64_t columns = task.columns, rows = joined;
+    for (int64_t slice = 0; slice < task.slices;
+         ++slice, values += columns, slots += rows * columns) {
+      if (columns == 1) {
+        const auto value = splat<Vec<Real>>(*values);
+        for (int64_t at = 0; at < rows; at += kLanes<Real>) store(slots + at, value);
+        continue;
       }
-    });
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t at = 0; at < columns; at += kLanes<Real>)
+          store(slots + row * columns + at, load(values + at));
+      }
+    }
   }
 
-  const int64_t rows, pieces, tiles;
+  int64_t joined, pieces;
 
  private:
   const PNorm& p_;
+  int64_t tiles_, columns_, rows_, slices_;
 };
 
-template <class T, class Kind>
-void reduce_columns(const PNorm& p, const Tasks::Task& task, Wide<T>* totals, Kind kind) {
-  std::fill_n(totals, round_up(task.columns, kLanes<T>), Kind::kStart);
-  for (int64_t row = 0; row < task.rows; row += 4) {
-    const T* x = static_cast<const T*>(p.x) + task.element + row * p.inner;
-    const int64_t rows = std::min<int64_t>(task.rows - row, 4), stride = p.inner;
-    for_each_vector<T>(0, task.columns, [&](int64_t at, auto lanes) {
-      const Vec<T> norms = norms_at<Kind, T>(p, task.result + at, lanes);
-      Vec<T> total = load(totals + at);
-      for (int64_t i = 0; i < rows; ++i) {
-        total = kind(total, kind.term(load(x + i * stride + at, lanes), norms));
-      }
-      store(totals + at, total);
-    });
-  }
+// The norms or their gradients, in the type that they are summed in.
+template <class Real>
+void read_results(const PNorm& p, const void* tensor, const Task& task, Real* to) {
+  visit_float(p.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    if constexpr (std::is_same_v<Wide<T>, Real>) {
+      const T* from = static_cast<const T*>(tensor) + task.result;
+      for (int64_t at = 0, count = task.results(); at < count; at += kLanes<T>)
+        store(to + at, load(from + at, count - at));
+    }
+  });
 }
 
-template <class T, class Out, class Kind>
-void reduce(const Cpu& cpu, const PNorm& p, Out* out, Kind kind) {
-  using Real = Wide<T>;
+template <class Real>
+void write_norms(const PNorm& p, const Steps<Real>& steps, Real* totals, int64_t first,
+                 int64_t count) {
+  steps.finish(totals, count);
+  visit_float(p.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    if constexpr (std::is_same_v<Wide<T>, Real>) {
+      T* to = static_cast<T*>(p.out) + first;
+      for (int64_t at = 0; at < count; at += kLanes<T>)
+        store(to + at, load(totals + at), count - at);
+    }
+  });
+}
+
+template <class Real>
+void forward(const Cpu& cpu, const PNorm& p, const Steps<Real>& steps, Real start) {
   const Tasks tasks(p);
   const int64_t results = p.outer * p.inner, pieces = tasks.pieces;
   Real* partials = pieces > 1 ? cpu.scratch<Real>(results * pieces) : nullptr;
-  tasks.run(cpu, [&](const Tasks::Task& task) {
-    Real totals[kColumnTile];
-    if (p.inner == 1) {
-      const Real norm = norms_at<Kind, T>(p, task.result, 1)[0];
-      totals[0] = reduce_row(static_cast<const T*>(p.x) + task.element, task.rows, norm, kind);
-    } else {
-      reduce_columns<T>(p, task, totals, kind);
-    }
-    for (int64_t i = 0; i < task.columns; ++i) {
-      if (partials) partials[task.piece * results + task.result + i] = totals[i];
-      else out[task.result + i] = Out(kind.finish(totals[i]));
-    }
+  tasks.run(cpu, [&](const Task& task) {
+    Buffer<Real> slots, folded;
+    tasks.fill_slots(task, start, slots.data);
+    tasks.cover(task, steps, &Steps<Real>::reduce, slots.data, slots.data, slots.data);
+    Real* totals = tasks.joined > 1 ? folded.data : slots.data;
+    if (tasks.joined > 1) steps.fold(slots.data, task.slices, tasks.joined, task.columns, totals);
+    if (partials)
+      std::copy_n(totals, task.results(), partials + task.piece * results + task.result);
+    else write_norms(p, steps, totals, task.result, task.results());
   });
   if (!partials) return;
-  cpu.parallel_for(results, pieces, [&](int64_t begin, int64_t end, int) {
-    for (int64_t i = begin; i < end; ++i) {
-      double total = Kind::kStart;
-      for (int64_t k = 0; k < pieces; ++k) total = kind(total, double{partials[k * results + i]});
-      out[i] = Out(kind.finish(static_cast<Real>(total)));
-    }
-  });
+  constexpr int64_t kAtOnce = 256;
+  cpu.parallel_for(ceil_div(results, kAtOnce), 4 * kAtOnce * pieces,
+                   [&](int64_t begin, int64_t end, int) {
+                     for (int64_t first = begin * kAtOnce; first < std::min(end * kAtOnce, results);
+                          first += kAtOnce) {
+                       Buffer<Real> totals;
+                       const int64_t count = std::min(kAtOnce, results - first);
+                       for (int64_t i = 0; i < count; ++i)
+                         totals.data[i] = steps.combine(partials + first + i, pieces, results);
+                       write_norms(p, steps, totals.data, first, count);
+                     }
+                   });
 }
 
-template <class T, class Kind>
-void spread(const Cpu& cpu, const PNorm& p, Kind kind) {
-  using V = Vec<T>;
-  Wide<T>* ties = nullptr;
-  if constexpr (Kind::kSharesTies) {
-    ties = cpu.scratch<Wide<T>>(p.outer * p.inner);
-    reduce<T>(cpu, p, ties, TieCount<Wide<T>>{});
-  }
-  const T *norm = static_cast<const T*>(p.norm), *gradient = static_cast<const T*>(p.norm_grad);
-  Tasks(p).run(cpu, [&](const Tasks::Task& task) {
-    const T* x = static_cast<const T*>(p.x) + task.element;
-    T* out = static_cast<T*>(p.out) + task.element;
-    const int64_t first = task.result;
-    if (p.inner == 1) {
-      const auto factors = kind.factors(splat<V>(norm[first]), splat<V>(gradient[first]),
-                                        splat<V>(ties ? ties[first] : 1));
-      return for_each_vector<T>(0, task.rows, [=](int64_t at, auto lanes) {
-        store(out + at, kind.slope(load(x + at, lanes), factors), lanes);
-      });
-    }
-    Factors<V> factors[kColumnTile / kLanes<T>];
-    for_each_vector<T>(0, task.columns, [&](int64_t at, int lanes) {
-      factors[at / kLanes<T>] =
-          kind.factors(load(norm + first + at, lanes), load(gradient + first + at, lanes),
-                       ties ? load(ties + first + at, lanes) : V{});
+// An infinite order's gradient is first written as if no extreme were tied, while the ties are
+// counted. Few tasks then have to be done again.
+template <class Real>
+void backward(const Cpu& cpu, const PNorm& p, const Steps<Real>& steps, bool shares_ties) {
+  const Tasks tasks(p);
+  const int64_t results = p.outer * p.inner;
+  // With `ties`, each result's count of them. With `counts`, where to put those that the task
+  // finds.
+  const auto spread = [&](const Task& task, const Real* ties, Real* counts) {
+    Buffer<Real> norms, gradients, a, b, slots;
+    const bool joins = tasks.joined > 1;
+    read_results(p, p.norm, task, norms.data), read_results(p, p.norm_grad, task, gradients.data);
+    steps.make_factors(norms.data, gradients.data, ties, task.results());
+    if (joins) tasks.repeat(task, norms.data, a.data), tasks.repeat(task, gradients.data, b.data);
+    Real *slot_a = joins ? a.data : norms.data, *slot_b = joins ? b.data : gradients.data;
+    // A batch takes its way by all its lanes, so those past the end must not be left to chance.
+    std::fill_n(slot_a + task.results() * tasks.joined, kBatch * kLanes<Real>, 0);
+    if (shares_ties) tasks.fill_slots(task, Real(0), slots.data);
+    tasks.cover(task, steps, &Steps<Real>::spread, slots.data, slot_a, slot_b);
+    if (!counts) return;
+    if (joins) fold(slots.data, task.slices, tasks.joined, task.columns, a.data, Summed<Real>{});
+    std::copy_n(joins ? a.data : slots.data, task.results(), counts);
+  };
+  Real* ties = shares_ties ? cpu.scratch<Real>(results * tasks.pieces) : nullptr;
+  tasks.run(cpu, [&](const Task& task) {
+    spread(task, nullptr, ties ? ties + task.piece * results + task.result : nullptr);
+  });
+  if (!ties) return;
+  cpu.parallel_for(tasks.pieces > 1 ? results : 0, tasks.pieces,
+                   [&](int64_t begin, int64_t end, int) {
+                     for (int64_t i = begin; i < end; ++i)
+                       ties[i] = combine_pieces(ties + i, tasks.pieces, results, Summed<Real>{});
+                   });
+  tasks.run(cpu, [&](const Task& task) {
+    const Real* own = ties + task.result;
+    bool is_done = true;
+    for_each_vector<Real>(0, task.results(), [&](int64_t at, auto lanes) {
+      is_done &= !any_lane((load(own + at, lanes) != 1) & first_lanes<Vec<Real>>(lanes));
     });
-    for (int64_t row = 0; row < task.rows; ++row, x += p.inner, out += p.inner) {
-      for_each_vector<T>(0, task.columns, [&](int64_t at, auto lanes) {
-        store(out + at, kind.slope(load(x + at, lanes), factors[at / kLanes<T>]), lanes);
-      });
-    }
+    if (!is_done) spread(task, own, nullptr);
   });
 }
 
@@ -153,14 +215,15 @@ void spread(const Cpu& cpu, const PNorm& p, Kind kind) {
 void p_norm_forward(const SimdCpu& cpu, const PNorm& p) {
   if (p.outer * p.inner == 0) return;
   visit_norm(p, [&](auto zero, auto kind) {
-    using T = decltype(zero);
-    reduce<T>(cpu, p, static_cast<T*>(p.out), kind);
+    forward(cpu, p, TypedSteps<decltype(zero), decltype(kind)>(p, kind), kind.kStart);
   });
 }
 
 void p_norm_backward(const SimdCpu& cpu, const PNorm& p) {
   if (p.outer * p.length * p.inner == 0) return;
-  visit_norm(p, [&](auto zero, auto kind) { spread<decltype(zero)>(cpu, p, kind); });
+  visit_norm(p, [&](auto zero, auto kind) {
+    backward(cpu, p, TypedSteps<decltype(zero), decltype(kind)>(p, kind), kind.kSharesTies);
+  });
 }
 
 }  // namespace opregistry::kernels

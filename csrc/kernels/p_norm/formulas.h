@@ -79,8 +79,13 @@ struct PowerNorm : Summed<Real> {
   }
   template <class V>
   OPREGISTRY_INLINE V slope(V x, Factors<V> f) const {
-    const V size = math::power(math::abs(x) * f.a, order - 1) * f.b;
-    return ((x == 0) | (f.b == 0)) ? V{} : x < 0 ? -size : size;
+    return slope_from_power(x, math::power(math::abs(x) * f.a, order - 1), f.b);
+  }
+  template <class V>
+  OPREGISTRY_INLINE V slope_from_power(V x, V power, V gradient) const {
+    const auto sign = bit_cast<Bits<V>>(x) & math::Format<V>::kSign;
+    return ((x == 0) | (gradient == 0)) ? V{}
+                                        : bit_cast<V>(bit_cast<Bits<V>>(power * gradient) ^ sign);
   }
 };
 
