@@ -44,6 +44,34 @@ def test_both_operators(classes, size, gamma, dtype, device):
     check_against(focal_gradient, BACKWARD, [*inputs, probabilities, torch.full_like(loss, 3)], attributes)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("offset", [-1000, -80, -27, 0, 42, 80, 1000])
+def test_small_probabilities_keep_their_digits_at_any_offset(offset, dtype):
+    below = torch.tensor([0, 1, 30, 60, 85, 100, 120, 700, torch.inf], dtype=dtype)
+    scores = (offset - below).view(1, -1, 1, 1).repeat(1, 1, 5, 9)
+    labels = torch.zeros(1, 1, 5, 9, dtype=torch.int32)
+    _, probabilities = opregistry.lookup(FORWARD)(scores, labels, torch.ones(1), num_classes=len(below))
+    want = (-below.double()).softmax(0).to(dtype).view(-1, 1).repeat(1, 45)
+    limits = torch.finfo(dtype)
+    torch.testing.assert_close(
+        probabilities.view(-1, 45), want, rtol=4 * limits.eps, atol=limits.tiny * limits.eps
+    )
+
+
+def test_a_certain_class_has_a_probability_of_exactly_one(device):
+    scores = (
+        torch.stack([torch.linspace(-20, 20, 500), torch.full([500], -200.0)]).view(1, 2, 1, -1).to(device)
+    )
+    labels = torch.zeros(1, 1, 1, 500, dtype=torch.int32, device=device)
+    loss, probabilities = opregistry.lookup(FORWARD)(scores, labels, scores.new_ones(1), num_classes=2)
+    assert loss == 0 and (probabilities[:500] == 1).all()
+
+
+def test_outputs_too_large_for_the_cache(device):
+    inputs = problem(21, (257, 261), torch.float32, device, batch=1)
+    check_against(focal, FORWARD, inputs, {"num_classes": 21, "gamma": 2}, [0])
+
+
 def test_autograd_with_int64_labels_and_a_small_normalizer(device):
     scores, labels, _ = problem(5, (4, 6), torch.float64, device)
     inputs = [scores.transpose(2, 3), labels.long().transpose(2, 3), torch.tensor([0.0], device=device)]
