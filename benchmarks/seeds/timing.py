@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import statistics
 import time
 from collections.abc import Callable
@@ -12,10 +13,12 @@ import torch
 
 
 def seconds(function: Callable[[], object], device: str) -> float:
-    """The median. On a GPU the calls are replayed from a CUDA graph, which leaves Python's time out."""
+    """On a CPU, the best of many calls.
+
+    On a GPU, the median of calls replayed from a CUDA graph, which leaves Python's time out.
+    """
     if device == "cpu":
-        function()
-        return statistics.median(wall_clock(function) for _ in range(5))
+        return _best_on_cpu(function)
     stream = _side_stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
@@ -36,6 +39,23 @@ def seconds(function: Callable[[], object], device: str) -> float:
     if torch.cuda.memory_reserved() > 20 << 30:
         torch.cuda.empty_cache()
     return statistics.median(a.elapsed_time(b) for a, b in pairwise(events)) / 1e3
+
+
+def _best_on_cpu(function: Callable[[], object]) -> float:
+    _keep_freed_memory_mapped()
+    times = [wall_clock(function) for _ in range(4)]
+    while len(times) < 30 and sum(times) < 0.25:
+        times.append(wall_clock(function))
+    return min(times)
+
+
+@cache
+def _keep_freed_memory_mapped() -> None:
+    """Page faults on fresh outputs would otherwise take up to ten times as long as a kernel."""
+    trim_threshold, most_mappings = -1, -4  # glibc's M_TRIM_THRESHOLD and M_MMAP_MAX
+    libc = ctypes.CDLL(None)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(most_mappings, 0)
 
 
 @cache
