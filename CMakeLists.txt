@@ -19,7 +19,6 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(cmake/cuda.cmake)
-include(cmake/linker.cmake)
 add_compile_definitions(OPREGISTRY_WITH_CUDA=$<BOOL:${WITH_CUDA}>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-psabi;-fno-math-errno>")
 # Looking for warnings takes a tenth of the time, and only developers read them.
@@ -32,14 +31,22 @@ include_directories(csrc/include csrc "${PROJECT_SOURCE_DIR}")
 add_library(opregistry SHARED)
 add_dependencies(opregistry lowering_index)
 target_link_libraries(opregistry PRIVATE ${CMAKE_DL_LIBS})
-export_only_the_interface(opregistry)
 include(cmake/sources.cmake)
 
 add_library(opregistry_ort SHARED)
 compile_together(opregistry_ort ort.cc FILES onnx_ops/*.cc OPTIONS ${moderate})
 target_link_libraries(opregistry_ort PRIVATE opregistry)
-# onnxruntime unloads the library after its last session, which would leak its domains each time.
-keep_loaded(opregistry_ort)
+
+if(APPLE)
+  # Its linker refuses undefined symbols unasked, and its loader binds each symbol to one library.
+  set(own_folder "@loader_path")
+else()
+  set(own_folder "$ORIGIN")
+  target_link_options(opregistry PRIVATE
+    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/core/exports.map" "LINKER:--no-undefined")
+  # onnxruntime unloads the library after its last session, which would leak its domains each time.
+  target_link_options(opregistry_ort PRIVATE "LINKER:-z,nodelete" "LINKER:--no-undefined")
+endif()
 
 if(WITH_CUDA)
   # Static, so that the libraries load where there is no toolkit or driver.
