@@ -18,11 +18,13 @@ function(compile_together target unit)
   list(JOIN files "" includes)
   set(unit "${PROJECT_BINARY_DIR}/units/${unit}")
   file(CONFIGURE OUTPUT "${unit}" CONTENT "@includes@" @ONLY)
-  set_source_files_properties("${unit}" PROPERTIES COMPILE_OPTIONS "${_OPTIONS}")
+  # GCC takes a header that was precompiled with other options, and then crashes.
+  set_source_files_properties("${unit}" PROPERTIES COMPILE_OPTIONS "${_OPTIONS}" SKIP_PRECOMPILE_HEADERS ON)
   target_sources(${target} PRIVATE "${unit}")
 endfunction()
 
-# Kernels keep the default of -O3. Dispatch has no long loops, and adapters only check and pass on.
+# Plain loops keep the default of -O3. Dispatch and code that is written in vectors gain nothing from it,
+# and adapters only check and pass on.
 set(moderate "$<$<CONFIG:Release>:-O2>")
 set(light "$<$<CONFIG:Release>:-O1>")
 
@@ -31,7 +33,6 @@ set(taken ${simd_sources})
 
 # Which boxes survive can hang on the last bit, so no device may fuse a product into a sum there.
 compile_together(opregistry kernels.cc FILES csrc/kernels/*.cc OPTIONS -ffp-contract=off)
-set_source_files_properties(csrc/kernels/nms/cpu_simd.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 compile_together(opregistry exported.cc FILES csrc/ops/exported_*.cc)
 compile_together(opregistry core.cc FILES csrc/core/*.cc OPTIONS ${moderate})
 compile_together(opregistry adapters.cc FILES csrc/ops/*.cc OPTIONS ${light})
@@ -54,8 +55,15 @@ endif()
 # The linker keeps the first copy of an inline function that it meets. These objects come last,
 # narrowest first, so no processor is handed code that it cannot run.
 function(add_instruction_set name)
-  add_library(kernels_${name} OBJECT ${simd_sources})
-  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  add_library(kernels_${name} OBJECT)
+  set(taken "")
+  compile_together(kernels_${name} nms.cc FILES csrc/kernels/nms/*_simd.cc OPTIONS -ffp-contract=off)
+  # These have plain loops too, and the baseline copy of the regions serves float64 on every processor.
+  compile_together(kernels_${name} sampling.cc FILES csrc/kernels/deformable_conv/*_simd.cc
+    csrc/kernels/matmul/*_simd.cc csrc/kernels/regions/*_simd.cc OPTIONS "$<$<CONFIG:Release>:-O3>")
+  list(REMOVE_ITEM simd_sources ${taken})
+  target_sources(kernels_${name} PRIVATE ${simd_sources})
+  target_compile_options(kernels_${name} PRIVATE ${moderate} ${ARGN})
   # A precompiled header would cost ccache its hits.
   if(NOT CMAKE_CXX_COMPILER_LAUNCHER MATCHES ccache)
     target_precompile_headers(kernels_${name} PRIVATE csrc/kernels/common/simd.h)
