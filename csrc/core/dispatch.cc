@@ -1,6 +1,7 @@
 // Checks a call against its schema and hands it to the kernel.
 #include <algorithm>
 
+#include "core/checked_call.h"
 #include "core/device.h"
 #include "core/open_operator.h"
 #include "core/staging.h"
@@ -27,6 +28,25 @@ auto naming_errors(const Operator& op, Action action) {
   } catch (const Error& error) {
     throw Error(text(op.qualified_name(), ": ", error.what()));
   }
+}
+
+void run_kernel(const Kernel& kernel, Call& call) {
+  const DeviceGuard guard(call);
+  kernel(call);
+  check_launches(call);
+}
+
+void run_again(CheckedCall& checked, Call& call) {
+  call.attributes = std::move(checked.bound);
+  call.dtype = checked.dtype;
+  call.inputs.resize(std::max(call.inputs.size(), checked.op->schema.inputs.size()));
+  call.outputs.resize(checked.outputs.size());
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    if (!checked.outputs[i]) continue;
+    call.outputs[i] = Tensor::output(call.host, i);
+    call.outputs[i].resize(*checked.outputs[i]);
+  }
+  run_kernel(*checked.kernel, call);
 }
 
 }  // namespace
@@ -111,19 +131,34 @@ void Operator::run(Call& call) const {
     return run_on_host(*this, call);
   }
   naming_errors(*this, [&] {
-    call.attributes = schema.bind(std::move(call.attributes));
-    std::vector<DType> dtypes;
-    dtypes.reserve(call.inputs.size());
-    for (const Tensor& input : call.inputs) dtypes.push_back(input.dtype());
-    call.dtype = check_dtypes(dtypes, call.attributes);
-    const Kernel& kernel = kernel_for(call.device, call.dtype);
-    call.inputs.resize(std::max(call.inputs.size(), schema.inputs.size()));
-
-    const DeviceGuard guard(call);
-    if (!schema.shape_function) return run_open(*this, kernel, call);
-    prepare_outputs(call);
-    kernel(call);
-    check_launches(call);
+    const auto choose_kernel = [&]() -> const Kernel& {
+      call.attributes = schema.bind(std::move(call.attributes));
+      std::vector<DType> dtypes;
+      dtypes.reserve(call.inputs.size());
+      for (const Tensor& input : call.inputs) dtypes.push_back(input.dtype());
+      call.dtype = check_dtypes(dtypes, call.attributes);
+      call.inputs.resize(std::max(call.inputs.size(), schema.inputs.size()));
+      return kernel_for(call.device, call.dtype);
+    };
+    if (!schema.shape_function) {
+      const Kernel& kernel = choose_kernel();
+      const DeviceGuard guard(call);
+      return run_open(*this, kernel, call);
+    }
+    std::unique_ptr<CheckedCall> checked = take_checked_call(*this, call);
+    if (checked) {
+      run_again(*checked, call);
+    } else {
+      checked = std::make_unique<CheckedCall>(*this, call);
+      checked->kernel = &choose_kernel();
+      checked->dtype = call.dtype;
+      prepare_outputs(call);
+      for (const Tensor& output : call.outputs)
+        checked->outputs.push_back(output.present() ? std::optional(output.shape()) : std::nullopt);
+      run_kernel(*checked->kernel, call);
+    }
+    checked->bound = std::move(call.attributes);
+    keep_checked_call(std::move(checked));
   });
 }
 

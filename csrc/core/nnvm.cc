@@ -49,7 +49,8 @@ Dictionary dictionary_of(const opregistry::Attributes& attributes) {
 }
 
 std::vector<OpReqType> requests(const opregistry::Attributes& attributes, size_t output_count) {
-  const std::string list = attributes.get<std::string>("req", "write");
+  if (!attributes.find("req")) return std::vector(output_count, kWriteTo);
+  const std::string list = attributes.get<std::string>("req");
   std::vector<OpReqType> parsed;
   for (size_t start = 0; start <= list.size();) {
     const size_t end = std::min(list.find(',', start), list.size());
@@ -135,6 +136,7 @@ void add_compute(const Op& op, mxnet::FCompute compute) {
         "it has no FInferShape. Give its outputs' types with opregistry.plugins.declare");
     const auto req = mxnet::requests(call.attributes, call.outputs.size());
     std::vector<mxnet::TBlob> inputs, outputs;
+    inputs.reserve(call.inputs.size()), outputs.reserve(call.outputs.size());
     for (const opregistry::Tensor& input : call.inputs) {
       if (input.present()) inputs.emplace_back(input, call.device);
     }

@@ -44,7 +44,9 @@ void* Tensor::allocate(DType dtype) {
   if (!present() || (has_data() && dtype == dtype_)) return data_;
   OPREGISTRY_CHECK(role_ == Role::Temporary || !has_data(), "a ", dtype_, " tensor was written as ",
                    dtype);
-  const size_t bytes = element_count(Shape{count(), static_cast<int64_t>(size_of(dtype))});
+  int64_t bytes = 0;
+  OPREGISTRY_CHECK(!__builtin_mul_overflow(count(), size_of(dtype), &bytes),
+                   "no tensor can have the shape ", shape_);
   data_ = role_ == Role::Output ? host_->allocate_output(index_, dtype, shape_)
                                 : host_->allocate_scratch(std::max<size_t>(bytes, 1));
   dtype_ = dtype;

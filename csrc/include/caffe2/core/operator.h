@@ -95,6 +95,7 @@ class OperatorBase : public ArgumentHelper {
  private:
   void take_tensors(opregistry::Call& call) {
     inputs_.clear(), on_host_.clear();
+    inputs_.reserve(call.inputs.size()), outputs_.reserve(call.outputs.size());
     for (const opregistry::Tensor& input : call.inputs) inputs_.emplace_back(input, call.device);
     while (!inputs_.empty() && !inputs_.back().present()) inputs_.pop_back();
     if (call.state) {
