@@ -7,17 +7,14 @@ namespace opregistry::python {
 namespace {
 
 struct Autograd {
-  py::object apply, encoded_types, step, through_lowering;
-  py::object internals = py::module_::import("torch._C");
-  py::object forward_mode = py::module_::import("torch.autograd.forward_ad");
-  py::object is_grad_enabled = internals.attr("is_grad_enabled");
-  py::object watchers[3] = {internals.attr("_len_torch_dispatch_stack"),
-                            internals.attr("_are_functorch_transforms_active"),
-                            internals.attr("_is_tracing")};
-  py::object has_function_mode = internals.attr("_is_torch_function_mode_enabled");
-  py::object has_profiler = internals.attr("_autograd").attr("_profiler_enabled");
-  py::object is_autocast_on = internals.attr("_is_any_autocast_enabled");
-  py::str requires_grad = interned("requires_grad"), dual_level = interned("_current_level");
+  py::object internals, apply, encoded_types, step, through_lowering, without_derivative;
+  py::object is_grad_enabled = py::module_::import("torch").attr("is_grad_enabled");
+  Objects watchers = to_objects(internals.attr("WATCHERS"));
+  py::object has_function_mode = internals.attr("has_function_mode");
+  py::object has_profiler = internals.attr("has_profiler");
+  py::object is_autocast_on = internals.attr("is_autocast_on");
+  py::object dual_level = internals.attr("dual_level");
+  py::str requires_grad = interned("requires_grad");
   // Of a context. Its methods, such as save_for_backward, only set these.
   py::str to_save = interned("to_save"), saved_tensors = interned("saved_tensors");
   py::str materialize_grads = interned("materialize_grads");
@@ -53,7 +50,7 @@ bool is_on(py::handle state) { return is_true(invoke(state)); }
 
 bool has_watcher_or_subclass(const Objects& inputs) {
   return !autograd || !have_plain_types(inputs) ||
-         std::any_of(std::begin(autograd->watchers), std::end(autograd->watchers), is_on);
+         std::any_of(autograd->watchers.begin(), autograd->watchers.end(), is_on);
 }
 
 void run_step(py::handle ctx, const GradientPlan::Step& step, Objects& slots) {
@@ -72,9 +69,11 @@ void run_step(py::handle ctx, const GradientPlan::Step& step, Objects& slots) {
 
 }  // namespace
 
-void use_autograd(const py::object& apply, const py::object& encoded_types, const py::object& step,
-                  const py::object& through_lowering) {
-  autograd = new Autograd{apply, encoded_types, step, through_lowering};
+void use_autograd(const py::object& internals, const py::object& apply,
+                  const py::object& encoded_types, const py::object& step,
+                  const py::object& through_lowering, const py::object& without_derivative) {
+  autograd =
+      new Autograd{internals, apply, encoded_types, step, through_lowering, without_derivative};
 }
 
 bool is_watched(const Objects& inputs) {
@@ -93,7 +92,7 @@ Objects run_with_autograd(const Operator& op, const Objects& inputs, Attributes 
   const bool is_recorded =
       std::any_of(inputs.begin(), inputs.end(), requires_grad) && is_on(autograd->is_grad_enabled);
   // In forward mode the Function refuses a tangent, which a bare run would drop.
-  if (!is_recorded && autograd->forward_mode.attr(autograd->dual_level).cast<int>() < 0)
+  if (!is_recorded && invoke(autograd->dual_level).cast<int>() < 0)
     return run_on_tensors(op, inputs, std::move(attributes));
   const Request request(op, inputs, attributes, is_recorded);
   return to_objects(call_with(autograd->apply, to_tuple(inputs)));
@@ -147,6 +146,12 @@ py::tuple backward(py::handle ctx, const py::args& upstream) {
   }
   Objects slots(plan.slot_count, py::none());
   for (size_t i = 0; i < plan.saved.size(); ++i) slots[plan.saved[i]] = saved[i];
+  // A second derivative would take these for constants, though they depend on the inputs.
+  for (size_t index : plan.outputs_without_gradient) {
+    py::object& output = slots[plan.wanted.size() + index];
+    if (!output.is_none() && is_on(autograd->is_grad_enabled))
+      output = autograd->without_derivative(plan.op, output, saved);
+  }
   for (size_t i = 0; i < std::min(upstream.size(), plan.output_count); ++i)
     slots[plan.upstream_slot(i)] = upstream[i];
   for (const GradientPlan::Step& step : plan.steps) run_step(ctx, step, slots);

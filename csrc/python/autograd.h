@@ -5,12 +5,15 @@
 
 namespace opregistry::python {
 
+// internals: the module of that name, which has torch's private functions.
 // apply(*inputs): of the autograd.Function whose methods are `forward` and `backward` below.
 // encoded_types(inputs): what `step` finds in ctx.input_types, for an operator with no schema.
 // step(ctx, op, inputs, output names, attributes): runs a step that is watched or has no schema.
 // through_lowering(op, attributes, wanted, inputs, upstream): for an operator with no steps.
-void use_autograd(const py::object& apply, const py::object& encoded_types, const py::object& step,
-                  const py::object& through_lowering);
+// without_derivative(op, output, saved): that output, as a tensor that refuses a gradient.
+void use_autograd(const py::object& internals, const py::object& apply,
+                  const py::object& encoded_types, const py::object& step,
+                  const py::object& through_lowering, const py::object& without_derivative);
 
 // Tracers, transforms and tensor subclasses see only what passes through torch's dispatcher.
 bool is_watched(const Objects& inputs);

@@ -5,6 +5,42 @@
 namespace opregistry::python {
 namespace {
 
+// Nothing unless it is one of Python's own flags, numbers or strings.
+std::optional<Attribute> from_builtin(py::handle value) {
+  PyObject* object = value.ptr();
+  if (PyBool_Check(object)) return object == Py_True;
+  if (PyFloat_Check(object)) return PyFloat_AsDouble(object);
+  if (PyLong_Check(object)) {
+    int overflow = 0;
+    const int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    return overflow ? std::nullopt : std::optional<Attribute>(number);
+  }
+  if (!PyUnicode_Check(object)) return std::nullopt;
+  Py_ssize_t size = 0;
+  if (const char* letters = PyUnicode_AsUTF8AndSize(object, &size))
+    return std::string(letters, size);
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+bool is_list(py::handle value) { return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr()); }
+
+// Python's own value for one of NumPy or torch.
+py::object as_builtin(py::handle given) {
+  const auto is_builtin = [](py::handle each) {
+    PyObject* object = each.ptr();
+    return PyLong_Check(object) || is_list(each) || PyUnicode_Check(object) ||
+           PyFloat_Check(object);
+  };
+  py::object value = py::reinterpret_borrow<py::object>(given);
+  // A long double has tolist too, and it gives a long double.
+  for (const char* method : {"tolist", "__index__", "__float__"}) {
+    if (is_builtin(value)) break;
+    if (py::hasattr(value, method)) value = value.attr(method)();
+  }
+  return value;
+}
+
 std::optional<Attribute> from_sequence(const py::tuple& items) {
   Ints ints;
   Floats floats;  // all the numbers, once one of them is a float
@@ -12,8 +48,8 @@ std::optional<Attribute> from_sequence(const py::tuple& items) {
   size_t word_count = 0;
   ints.reserve(items.size());
   for (const py::handle item : items) {
-    const auto element = to_attribute(item);
-    if (!element || type_of(*element) > AttributeType::String) return std::nullopt;
+    const auto element = from_builtin(as_builtin(item));
+    if (!element) return std::nullopt;
     if (auto* word = std::get_if<std::string>(&*element)) {
       words += (word_count++ ? "," : "") + *word;
     } else if (auto* number = std::get_if<double>(&*element)) {
@@ -109,22 +145,9 @@ py::object error_type(const char* name) {
   return py::module_::import("opregistry.errors").attr(name);
 }
 
-std::optional<Attribute> to_attribute(py::handle value) {
-  PyObject* object = value.ptr();
-  if (PyBool_Check(object)) return object == Py_True;
-  if (PyFloat_Check(object)) return PyFloat_AsDouble(object);
-  if (PyUnicode_Check(object)) return value.cast<std::string>();
-  if (PyLong_Check(object)) {
-    int overflow = 0;
-    const int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
-    return overflow ? std::nullopt : std::optional<Attribute>(number);
-  }
-  if (PyTuple_Check(object) || PyList_Check(object))
-    return from_sequence(py::reinterpret_borrow<py::object>(value));
-  if (py::hasattr(value, "tolist")) return to_attribute(value.attr("tolist")());  // NumPy's
-  if (PyIndex_Check(object)) return to_attribute(value.attr("__index__")());      // torch.SymInt
-  if (py::hasattr(value, "__float__")) return to_attribute(value.attr("__float__")());
-  return std::nullopt;
+std::optional<Attribute> to_attribute(py::handle given) {
+  const py::object value = as_builtin(given);
+  return is_list(value) ? from_sequence(value) : from_builtin(value);
 }
 
 Attributes to_attributes(const Operator& op, const py::dict& values) {

@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "core/checked_call.h"
+
 namespace opregistry::python {
 namespace {
 
@@ -64,7 +66,7 @@ py::capsule plan_for(const Operator& op, const Attributes& attributes,
                      const std::vector<bool>& wanted, size_t output_count) {
   for (const py::capsule& known : plans[&op]) {
     const GradientPlan& plan = *known.get_pointer<GradientPlan>();
-    if (plan.output_count == output_count && plan.attributes.entries() == attributes.entries() &&
+    if (plan.output_count == output_count && are_identical(plan.attributes, attributes) &&
         plan.wanted == wanted)
       return known;
   }

@@ -13,7 +13,8 @@ namespace {
 
 bool is_forked_child = false;
 
-// A shorter call keeps the GIL, which costs more to take back than the call does.
+// A shorter call on the CPU keeps the GIL, which costs more to take back than the call does.
+// On a GPU a call of any size may wait for the stream.
 constexpr int64_t kElementsWorthReleasingFor = 4096;
 // Such a call also takes this much scratch from the heap, and not through Python.
 constexpr size_t kMostOwnScratch = 64 << 10;
@@ -23,13 +24,12 @@ constexpr size_t kMostOwnScratch = 64 << 10;
 Objects PythonHost::run(const Operator& op, Call& call) {
   int64_t elements = 0;
   for (const Tensor& input : call.inputs) elements += input.count();
-  const bool is_short = elements <= kElementsWorthReleasingFor;
-  has_own_scratch_ = is_short && call.device == Device::CPU;
+  is_short_ = elements <= kElementsWorthReleasingFor && call.device == Device::CPU;
   outputs_.assign(op.schema.outputs.size(), py::none());
   {
     std::optional<py::gil_scoped_release> release;
     // A plugin's node may wait for another thread, which needs the GIL to end its call.
-    if (!is_short || !op.schema.declared) release.emplace();
+    if (!is_short_ || !op.schema.declared) release.emplace();
     op.run(call);
   }
   outputs_.resize(call.outputs.size(), py::none());
@@ -45,7 +45,7 @@ void* PythonHost::allocate_output(size_t index, DType dtype, const Shape& shape)
 }
 
 void* PythonHost::allocate_scratch(size_t bytes) {
-  if (has_own_scratch_ && bytes <= kMostOwnScratch)
+  if (is_short_ && bytes <= kMostOwnScratch)
     return own_scratch_.emplace_back(new char[bytes]).get();
   const py::gil_scoped_acquire gil;
   return scratch_.emplace_back(allocate(kScratch, DType::UInt8, {static_cast<int64_t>(bytes)}))

@@ -35,7 +35,7 @@ class PythonHost : public Host {
 
  private:
   int threads_;
-  bool has_own_scratch_ = false;
+  bool is_short_ = false;
   Objects outputs_;
   std::vector<std::unique_ptr<char[]>> own_scratch_;
 };

@@ -10,23 +10,34 @@ namespace {
 
 struct Torch {
   Objects dtypes;
-  py::object refuse, multiply;
+  py::object refuse, multiply, empty_on_cpu, current_stream;
+  const dlpack::ExchangeApi* exchange;
   py::object module = py::module_::import("torch");
   py::object tensor = module.attr("Tensor"), parameter = module.attr("nn").attr("Parameter");
   py::object is_neg = tensor.attr("is_neg"), threads = module.attr("get_num_threads");
-  // Inductor's allocator. It passes the dispatcher by, and takes a third of torch.empty's time.
-  py::object empty_on_cpu =
-      module.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cpu");
-  const dlpack::ExchangeApi* exchange =
-      py::capsule(tensor.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::ExchangeApi>();
+  py::object storage_offset = tensor.attr("storage_offset");
 };
 // Never destroyed, as the interpreter may be gone by then.
 const Torch* torch = nullptr;
 
+bool is_empty(const dlpack::View& view) {
+  return std::count(view.shape, view.shape + view.rank, 0);
+}
+
+// Torch lends a tensor whose storage has no memory too. Its address is then only its offset.
+bool has_null_storage(py::handle tensor, const dlpack::View& view) {
+  constexpr uintptr_t kBeyondAnyOffset = uintptr_t{1} << 40;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;
+  if (address >= kBeyondAnyOffset || is_empty(view)) return false;
+  return !view.data ||
+         address == invoke(torch->storage_offset, tensor).cast<uintptr_t>() * (view.bits / 8);
+}
+
 // Nothing for a tensor with no strided memory, such as a sparse or a meta one.
 std::optional<dlpack::View> view_of(py::handle tensor) {
   dlpack::View view;
-  if (torch->exchange->view(tensor.ptr(), &view) == 0) return view;
+  if (torch->exchange->view(tensor.ptr(), &view) == 0)
+    return has_null_storage(tensor, view) ? std::nullopt : std::optional(view);
   PyErr_Clear();
   return std::nullopt;
 }
@@ -48,10 +59,6 @@ DType dtype_in(const dlpack::View& view) {
 int axis_at(int step, int rank, Layout layout) {
   constexpr int kChannelsLast[] = {1, 3, 2, 0};
   return layout == Layout::ChannelsLast ? kChannelsLast[step] : rank - 1 - step;
-}
-
-bool is_empty(const dlpack::View& view) {
-  return std::count(view.shape, view.shape + view.rank, 0);
 }
 
 // As Tensor.is_contiguous.
@@ -151,16 +158,15 @@ class TorchHost final : public PythonHost, public Blas {
     call.device = Device::CUDA;
     call.device_index = view.device_index;
     on_gpu_ = inputs[index];
-    const py::object current = torch->module.attr("_C").attr("_cuda_getCurrentRawStream");
-    stream_ = reinterpret_cast<CUstream_st*>(current(view.device_index).cast<uintptr_t>());
+    const py::object stream = invoke(torch->current_stream, py::int_(view.device_index));
+    stream_ = reinterpret_cast<CUstream_st*>(stream.cast<uintptr_t>());
   }
 
   Tensor dense_input(size_t index, py::handle tensor, dlpack::View view) {
     const Layout layout =
         is_image(op_.schema.inputs, index, view.rank) ? layout_ : Layout::RowMajor;
-    // Torch has tensors that are only marked as negated, or as all zeros.
-    const bool is_lazy = (!view.data && !is_empty(view)) || is_true(invoke(torch->is_neg, tensor));
-    if (is_lazy || !is_dense(view, layout)) {
+    // Torch has tensors that are only marked as negated.
+    if (!is_dense(view, layout) || is_true(invoke(torch->is_neg, tensor))) {
       const py::object format =
           torch->module.attr(layout == Layout::RowMajor ? "contiguous_format" : "channels_last");
       view = view_of(copies_.emplace_back(tensor.attr("clone")(py::arg("memory_format") = format)))
@@ -213,12 +219,17 @@ class TorchHost final : public PythonHost, public Blas {
 
 }  // namespace
 
-void use_torch(const py::dict& dtypes, const py::object& refuse, const py::object& multiply) {
-  const auto* found = new Torch{by_number(dtypes), refuse, multiply};
-  OPREGISTRY_CHECK(found->exchange->major == 1 && found->exchange->view,
-                   "This PyTorch lends its tensors by DLPack ", found->exchange->major,
-                   ", and the core reads only DLPack 1.");
-  torch = found;
+void use_torch(const py::object& internals, const py::capsule& exchange, const py::dict& dtypes,
+               const py::object& refuse, const py::object& multiply) {
+  const auto* table = exchange.get_pointer<dlpack::ExchangeApi>();
+  OPREGISTRY_CHECK(table->major == 1 && table->view, "This PyTorch lends its tensors by DLPack ",
+                   table->major, ", and the core reads only DLPack 1.");
+  torch = new Torch{by_number(dtypes),
+                    refuse,
+                    multiply,
+                    internals.attr("empty_on_cpu"),
+                    internals.attr("current_stream"),
+                    table};
 }
 
 bool have_plain_types(const Objects& inputs) {

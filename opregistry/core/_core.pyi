@@ -86,13 +86,20 @@ def register_plugin(path: str, /) -> None: ...
 def cpu_isa() -> str: ...
 def use_numpy(dtypes: dict[int, Any], /) -> None: ...
 def use_torch(
-    dtypes: dict[int, Any], refuse: Callable[..., None], multiply: Callable[..., None] | None, /
+    internals: object,
+    exchange: object,
+    dtypes: dict[int, Any],
+    refuse: Callable[..., None],
+    multiply: Callable[..., None] | None,
+    /,
 ) -> None: ...
 def use_autograd(
+    internals: object,
     apply: Callable[..., Any],
     encoded_types: Callable[..., Any],
     step: Callable[..., Any],
     through_lowering: Callable[..., Any],
+    without_derivative: Callable[..., Any],
     /,
 ) -> None: ...
 def is_watched(inputs: Sequence[Any], /) -> bool: ...

@@ -1,13 +1,16 @@
 """Usual calls never leave the core. All that torch and NumPy promise must hold for them, and for the rest."""
 
 import gc
+import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import torch.autograd.forward_ad as forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -16,6 +19,7 @@ import opregistry
 import opregistry.torch
 
 P_NORM = opregistry.lookup("paddle::p_norm")
+DEPTHWISE = {"kernel": (3, 3), "num_filter": 2, "num_group": 2, "no_bias": True}
 both_routes = pytest.mark.parametrize("p_norm", [P_NORM, torch.ops.paddle.p_norm], ids=["lookup", "ops"])
 
 
@@ -65,7 +69,14 @@ def test_tensors_that_are_only_marked_as_negated_or_zero(device):
     x, label = torch.rand(2, 3, 4, device=device)
     loss = opregistry.lookup("paddle::kldiv_loss")
     assert torch.equal(loss(x._neg_view(), label), loss(-x, label))
-    assert torch.equal(loss(torch._efficientzerotensor(3, 4, device=device), label), loss(0 * x, label))
+    zeros = torch._efficientzerotensor(2, 3, 4, device=device)
+    for each in zeros[0], zeros[1]:
+        assert torch.equal(loss(each, label), loss(0 * x, label))
+
+
+def test_a_wrapper_with_no_memory_is_not_read():
+    x = torch.rand(3, 4)
+    assert torch.equal(torch._from_functional_tensor(P_NORM(torch._to_functional_tensor(x))), P_NORM(x))
 
 
 @both_routes
@@ -169,3 +180,114 @@ def test_torch_ops_keeps_to_its_schema(arguments, keywords):
 def test_tensors_that_no_kernel_takes(spoil, requires_grad):
     with pytest.raises(opregistry.Error, match="p_norm: it takes no torch"):
         P_NORM(spoil(torch.rand(3, 4)).requires_grad_(requires_grad))
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_nested_tensor_is_refused():
+    with pytest.raises(opregistry.Error, match="p_norm: it takes no nested"):
+        P_NORM(torch.nested.nested_tensor([torch.rand(3, 4), torch.rand(2, 4)]))
+
+
+@both_routes
+def test_tracing_before_dispatch_keeps_the_call(p_norm):
+    first, second = torch.rand(2, 3, 4)
+    traced = make_fx(lambda x: p_norm(x), pre_dispatch=True)(first)
+    torch.testing.assert_close(traced(second), second.norm(dim=1))
+
+
+def test_unusual_attributes():
+    x, endless = torch.rand(3, 4), []
+    endless.append(endless)
+    for order in np.longdouble(3), np.int8(3), np.array(3.0), torch.tensor(3):
+        assert torch.equal(P_NORM(x, porder=order), P_NORM(x, porder=3))
+    for order in endless, 3j, "\ud800", 2**70, [[3]]:
+        with pytest.raises(opregistry.Error, match="attribute porder cannot be"):
+            P_NORM(x, porder=order)
+
+
+def test_a_call_is_not_taken_for_an_earlier_one():
+    x = torch.rand(3, 4)
+    for _ in range(2):
+        for each in x, x.double(), x.T, x[None]:
+            for axis in 0, 1, True, 1.0:
+                torch.testing.assert_close(P_NORM(each, axis=axis), each.norm(dim=int(axis)))
+        with pytest.raises(opregistry.Error, match="axis"):
+            P_NORM(x, axis=1.5)
+    image, weight, pad = torch.rand(1, 2, 4, 4), torch.rand(2, 1, 3, 3), [0, 0]
+    for pad[0] in 0, 1, 0:
+        got = torch.ops.mxnet.Convolution(image, weight, pad=pad, **DEPTHWISE)
+        torch.testing.assert_close(got, torch.conv2d(image, weight, padding=pad, groups=2))
+
+
+def focal_gradient(**attributes):
+    scores = torch.linspace(0, 1, 8).reshape(1, 2, 2, 2).requires_grad_()
+    labels = torch.ones(1, 1, 2, 2, dtype=torch.int32)
+    loss, _ = torch.ops.caffe2.SoftmaxFocalLoss(scores, labels, torch.ones(1), num_classes=2, **attributes)
+    return scores, torch.autograd.grad(loss, scores, create_graph=True)[0]
+
+
+def test_a_zero_attribute_keeps_its_sign():
+    positive, negative = (focal_gradient(scale=scale)[1] for scale in (0.0, -0.0))
+    assert torch.equal(positive.signbit(), ~negative.signbit())
+
+
+def test_threads_that_make_like_calls():
+    x = torch.rand(80, 80, dtype=torch.float64)
+
+    def agrees(order):
+        return torch.allclose(P_NORM(x, porder=order), x.norm(order, 1))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(agrees, [1, 2, 2, 2, 3] * 40))
+
+
+def test_second_derivatives_of_a_convolution():
+    inputs = [torch.rand(2, size, 3, 3, dtype=torch.float64, requires_grad=True) for size in (2, 1)]
+    convolve = torch.ops.mxnet.Convolution
+    assert torch.autograd.gradgradcheck(lambda *each: convolve(*each, **DEPTHWISE), inputs, fast_mode=True)
+
+
+def test_no_second_derivative_passes_over_an_output_that_has_no_gradient():
+    scores, gradient = focal_gradient()
+    with pytest.raises(opregistry.Error, match="SoftmaxFocalLoss has no second derivative"):
+        torch.autograd.grad(gradient.square().sum(), scores)
+
+
+def test_out_follows_torchs_rules():
+    dy, x, weight = torch.rand(1, 2, 2, 2), torch.rand(1, 2, 4, 4), torch.rand(2, 1, 3, 3)
+
+    def into(buffer, dy=dy):
+        backward = opregistry.lookup("mxnet::_backward_Convolution")
+        return backward(dy, x, weight, req="null,write", out=[None, buffer], **DEPTHWISE)[1]
+
+    want = into(torch.empty_like(weight))
+    assert torch.equal(into(torch.empty_like(weight)._neg_view()), want)
+    with torch.inference_mode():
+        frozen = into(torch.empty_like(weight))
+    assert torch.equal(frozen, want)
+    with pytest.raises(RuntimeError, match="inference tensor"):
+        into(frozen)
+    with forward_ad.dual_level(), pytest.raises(opregistry.Error, match="forward-mode"):
+        into(torch.empty_like(weight), forward_ad.make_dual(dy, dy))
+
+
+WITHOUT_PRIVATE_NAMES = """
+import sys, pytest, torch, opregistry
+
+with pytest.MonkeyPatch.context() as patch:
+    patch.delattr(torch.Tensor, "__dlpack_c_exchange_api__")
+    with pytest.raises(opregistry.Error, match="is not supported: it has no Tensor.__dlpack"):
+        import opregistry.torch
+with pytest.MonkeyPatch.context() as patch:
+    for name in "_len_torch_dispatch_stack", "_is_any_autocast_enabled", "_dynamo", "_autograd":
+        patch.delattr(torch._C, name)
+    del sys.modules["opregistry.backends.torch.ops.internals"], opregistry.backends.torch.ops.internals
+    import opregistry.torch
+x = torch.rand(3, 4, requires_grad=True)
+for p_norm in opregistry.lookup("paddle::p_norm"), torch.ops.paddle.p_norm:
+    torch.testing.assert_close(torch.autograd.grad(p_norm(x).sum(), x)[0], x / x.norm(dim=1, keepdim=True))
+"""
+
+
+def test_a_torch_that_lacks_a_private_name():
+    subprocess.run([sys.executable, "-c", WITHOUT_PRIVATE_NAMES], check=True)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from opregistry import catalog
+from opregistry.backends.torch.ops import internals
 from opregistry.backends.torch.ops.kernel import Inputs, Kernel, kernel_of
 from opregistry.core import DTYPE_CODES, OUTPUT_COUNT, OUTPUT_TYPES, _core
 from opregistry.errors import UnsupportedError
@@ -22,6 +23,9 @@ Call = Callable[[Kernel, Inputs, dict[str, Any]], list[Tensor | None]]
 
 def connect_core(call: Call) -> None:
     """`call` runs those steps of a gradient that the core cannot run by itself."""
+    # The core sets these. Under other names torch would pass them over in silence.
+    for name in ("to_save", "non_differentiable", "materialize_grads"):
+        internals.required(torch.autograd.function.BackwardCFunction, name)
 
     class CoreOperator(torch.autograd.Function):
         forward = staticmethod(_core.forward)
@@ -33,7 +37,32 @@ def connect_core(call: Call) -> None:
 
     # Function.apply is Python that only prepares for functorch, whose calls never come this way.
     apply = super(torch.autograd.Function, CoreOperator).apply
-    _core.use_autograd(apply, _encoded_types, partial(_step, call), _through_lowering)
+    _core.use_autograd(
+        internals, apply, _encoded_types, partial(_step, call), _through_lowering, _without_derivative
+    )
+
+
+class _WithoutDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, name: str, output: Tensor, *sources: Tensor) -> Tensor:
+        ctx.operator = name
+        return output.view_as(output)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[None, ...]:
+        # An output that only picks, as the places of maxima do, gets zeros.
+        if upstream[0].any():
+            raise UnsupportedError(
+                f"{ctx.operator} has no second derivative: its gradient reads an output that has no gradient."
+            )
+        return (None,) * len(ctx.needs_input_grad)
+
+
+def _without_derivative(op: _core.Operator, output: Tensor, saved: Inputs) -> Any:
+    if not output.is_floating_point():
+        return output
+    apply: Callable[..., Tensor] = _WithoutDerivative.apply
+    return apply(kernel_of(op).qualified_name, output.detach(), *saved)
 
 
 def _step(
@@ -71,7 +100,7 @@ def _through_lowering(
     with torch.enable_grad():
         # Views, so that a tensor given twice gets each of its gradients once.
         views = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-        outputs = call_lowering(entry, views, attributes, native=False)
+        outputs = call_lowering(entry, views, kernel_of(op).for_lowering(attributes), native=False)
     pairs = [
         (output, gradient)
         for output, gradient in zip(outputs, upstream, strict=False)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opregistry import catalog
-from opregistry.backends.torch.ops import autograd, plugin_op, traced
+from opregistry.backends.torch.ops import autograd, internals, plugin_op, traced
 from opregistry.backends.torch.ops.kernel import Inputs, Kernel
 from opregistry.core import IS_BUILT, _core, out_argument
 from opregistry.errors import Error, NoKernelError
@@ -16,7 +16,7 @@ from opregistry.errors import Error, NoKernelError
 
 def call(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any]) -> list[Tensor | None]:
     """The whole of an operator: autocast, autograd, and its lowering where the kernel does not apply."""
-    if torch._C._is_any_autocast_enabled():
+    if internals.is_autocast_on():
         inputs = _autocast(kernel, inputs)
     try:
         return _on_kernel(kernel, inputs, attributes)
@@ -26,7 +26,7 @@ def call(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any]) -> list[Ten
             raise
     from opregistry.backends.torch.ops.lowered import call_lowering
 
-    return call_lowering(entry, inputs, attributes, native=False)
+    return call_lowering(entry, inputs, kernel.for_lowering(attributes), native=False)
 
 
 def call_into(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any], out: Inputs) -> list[Tensor | None]:
@@ -54,8 +54,10 @@ if IS_BUILT:
     autograd.connect_core(_on_kernel)
 
 
-def _needs_gradient(inputs: Inputs) -> bool:
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
+def _needs_derivative(inputs: Inputs) -> bool:
+    if internals.dual_level() >= 0:
+        return True
+    return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in inputs)
 
 
 def _autocast(kernel: Kernel, inputs: Inputs) -> Inputs:
@@ -75,7 +77,7 @@ def _autocast(kernel: Kernel, inputs: Inputs) -> Inputs:
 
 def _can_write_directly(kernel: Kernel, inputs: Inputs, attributes: dict[str, Any], out: Inputs) -> bool:
     tensors = [*inputs, *out]
-    if _core.is_watched(tensors) or _needs_gradient(tensors) or torch._C._is_any_autocast_enabled():
+    if _core.is_watched(tensors) or _needs_derivative(tensors) or internals.is_autocast_on():
         return False
     try:
         types = kernel.infer(inputs, attributes)
@@ -86,6 +88,8 @@ def _can_write_directly(kernel: Kernel, inputs: Inputs, attributes: dict[str, An
     for index, buffer in enumerate(out):
         if buffer is None:
             continue
+        if buffer.is_neg() or (buffer.is_inference() and not torch.is_inference_mode_enabled()):
+            return False
         if index >= len(types) or types[index] not in (None, (buffer.dtype, list(buffer.shape))):
             return False
         if not buffer.is_contiguous(memory_format=kernel.memory_format(index, buffer.dim(), channels_last)):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opregistry.backends.torch.ops import internals
 from opregistry.catalog import additions
 from opregistry.core import DTYPE_CODES, IS_BUILT, _core, find_operator, require_built
 from opregistry.errors import Error, NoKernelError
@@ -79,7 +80,18 @@ class Kernel:
         code = _CODES.get(tensor.dtype)
         if code is None or tensor.layout is not torch.strided:
             raise Error(f"{self.qualified_name}: it takes no {tensor.layout} tensor of {tensor.dtype}")
+        if tensor.is_nested:
+            raise Error(f"{self.qualified_name}: it takes no nested tensor")
         return code
+
+    def for_lowering(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """The core has no None, and an empty default stands for it there."""
+        unset = {spec.name for spec in self.schema.attributes if spec.default == ""}
+        return {
+            name: value
+            for name, value in attributes.items()
+            if not (name in unset and isinstance(value, str) and not value)
+        }
 
 
 def _refuse(core: _core.Operator, inputs: Inputs) -> None:
@@ -103,7 +115,8 @@ def _multiply(dtype: int, add: bool, *operands: tuple[Tensor, Any, Any, int]) ->
 
 
 def connect_core(multiply: Callable[..., None] | None = _multiply) -> None:
-    _core.use_torch(DTYPES, _refuse, multiply)
+    exchange = internals.required(Tensor, "__dlpack_c_exchange_api__")
+    _core.use_torch(internals, exchange, DTYPES, _refuse, multiply)
 
 
 if IS_BUILT:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opregistry.backends.torch.ops import dispatch, signatures, traced
+from opregistry.backends.torch.ops import dispatch, internals, signatures, traced
 from opregistry.backends.torch.ops.kernel import Kernel, kernel_named
 from opregistry.catalog import additions
 from opregistry.core import all_operators
@@ -61,8 +61,9 @@ def _add_shortcut(kernel: Kernel, name: str) -> None:
     So the function that the entry in torch.ops calls first asks whether anything needs the dispatcher.
     """
     packet = getattr(getattr(torch.ops, signatures.namespace(kernel.framework)), name)
-    dispatcher = packet._op
+    if (dispatcher := vars(packet).get("_op")) is None:
+        return
     packet._op = kernel.core.in_front_of(dispatcher)
     packet._op.__module__ = dispatcher.__module__
     # TorchScript knows an operator by that function.
-    torch.jit._builtins._register_builtin(packet._op, packet._qualified_op_name)
+    internals.register_with_torchscript(packet._op, f"{signatures.namespace(kernel.framework)}::{name}")
