@@ -50,3 +50,12 @@ def test_compile_follows_attributes_and_the_sizes_that_a_lowering_reads():
     for shape, eps in [((2, 1, 3), 0.5), ((4, 2, 3), 0.5), ((4, 2, 1), 2.0)]:
         x = torch.randn(shape)
         torch.testing.assert_close(compiled(x, eps), function(x, eps))
+
+
+def test_no_second_derivative_passes_over_an_output_whose_gradient_is_ignored():
+    scores = torch.rand(2, 3, requires_grad=True)
+    probabilities = opregistry.lookup("mxnet::SoftmaxOutput")(scores, torch.zeros(2))
+    [gradient] = torch.autograd.grad(probabilities.sum(), scores, create_graph=True)
+    torch.testing.assert_close(gradient, probabilities - torch.tensor([1, 0, 0]))
+    with pytest.raises(opregistry.Error, match="no second derivative"):
+        torch.autograd.grad(gradient.square().sum(), scores)

@@ -57,9 +57,23 @@ def custom_gradient(
     ):
         methods.append(s.state.names.new(f"{s.legacy_name}_{role}", "node"))
         s.methods.append((methods[-1], graph, names))
-    function = call("bind", "CustomGradient.apply", *(f"self.{name}" for name in methods), receivers)
+    value, gradient = (f"self.{name}" for name in methods)
+    if guarded := _read_without_gradient(backward, len(outputs)):
+        gradient = call("bind", "first_derivative", gradient, guarded)
+    function = call("bind", "CustomGradient.apply", value, gradient, receivers)
     expression = call(function, *inputs)
     return s.unpack(expression, len(outputs)) if len(outputs) > 1 else [expression]
+
+
+def _read_without_gradient(backward: ir.Graph, output_count: int) -> tuple[int, ...]:
+    """The places of outputs whose own gradient is ignored. A second derivative through one would be wrong."""
+    is_read = [bool(value.uses()) or value.is_graph_output() for value in backward.inputs]
+    first = len(is_read) - 2 * output_count
+    return tuple(
+        place
+        for place in range(first, first + output_count)
+        if is_read[place] and not is_read[place + output_count]
+    )
 
 
 @emits("AdaptivePool", domain=DOMAIN)

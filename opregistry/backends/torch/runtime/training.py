@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from opregistry.backends.torch.runtime.tooling import fusable_conv, traced_call
+from opregistry.errors import Error
 
 
 @fusable_conv
@@ -85,3 +86,29 @@ class CustomGradient(torch.autograd.Function):
         for position, index in enumerate(ctx.receivers):
             gradients[index] = given[position]
         return None, None, None, *gradients
+
+
+class WithoutDerivative(torch.autograd.Function):
+    """The same tensor, which refuses any gradient but zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> None:
+        if grads[0].any():
+            raise Error(
+                "This legacy operator has no second derivative: "
+                "its gradient reads an output that has no gradient."
+            )
+
+
+def first_derivative(
+    gradient: Callable[..., Any], guarded: Sequence[int], *tensors: Tensor
+) -> Any:
+    """`gradient(*tensors)`, with no derivative by those that are `guarded`."""
+    if not torch.is_grad_enabled():
+        return gradient(*tensors)
+    guard: Callable[..., Tensor] = WithoutDerivative.apply
+    return gradient(*[guard(x) if i in guarded else x for i, x in enumerate(tensors)])
