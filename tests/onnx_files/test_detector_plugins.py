@@ -109,3 +109,22 @@ def test_a_scatter_adds_float16():
 def test_a_node_that_onnxruntime_has_only_for_cuda(tmp_path):
     model, feeds = one_node("Rfft", 13, [normal(2, 6)], 1, "com.microsoft", signal_ndim=1)
     check_every_route(model, feeds, torch.view_as_real(torch.fft.rfft(torch.tensor(normal(2, 6)))), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "place"),
+    [("ProposalLayer_TRT", 0), ("MultilevelProposeROI_TRT", 1), ("DetectionLayer_TRT", 1)],
+)
+def test_mask_rcnn_takes_no_logits(op_type, place):
+    model, feeds = as_file(*first_case(op_type))
+    name = list(feeds)[place]
+    feeds[name] = feeds[name] + 2
+    with pytest.raises(opregistry.Error, match="a score is over 1"):
+        opregistry.InferenceSession(model.SerializeToString()).run(None, feeds)
+
+
+def test_a_proposal_without_a_positive_score_is_dropped():
+    domain, op_type, inputs, attributes, expected = first_case("MultilevelProposeROI_TRT")
+    inputs = [each * (1 - place % 2) for place, each in enumerate(inputs)]
+    model, feeds = as_file(domain, op_type, inputs, attributes | {"fg_threshold": 0.0}, expected)
+    assert not opregistry.InferenceSession(model.SerializeToString()).run(None, feeds)[0].any()

@@ -113,6 +113,9 @@ def skip_layer_norm(
 ) -> Value:
     """Normalises input + skip + bias, with no epsilon."""
     expect(ld in (None, gamma.size), "ld must be the length of gamma")
+    expect(bias is None or bias.size in (0, gamma.size), "bias and gamma must have one length")
+    rows = _rows(g, input_)
+    expect_shape("the input", rows, *rows.shape[:-1], gamma.size)
     expect_shape("skip", skip, *input_.shape)
     total = _biased(g, g.widened(input_) + g.widened(skip), bias)
     y = _normalised(g, g.reshape(total, [-1, gamma.size]), gamma, beta)

@@ -9,7 +9,7 @@ import numpy as np
 
 from opregistry.formats.onnx.lowerings.picking import best_class, rows_of, survivors
 from opregistry.formats.onnx.lowerings.tensorrt import PLUGINS
-from opregistry.graph import Builder, DType, Floats, Ints, Value
+from opregistry.graph import Builder, DType, Floats, Ints, Value, checks
 from opregistry.io import limits
 from opregistry.recipes import boxes, nms, ranking
 from opregistry.recipes.expectations import expect, expect_shape
@@ -20,6 +20,8 @@ from opregistry.recipes.regions import Regions
 _EQUIVALENTS: dict[str, Any] = {"onnx": "TopK, NonMaxSuppression", "torch": "torchvision.ops.nms"}
 # The Mask R-CNN plugins drop what scores no more than this, whatever their threshold.
 _LEAST_SCORE = 0.01
+# MultilevelProposeROI_TRT drops a score that is lost when added to 1 in float32.
+_LEAST_KEPT = 2.0**-24
 _MATTERPORT_IMAGE, _TAO_IMAGE = (3, 1024, 1024), (3, 832, 1344)
 _STRIDES = (4, 8, 16, 32, 64)
 
@@ -32,6 +34,11 @@ def height_and_width(image_size: Ints) -> tuple[int, int]:
 def _hard(threshold: float, keep: int) -> nms.Hard:
     expect(keep > 0, "the number of boxes to keep must be positive")
     return nms.Hard(nms.single(threshold), limit=keep)
+
+
+def _chances(g: Builder, scores: Value) -> Value:
+    """The plugins sort by a key that holds both class and score, and a score over 1 spills into the class."""
+    return checks.require(g, scores, ~(scores > 1 + 1e-4), "a score is over 1, as logits are")
 
 
 def _anchors(height: int, width: int, stride: int, first: int, sizes: np.ndarray) -> np.ndarray:
@@ -73,7 +80,7 @@ def proposal_layer(
     anchors = (anchors - [0, 0, 1, 1]) / ([height - 1, width - 1] * 2)
     dtype, (scores, deltas) = deltas.dtype, boxes.detached(g, scores, deltas)
     shape = [g.size(scores, 0), len(anchors)]
-    foreground = ranking.column(g, g.reshape(scores, [*shape, 2]), 1)
+    foreground = _chances(g, ranking.column(g, g.reshape(scores, [*shape, 2]), 1))
     found = _refined_shares(g, g.const(anchors, deltas.dtype), g.reshape(deltas, [*shape, 4]))
     best = ranking.ranked(g, foreground, foreground > _LEAST_SCORE, prenms_topk)
     kept = survivors(g, found, best, _hard(iou_threshold, keep_topk), Measure())
@@ -91,7 +98,7 @@ def multilevel_proposals(
     image_size: Ints = _TAO_IMAGE,
 ) -> Value:
     """It takes deltas and then scores for each of five levels, whose anchors are built in. Each level has its
-    own NMS. Rows are (y1, x1, y2, x2) in pixels, padded with zeros."""
+    own NMS, and drops scores of 0 or less. Rows are (y1, x1, y2, x2) in pixels, padded with zeros."""
     expect(
         len(levels) == 2 * len(_STRIDES), f"it takes deltas and scores of 5 levels, got {len(levels)} inputs"
     )
@@ -100,9 +107,9 @@ def multilevel_proposals(
     for deltas, scores, stride in zip(inputs[::2], inputs[1::2], _STRIDES, strict=True):
         anchors = _anchors(*height_and_width(image_size), stride, stride // 2, shapes * stride * 8)
         shape = [g.size(scores, 0), len(anchors)]
-        scores, deltas = g.reshape(scores, shape), g.reshape(deltas, [*shape, 4])
+        scores, deltas = _chances(g, g.reshape(scores, shape)), g.reshape(deltas, [*shape, 4])
         found = _refined_pixels(g, g.const(anchors, deltas.dtype), deltas, image_size)
-        best = ranking.ranked(g, scores, scores >= fg_threshold, prenms_topk)
+        best = ranking.ranked(g, scores, (scores >= fg_threshold) & (scores > _LEAST_KEPT), prenms_topk)
         kept = survivors(g, found, best, _hard(iou_threshold, keep_topk), Measure())
         proposals.append(rows_of(g, found, kept, keep_topk))
         chances.append(rows_of(g, scores, kept, keep_topk, -math.inf))
@@ -119,6 +126,7 @@ def _winners(
     expect_shape("rois", rois, None, None, 4)
     shape = [*g.sizes(rois)[:2], classes]
     best, labels = best_class(g, g.slice(g.reshape(scores, shape), 2, first))
+    best = _chances(g, best)
     own = g.Expand(g.unsqueeze(labels + first, [2, 3]), [1, 1, 1, 4])
     return labels + first, best, g.squeeze(g.GatherElements(g.reshape(deltas, [*shape, 4]), own, axis=2), [2])
 
