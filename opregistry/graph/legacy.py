@@ -203,6 +203,10 @@ def attributes_of(node: ir.Node) -> dict[str, Any]:
     return dict(node.meta[_ATTRIBUTES])
 
 
+def set_attribute(node: ir.Node, name: str, value: Any) -> None:
+    node.meta[_ATTRIBUTES][name] = value
+
+
 def weight(name: str, array: np.ndarray, trains: bool = True) -> ir.Value:
     value = ir.Value(name=name, const_value=tensor_of(array, name))
     value.meta[FROZEN] = not trains

@@ -219,3 +219,9 @@ def test_depthwise_convolution_reaches_the_core(tmp_path):
     assert model.core_nodes(feeds, native=True) == ["Convolution"]
     assert [node.op_type for node in model.to_onnx().graph.node] == ["Conv"]
     np.testing.assert_allclose(model.run(feeds, native=True)[0], model.run(feeds, native=False)[0], atol=1e-5)
+
+
+def test_a_last_reshape_does_not_copy_or_infer_the_sizes_of_an_empty_batch(tmp_path):
+    model = load(tmp_path, net(op("Reshape", "x", "y old", shape=[0, -1]), inputs="x", outputs="y"))
+    assert_gives(model, {"x": X}, X)
+    assert_gives(model, {"x": X[:0]}, np.zeros((0, 0)))

@@ -25,7 +25,7 @@ from opregistry.formats.caffe2.weights import (
 )
 from opregistry.formats.caffe2.workspace import CHECKED, Shared, Workspace
 from opregistry.formats.request import Request
-from opregistry.graph.legacy import LegacyGraph, needed_nodes, values_read, weight
+from opregistry.graph.legacy import LegacyGraph, needed_nodes, set_attribute, values_read, weight
 from opregistry.io.files import read_bytes
 
 # Their outputs after the first only serve the backward pass.
@@ -104,6 +104,13 @@ def _lack(file: Path, source: object, missing: list[str], weights: Weights) -> s
     return f"{len(missing)} of the weights that {file} needs are not in {where}, such as {missing[0]!r}."
 
 
+def _mark_last_reshapes(outputs: Sequence[ir.Value]) -> None:
+    """No later operator needs to know the sizes of their results, so these may depend on being empty."""
+    for value in outputs:
+        if (node := value.producer()) and node.op_type == "Reshape" and not node.outputs[0].uses():
+            set_attribute(node, "is_last", True)
+
+
 class _Blobs:
     """Runs the net symbolically, and sorts the blobs that it found unwritten into inputs and weights."""
 
@@ -135,6 +142,7 @@ class _Blobs:
                 kept.update(() if kept.isdisjoint(node.outputs) else values_read(node))
             workspace.checks = [check for check in workspace.checks if check[1] in kept]
         outputs = workspace.checked(outputs)
+        _mark_last_reshapes(outputs)
         self._graph = ir.Graph([], [], nodes=workspace.nodes)
         self._graph.outputs.extend(outputs)
         self._needed = {value for node in needed_nodes(self._graph) for value in values_read(node)} | set(

@@ -50,7 +50,9 @@ def async_net_barrier(g: Builder, *inputs: Value) -> list[Value]:
 
 
 @caffe2.op("Reshape", onnx="Reshape", torch="torch.reshape", outputs=["reshaped", "old_shape"])
-def reshape(g: Builder, data: Value, new_shape: Value | None, *, shape: Ints = ()) -> list[Value]:
+def reshape(
+    g: Builder, data: Value, new_shape: Value | None, *, shape: Ints = (), is_last: bool = False
+) -> list[Value]:
     """0 copies a size, except in an empty tensor, where both 0 and -1 mean 0."""
     if new_shape is not None:
         g.static_size(new_shape, 0)  # the rank must be known
@@ -58,8 +60,10 @@ def reshape(g: Builder, data: Value, new_shape: Value | None, *, shape: Ints = (
     old_shape = g.cast(g.Shape(data), DType.INT64 if new_shape is None else new_shape.dtype)
     if 0 in data.shape:
         return [g.reshape(data, g.Max(target, 0)), old_shape]
-    if g.output_count is None and (count := g.static_size(target, 0)):
-        # Only a direct call pays for finding out whether the tensor is empty.
+    if (g.output_count is None or (is_last and _may_copy(data, target))) and (
+        count := g.static_size(target, 0)
+    ):
+        # Only a direct call, or a net's last step, pays for finding out whether the tensor is empty.
         copied = g.Where(g.Equal(target, 0), g.vector((g.sizes(data) + [0] * count)[:count]), target)
         return [g.reshape(data, g.Where(is_empty(g, data), g.Max(target, 0), copied)), old_shape]
     if target.const is not None and target.const[:1].tolist() == [0] and -1 in target.const:
@@ -69,6 +73,11 @@ def reshape(g: Builder, data: Value, new_shape: Value | None, *, shape: Ints = (
             row = g.Reshape(g.full([1, *g.sizes(data)[1:]], 0, data.dtype), target)
             return [g.Reshape(data, [0, *g.static_shape(row)[1:]]), old_shape]
     return [g.Reshape(data, target), old_shape]
+
+
+def _may_copy(data: Value, target: Value) -> bool:
+    is_free = not all(isinstance(size, int) for size in data.shape)
+    return is_free and (target.const is None or (0 in target.const and bool((target.const[1:] <= 0).any())))
 
 
 @caffe2.op("ResizeLike", onnx="Reshape", torch="torch.Tensor.reshape_as")
