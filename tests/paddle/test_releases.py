@@ -32,6 +32,8 @@ def test_each_side_of_a_change(call, answer):
 
 def test_every_behaviour_of_an_operator_has_a_probe():
     unprobed = {"checks_fed_sizes", "counting_nms_sets_lod", "slice_before_start_reads_stray_memory"}
+    # test_resizing_bytes.py has these.
+    unprobed |= {"line_resize_of_bytes_drops_fractions", "pixel_centres_in_float64"}
     assert set(PROBES) == {each.name for each in dataclasses.fields(Behaviour)} - unprobed
 
 

@@ -2,7 +2,7 @@
 
 from opregistry.formats.paddle.schema import ATTRIBUTE_FIELDS, DENSE_TENSOR, SCHEMA
 
-_DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "complex64": 23}
+_DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "uint8": 20, "complex64": 23}
 _FIELDS = {bool: "b", int: "i", float: "f", str: "s", list: "ints"}
 
 

@@ -55,6 +55,8 @@ class Behaviour:
     hardshrink_keeps_threshold: bool = False
     inclusive_average_divides_by_kernel: bool = True
     resize_multiplies_in_float64: bool = False
+    line_resize_of_bytes_drops_fractions: bool = False
+    pixel_centres_in_float64: Literal["all", "none", "rows of images"] = "all"
     resize_centres_lone_pixel_outside_images: bool = False
     nearest_voxel_is_rounded_before_bounds: bool = False
     pos_weight_applies_to_signed_logit: bool = False
@@ -106,6 +108,7 @@ _CHANGES: dict[Era, dict[str, Any]] = {
     },
     "2.6": {
         "has_0d_tensors": True,
+        "pixel_centres_in_float64": "none",
         "flat_argmax_keeps_rank": True,
         "pow_swaps_operands": False,
         "floor_division_rounds_down": True,
@@ -134,6 +137,8 @@ _CHANGES: dict[Era, dict[str, Any]] = {
     "3": {
         "scattered_integer_mean_rounds_down": True,
         "resize_multiplies_in_float64": True,
+        "line_resize_of_bytes_drops_fractions": True,
+        "pixel_centres_in_float64": "rows of images",
         "resize_centres_lone_pixel_outside_images": True,
     },
 }

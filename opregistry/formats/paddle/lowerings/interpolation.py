@@ -80,6 +80,43 @@ def _by_fractions(
     return control_flow.branch(g, growth, lambda: [resized()], lambda: [x])[0]
 
 
+def _linear_of_bytes(
+    g: Builder,
+    x: Value,
+    sizes: list[Size],
+    scales: list[float | Value],
+    coordinates: Coordinates,
+    behaviour: Behaviour,
+) -> Value:
+    """Paddle truncates a sum of floats, so each must be rounded as it rounds them, in the same order."""
+    taps, is_same = [], g.Equal(g.sum(g.Abs(g.vector(sizes) - g.vector(g.sizes(x)[2:]))), 0)
+    for axis, size in enumerate(sizes, 2):
+        before, after = (g.cast(each, DType.FLOAT) for each in (g.size(x, axis), size))
+        if coordinates == "align_corners":
+            step = (before - 1) / g.Max(after - 1, 1)
+        else:
+            step = 1 / g.cast(scales[axis - 2], DType.FLOAT) if scales else before / after
+        step = g.Where(
+            is_same, 1, step if coordinates == "half_pixel" else step * g.cast(after > 1, step.dtype)
+        )
+        pixels = g.cast(indices(g, size), DType.FLOAT)
+        at = pixels * step
+        if coordinates.endswith("half_pixel"):
+            wide = ("all", "rows of images") if (axis, x.rank) == (2, 4) else ("all",)
+            dtype = DType.DOUBLE if behaviour.pixel_centres_in_float64 in wide else DType.FLOAT
+            at = g.Max(g.cast(pixels + 0.5, dtype) * g.cast(step, dtype) - 0.5, 0)
+        low, last = g.cast(at, DType.INT64), g.size(x, axis) - 1
+        share = g.along(g.cast(at, DType.FLOAT) - g.cast(low, DType.FLOAT), axis, x.rank)
+        taps.append([(axis, g.Min(low, last), 1 - share), (axis, g.Min(low + 1, last), share)])
+    corners, terms = list(itertools.product(*taps)), []
+    for corner in [corners[place] for place in (0, 2, 1, 3)] if len(sizes) == 2 else corners:
+        term = g.cast(x, DType.FLOAT)
+        for axis, pixel, share in corner:
+            term = g.Gather(term, pixel, axis=axis) * share
+        terms.append(term)
+    return g.cast(sum(terms[1:], terms[0]), x.dtype)
+
+
 def _interpolation(method: str, ratio_from_scale: bool, is_pir: bool = False) -> Callable[..., Value]:
     def interpolate(
         g: Builder,
@@ -140,7 +177,13 @@ def _interpolation(method: str, ratio_from_scale: bool, is_pir: bool = False) ->
             "coordinates": coordinates,
             "rounding": "round_prefer_ceil" if align_corners else "floor",
         }
-        if not by_scale:
+        if mode == "linear" and x.dtype == DType.UINT8:
+            if rank == 1 and behaviour.line_resize_of_bytes_drops_fractions:
+                raise UnsupportedError(
+                    "along one axis of uint8, Paddle 3.3 does not interpolate. Cast to floats"
+                )
+            y = _linear_of_bytes(g, x, sizes, scales if by_scale else [], coordinates, behaviour)
+        elif not by_scale:
             y = resize(g, x, mode, sizes=sizes, **rules)
         elif whole:
             y = resize(g, x, mode, scales=scales, **rules)
