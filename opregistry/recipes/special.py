@@ -80,12 +80,20 @@ def hypot(g: Builder, a: Value, b: Value) -> Value:
     return g.Sqrt(a * a + b * b) * scale
 
 
+def has_sign_bit(x: Value) -> Value:
+    """The reciprocal tells -0 from 0."""
+    return (x < 0) | (1 / x < 0)
+
+
 def atan2(g: Builder, y: Value, x: Value) -> Value:
+    is_diagonal = is_infinite(g, y) & is_infinite(g, x)
+    is_below, is_left = has_sign_bit(y), has_sign_bit(x)
+    y, x = (g.Where(is_diagonal, g.Sign(each), each) for each in (y, x))
     steep = g.Abs(y) > g.Abs(x)
     divisor = g.Where(steep, y, x)
     angle = g.Atan(g.Where(steep, x, y) / g.Where(g.Equal(divisor, 0), 1, divisor))
-    half_turn = g.Where(y < 0, g.const(-math.pi, y.dtype), math.pi)
-    return g.Where(steep, half_turn / 2 - angle, g.Where(x < 0, angle + half_turn, angle))
+    half_turn = g.Where(is_below, g.const(-math.pi, y.dtype), math.pi)
+    return g.Where(steep, half_turn / 2 - angle, g.Where(is_left, angle + half_turn, angle))
 
 
 def erfinv(g: Builder, x: Value) -> Value:

@@ -73,6 +73,24 @@ Z, W = np.array([[1 + 2j, -0.5j], [3, 1 - 1j]]), np.array([[2 - 1j, 1j], [1e25 +
         (op("dot", X="z", Y="z", Out="y"), pairs((Z * Z).sum(1))),
         (op("kron", X="z", Y="z", Out="y"), pairs(np.kron(Z, Z))),
         (op("exp", X="z", Out="y"), pairs(np.exp(Z))),
+        *(
+            (op(name, X="z", Out="y"), pairs(getattr(np, name)(Z)))
+            for name in ("expm1", "log", "sqrt", "square", "reciprocal", "sin", "cos", "tan", "sinh", "cosh")
+        ),
+        (op("tanh", X="w", Out="y"), pairs(np.tanh(W))),
+        (op("sqrt", X="w", Out="y"), pairs(np.sqrt(W))),
+        (op("silu", X="z", Out="y"), pairs(Z / (1 + np.exp(-Z)))),
+        (op("elementwise_pow", X="z", Y="z", Out="y"), pairs(Z**Z)),
+        (op("fill_any_like", X="z", Out="y", value=2.0), pairs(Z * 0 + 2)),
+        (op("fill_constant", Out="y", shape=[2], value=3.0, dtype=23), pairs(np.full(2, 3 + 0j))),
+        (
+            op("pad", X="z", Out="y", paddings=[0, 1, 1, 0], pad_value=2.0),
+            pairs(np.pad(Z, [(0, 1), (1, 0)], constant_values=2)),
+        ),
+        (
+            op("set_value", Input="z", ValueTensor="w", Out="y", axes=[0], starts=[0], ends=[2], steps=[1]),
+            pairs(W),
+        ),
         (op("conj", X="z", Out="y"), pairs(Z.conj())),
         (op("tril_triu", X="z", Out="y", lower=True, diagonal=0), pairs(np.tril(Z))),
         (op("cumsum", X="z", Out="y", axis=-1), pairs(Z.cumsum(1))),
@@ -89,8 +107,16 @@ def test_a_complex_input_is_fed_as_pairs(tmp_path, operator, expected):
     np.testing.assert_allclose(y, expected, rtol=1e-5)
 
 
+def test_the_angle_of_a_real_frequency_or_of_silence_is_not_left_to_rounding(tmp_path, run):
+    transform = op("fft_r2c", X="x", Out="z", axes=[1], normalization="backward", forward=True, onesided=True)
+    model = load(tmp_path, [transform, op("angle", X="z", Out="y")], {"x": ("float32", [-1, 12])})
+    x = np.random.default_rng(0).normal(size=(16, 12)).astype("f")
+    x[0] = 0
+    np.testing.assert_allclose(run(model, x=x), np.angle(np.fft.rfft(x) + 0), atol=1e-5)
+
+
 def test_a_real_function_refuses_a_complex_input(tmp_path):
-    model = load(tmp_path, [op("tanh", X="z", Out="y")], {"z": ("complex64", [-1, 2])})
+    model = load(tmp_path, [op("asin", X="z", Out="y")], {"z": ("complex64", [-1, 2])})
     with pytest.raises(opregistry.UnsupportedError, match="does not take complex"):
         model.run({"z": pairs(Z)})
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from opregistry.catalog.lists import flat
 from opregistry.errors import Error, UnsupportedError
+from opregistry.formats.paddle.complex_functions import FUNCTIONS, Parts, power, quotient
 from opregistry.graph import Builder, DType, Value
 from opregistry.recipes import special
 
 COMPLEX_TYPES = {DType.COMPLEX64: DType.FLOAT, DType.COMPLEX128: DType.DOUBLE}
-Parts = tuple[Value, Value]
 
 
 @dataclass(eq=False, repr=False)
@@ -56,13 +56,14 @@ def refuse(operands: Iterable[Any]) -> None:
 
 
 # Operators that handle complex operands themselves.
-_AWARE = {"fft_c2c", "fft_c2r", "as_real", "real", "imag", "conj", "angle"}
+_AWARE = {"fft_c2c", "fft_c2r", "as_real", "real", "imag", "conj", "angle", "assign_value_"}
 # Operators that treat the real and the imaginary part alike.
 _BY_PART = frozenset(
     """add elementwise_add subtract elementwise_sub add_n sum reduce_sum mean reduce_mean assign concat stack
     split split_with_num reshape reshape2 flatten flatten_contiguous_range squeeze squeeze2 unsqueeze
     unsqueeze2 transpose transpose2 slice strided_slice flip roll tile expand expand_v2
-    unstack unbind tril triu tril_triu diagonal trace cumsum fold frame overlap_add""".split()  # noqa: SIM905
+    unstack unbind tril triu tril_triu diagonal trace cumsum fold frame overlap_add
+    set_value_with_tensor""".split()  # noqa: SIM905
 )
 # They do so too, and their operands of integers or booleans say which elements to take.
 _PICKERS = frozenset(
@@ -70,6 +71,12 @@ _PICKERS = frozenset(
     where""".split()  # noqa: SIM905
 )
 _PRODUCTS = {"multiply", "elementwise_mul", "matmul", "matmul_v2", "bmm", "einsum", "dot", "mv", "kron"}
+_BROADCASTING = {"divide": quotient, "elementwise_div": quotient, "elementwise_pow": power}
+# They fill a tensor with one real number.
+_FILLS = frozenset(
+    """full full_with_tensor fill_constant zeros ones empty full_like zeros_like ones_like empty_like
+    fill_any_like fill_zeros_like""".split()  # noqa: SIM905
+)
 
 
 def dispatch(g: Builder, name: str, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -77,7 +84,10 @@ def dispatch(g: Builder, name: str, function: Callable[..., Any], arguments: dic
     operands = flat([each for each in arguments.values() if isinstance(each, Value | list)])
     if name == "cast" and (arguments["dtype"] in COMPLEX_TYPES or isinstance(arguments["x"], Complex)):
         return _cast(g, arguments["x"], arguments["dtype"])
-    if name in _AWARE or not any(isinstance(each, Complex) for each in operands):
+    takes_complex = any(isinstance(each, Complex) for each in operands)
+    if name in _FILLS and (takes_complex or arguments.get("dtype") in COMPLEX_TYPES):
+        return _filled(g, function, arguments)
+    if name in _AWARE or not takes_complex:
         return function(g, **arguments)
 
     operands = [each for each in operands if name not in _PICKERS or each.is_float]
@@ -92,9 +102,23 @@ def dispatch(g: Builder, name: str, function: Callable[..., Any], arguments: dic
 
         return function(g, **{key: swapped(each) for key, each in arguments.items()} | changed)
 
-    if name in ("divide", "elementwise_div") and arguments.get("axis", -1) == -1:
-        return _quotient(g, *(parts(g, each) for each in operands))
-    return _by_parts(g, name, on, [parts(g, each) for each in operands])
+    halves = [parts(g, each) for each in operands]
+    if name in _BROADCASTING and arguments.get("axis", -1) == -1:
+        return joined(g, *_BROADCASTING[name](g, *halves))
+    if name == "set_value" and len(halves) == 1 and (values := arguments.get("values")):
+        if not all(isinstance(each, int | float | complex) for each in values):
+            raise Error("the values must be numbers")
+        a, b = halves[0]
+        return joined(g, on(a, values=[z.real for z in values]), on(b, values=[z.imag for z in values]))
+    return _by_parts(g, "set_value_with_tensor" if name == "set_value" and halves[1:] else name, on, halves)
+
+
+def _filled(g: Builder, function: Callable[..., Value], arguments: dict[str, Any]) -> Value:
+    refuse([arguments.get("tensor")])
+    dtype = arguments.get("dtype")
+    changed = {key: parts(g, each)[0] for key, each in arguments.items() if isinstance(each, Complex)}
+    real = function(g, **arguments | changed | {"dtype": COMPLEX_TYPES.get(dtype, dtype)})  # type: ignore[arg-type]
+    return joined(g, *parts(g, real)) if dtype is None or dtype in COMPLEX_TYPES else real
 
 
 def _by_parts(g: Builder, name: str, on: Callable[..., Any], operands: list[Parts]) -> Any:
@@ -103,8 +127,10 @@ def _by_parts(g: Builder, name: str, on: Callable[..., Any], operands: list[Part
         return on(a)
     if name == "abs":
         return special.hypot(g, a, b)
-    if name == "exp":
-        return joined(g, on(a) * g.Cos(b), on(a) * g.Sin(b))
+    if name in FUNCTIONS:
+        return joined(g, *FUNCTIONS[name](g, a, b))
+    if name in ("pad", "pad3d"):
+        return joined(g, on(a), on(b, pad_value=0))
     if name == "scale" and len(operands) == 1:
         return joined(g, on(a), on(b, bias=0))
     if name in _PRODUCTS and len(operands) == 2:
@@ -115,13 +141,6 @@ def _by_parts(g: Builder, name: str, on: Callable[..., Any], operands: list[Part
     if isinstance(real, list):
         return [joined(g, *pair) for pair in zip(real, imaginary, strict=True)]
     return joined(g, real, imaginary)
-
-
-def _quotient(g: Builder, dividend: Parts, divisor: Parts) -> Complex:
-    """It divides by the magnitude twice, since its square may be out of range."""
-    (a, b), size = dividend, special.hypot(g, *divisor)
-    c, d = (each / size for each in divisor)
-    return joined(g, (a * c + b * d) / size, (b * c - a * d) / size)
 
 
 def _cast(g: Builder, x: Value, dtype: DType) -> Value:

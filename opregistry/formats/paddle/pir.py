@@ -259,4 +259,6 @@ def _value(attribute: Any) -> Any:
         # Its dtype, and then one number or the two parts of a complex one.
         real, imaginary = _field(value, 1, int | float), _field(value, 2, float, None)
         return real if imaginary is None else complex(real, imaginary)
+    if kind in ("0.a_c64", "0.a_c128"):
+        return complex(_field(value, 0, int | float), _field(value, 1, int | float))
     return tuple(value) if isinstance(value, list) else value

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opregistry.errors import Error
-from opregistry.formats.paddle import lod
+from opregistry.formats.paddle import complexes, lod
 from opregistry.formats.paddle.common import indices, is_data
 from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.operands import Count, Scalar, Sizes, exact_number
@@ -114,7 +114,10 @@ def constant(g: Builder, shape: Ints, dtype: DType, *spellings: Numbers) -> Valu
         raise Error(f"{len(values)} values do not fill the shape {list(shape)}")
     if not all(isinstance(each, int | float | complex) for each in values):
         raise Error("the values must be numbers")
-    return g.const(np.array(values).reshape(shape), dtype)
+    array = np.array(values).reshape(shape)
+    if part := complexes.COMPLEX_TYPES.get(dtype):
+        return complexes.from_pairs(g.const(np.stack([array.real, array.imag], -1), part))
+    return g.const(array, dtype)
 
 
 @op(

@@ -68,12 +68,13 @@ def _transformed(
         return pairs
     # onnxruntime loses digits where a length is not a power of two.
     wide = g.unsqueeze(g.cast(pairs, DType.DOUBLE), [0])
+    # Its inverse DFT divides in float32. That of the conjugate, conjugated, is the same but for the factor.
+    wide = wide if forward else wide * [1, -1]
     for axis in axes:
-        wide = g.DFT(wide, axis=axis + 1, inverse=not forward)
-    # The inverse DFT has already divided by the length.
-    power = {"backward": 0, "ortho": 0.5, "forward": 1}[normalization]
-    if power:
-        wide = wide * g.cast(g.count(pairs, axes), DType.DOUBLE) ** (-power if forward else power)
+        wide = g.DFT(wide, axis=axis + 1)
+    wide = wide if forward else wide * [1, -1]
+    if power := {"backward": not forward, "ortho": 0.5, "forward": forward}[normalization]:
+        wide = wide * g.cast(g.count(pairs, axes), DType.DOUBLE) ** -float(power)
     return g.cast(g.squeeze(wide, [0]), pairs.dtype)
 
 
@@ -91,8 +92,14 @@ def fft_r2c(
     """A complex result is given as floats, with a last axis for the two parts."""
     pairs = complexes.joined(g, *complexes.parts(g, x))
     whole = fft_c2c(g, pairs, axes=axes, normalization=normalization, forward=forward)
-    last = g.axis(x, axes[-1])
-    return complexes.from_pairs(g.slice(whole, last, 0, g.size(x, last) // 2 + 1)) if onesided else whole
+    # The first and the middle frequency are real. A rounding error there would turn an angle of pi into -pi.
+    is_zero = g.const([False, True])
+    for axis in _axes(g, pairs, axes):
+        twice = indices(g, size := g.size(x, axis)) * 2
+        is_zero = is_zero & g.along(g.Equal(twice, 0) | g.Equal(twice, size), axis, pairs.rank)
+    # Adding zeros turns -0 into 0, so that silence has the angle 0.
+    whole, last = g.Where(is_zero, 0, whole) + [0, 0], g.axis(x, axes[-1])  # noqa: RUF005
+    return complexes.from_pairs(g.slice(whole, last, 0, g.size(x, last) // 2 + 1) if onesided else whole)
 
 
 @op("fft_c2r", "fft_c2r", onnx="DFT", torch="torch.fft.irfftn")
