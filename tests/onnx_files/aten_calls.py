@@ -57,6 +57,7 @@ ELEMENTWISE = [
     *each("deg2rad rad2deg", N),
     *each("erfc special_ndtr sinc", np.round(M * 4) / 2),
     *each("isposinf isneginf", ODD),
+    ("atan2", np.float32([[0], [-0.0], [np.inf], [-np.inf]]), np.float32([0, -0.0, -1, np.inf, -np.inf])),
     *each("fmax fmin", ODD, ODD[::-1].copy()),
     *each("heaviside copysign", M * (N > 0), -np.round(M)),
     ("isin", N, D, False, True),
@@ -320,6 +321,8 @@ QUANTIZERS = [
 ]
 LOSSES = [
     *each("l1_loss mse_loss", M, UNIT, 1),
+    ("l1_loss", M[:0], M[:0], 1),
+    ("mean", M[:0], (0,), False),
     *each("smooth_l1_loss huber_loss", M, UNIT, 0, 0.7),
     *(("kl_div", M, UNIT * B, 2, log_target) for log_target in (False, True)),
     ("binary_cross_entropy", UNIT * B, UNIT[::-1].copy(), np.abs(M), 1),
@@ -333,7 +336,9 @@ MATRICES = [
     ("linalg_solve_triangular", S, M, True, True, False),
     ("linalg_solve_triangular", S, M.T.copy(), False, False, True),
     *(("matrix_power", S, n) for n in (5, 0, -2)),
+    ("matrix_power", np.float32([[np.inf, 1], [1, 1]]), 2),
     ("kron", S, M),
+    ("kron", N, M),
 ]
 FOURIER = [
     *each("fft_fft fft_ifft fft_rfft fft_irfft", X, 7, 1, "forward"),

@@ -143,6 +143,9 @@ def test_a_string_is_never_dropped(form, tmp_path):
     [
         (("embedding", M, np.array([-1])), "out of range"),
         (("inverse", np.ones((2, 2), np.float32)), "singular"),
+        (("binary_cross_entropy", M, M, None, 0), "between 0 and 1"),
+        (("huber_loss", M, M, 0, 0.0), "delta must be positive"),
+        (("matrix_power", M, 0), "square"),
         (("dropout", M, 0.5, True), "random"),
     ],
 )

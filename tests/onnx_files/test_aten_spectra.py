@@ -101,3 +101,27 @@ def test_a_decomposition_is_pytorchs_but_for_signs(name, arguments, expected):
     if name != "linalg_eigh":
         u, values, v = found
         assert_same(u * values[:, None] @ (v.swapaxes(1, 2) if name == "svd" else v), X, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["flag = Constant <value_int = 1> ()", "yes = Constant <value = bool {1}> ()  flag = Identity(yes)"],
+)
+def test_return_complex_is_seen_however_it_is_stored(flag, tmp_path):
+    nodes = f"""row = Flatten(x)  {flag}
+        s = aten.stft <n_fft = 8, hop_length = 2, win_length = 8, normalized = 0, onesided = 1>
+            (row, window, flag)
+        y = aten.abs(s)"""
+    expected = torch.stft(T(X).flatten(1), 8, 2, 8, WINDOW, center=False, return_complex=True).abs()
+    check_every_route(spectral(nodes), {"x": X}, expected, tmp_path, 1e-4)
+
+
+def test_a_fed_size_of_minus_one_is_that_of_the_input(tmp_path):
+    model, feeds = as_file("fft_irfftn", [X, np.array([-1, -1]), (1, 2), None])
+    check_every_route(model, feeds, torch.fft.irfftn(T(X), dim=(1, 2)), tmp_path, 1e-4)
+
+
+def test_an_inverse_transform_of_float64_keeps_its_digits():
+    model, feeds = as_file("fft_irfft", [x := X.astype("f8"), 9, -1, None])
+    [found] = opregistry.InferenceSession(model.SerializeToString()).run(None, feeds)
+    np.testing.assert_allclose(found, np.fft.irfft(x, 9), atol=1e-12)

@@ -27,8 +27,8 @@ _PRODUCTS = {"mul", "matmul", "mm", "bmm", "einsum", "Mul", "MatMul", "Einsum"}
 _SUMS = {"add", "sub", "Add", "Sub"}
 _QUOTIENTS = {"div", "true_divide", "Div"}
 _MEASURES = {"size", "numel", "Shape", "Size"}
-# The place of the argument that says whether stft's result is complex.
-_RETURN_COMPLEX = 7
+# The arguments of stft before the one that says whether its result is complex.
+_BEFORE_RETURN_COMPLEX = {"self", "n_fft", "hop_length", "win_length", "window", "normalized", "onesided"}
 
 
 class _Parts(NamedTuple):
@@ -47,11 +47,12 @@ class _Splitter:
         self._parts: dict[str, _Parts] = {}
         self._written: list[FileNode] = []
         self._numbers = count()
-        self._constants = {tensor.name: tensor for tensor in file.proto.graph.initializer} | {
-            node.outputs[0]: node.attributes.get("value")
-            for node in root.all_nodes()
-            if node.op_type == "Constant" and node.outputs
-        }
+        self._constants: dict[str, Any] = {tensor.name: tensor for tensor in file.proto.graph.initializer}
+        for node in root.all_nodes():
+            if node.op_type == "Constant" and node.outputs:
+                self._constants[node.outputs[0]] = next(iter(node.attributes.values()), None)
+            elif node.op_type in ("Identity", "Cast") and node.inputs and node.outputs:
+                self._constants[node.outputs[0]] = self._constants.get(node.inputs[0])
 
     def rewrite(self, graph: FileGraph) -> None:
         written: list[FileNode] = []
@@ -77,7 +78,7 @@ class _Splitter:
         places = [place for place, name in enumerate(node.inputs) if name in self._parts]
         if function in _TRANSFORMS and set(places) <= {0}:
             self._transform(node, gives_complex="irfft" not in function)
-        elif function == "stft" and not places and self._is_true(node, "return_complex", _RETURN_COMPLEX):
+        elif function == "stft" and not places and self._returns_complex(node):
             self._transform(node, gives_complex=True)
         elif function == "istft" and places == [0]:
             self._copy(node, {0: self._stacked(node.inputs[0])}, node.outputs)
@@ -190,10 +191,15 @@ class _Splitter:
     def _unstack(self, pairs: str, name: str) -> None:
         self._parts[name] = _Parts(*(self._call("select", pairs, dim=-1, index=half) for half in (0, 1)))
 
-    def _is_true(self, node: FileNode, name: str, place: int) -> bool:
-        stored = self._constants.get(node.inputs[place]) if place < len(node.inputs) else None
-        is_tensor = isinstance(stored, onnx.TensorProto)
-        return bool(self._file.array(stored).all() if is_tensor else node.attributes.get(name))  # type: ignore[arg-type]
+    def _returns_complex(self, node: FileNode) -> bool:
+        # Arguments that are attributes have no place among the inputs.
+        place = len(_BEFORE_RETURN_COMPLEX - node.attributes.keys())
+        if "return_complex" in node.attributes or not any(node.inputs[place : place + 1]):
+            return bool(node.attributes.get("return_complex"))
+        stored = self._constants.get(node.inputs[place])
+        if stored is None:
+            node.blocker = "return_complex must be a constant"
+        return bool(self._file.array(stored).all() if isinstance(stored, onnx.TensorProto) else stored)
 
     def _new_name(self) -> str:
         return f"complex part/{next(self._numbers)}"

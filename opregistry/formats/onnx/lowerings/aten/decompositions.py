@@ -7,10 +7,11 @@ from typing import Literal
 
 from opregistry.errors import UnsupportedError
 from opregistry.formats.onnx.lowerings.aten import linear
-from opregistry.formats.onnx.lowerings.aten.declare import aten
+from opregistry.formats.onnx.lowerings.aten.declare import aten, promoted
 from opregistry.graph import Builder, Value
 from opregistry.io import limits
 from opregistry.recipes import linalg
+from opregistry.recipes.expectations import expect, may_equal
 
 
 @aten("linalg_svd", onnx="Loop")
@@ -80,8 +81,11 @@ def solve_triangular(
 
 @aten("matrix_power linalg_matrix_power", onnx="MatMul")
 def matrix_power(g: Builder, self: Value, *, n: int) -> Value:
-    base, result = linear.inverse(g, self) if n < 0 else self, linalg.identity_like(g, self)
-    for digit in f"{abs(n):b}":
+    expect(self.rank > 1 and may_equal(*self.shape[-2:]), f"{self} must be square matrices")
+    if not n:
+        return linalg.identity_like(g, self)
+    result = base = linear.inverse(g, self) if n < 0 else self
+    for digit in f"{abs(n):b}"[1:]:
         result = result @ result
         result = result @ base if digit == "1" else result
     return result
@@ -92,6 +96,6 @@ def kron(g: Builder, self: Value, other: Value) -> Value:
     rank = max(self.rank, other.rank)
     if 2 * rank > limits.MOST_AXES:
         raise UnsupportedError(f"it takes at most {limits.MOST_AXES // 2} axes")
-    a, b = (g.unsqueeze(x, range(rank - x.rank)) for x in (self, other))
+    a, b = promoted(g, *(g.unsqueeze(x, range(rank - x.rank)) for x in (self, other)))
     product = g.unsqueeze(a, range(1, 2 * rank, 2)) * g.unsqueeze(b, range(0, 2 * rank, 2))
     return g.reshape(product, [m * n for m, n in zip(g.sizes(a), g.sizes(b), strict=True)])

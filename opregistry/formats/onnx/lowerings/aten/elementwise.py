@@ -168,8 +168,7 @@ def heaviside(g: Builder, self: Value, values: Value) -> Value:
 @aten("copysign", onnx="Abs, Where")
 def copysign(g: Builder, self: Value, other: Value) -> Value:
     a, b = (floating(g, x) for x in promoted(g, self, other))
-    # The reciprocal tells -0 from 0.
-    return g.Where((b < 0) | (1 / b < 0), -g.Abs(a), g.Abs(a))
+    return g.Where(special.has_sign_bit(b), -g.Abs(a), g.Abs(a))
 
 
 @aten("isin", "elements test_elements assume_unique invert", onnx="Equal, ReduceSum")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from opregistry.errors import UnsupportedError
-from opregistry.formats.onnx.lowerings.aten.declare import aten, floating
+from opregistry.formats.onnx.lowerings.aten.declare import aten, floating, promoted
 from opregistry.graph import Builder, DType, Ints, Size, Value, checks
 from opregistry.recipes import ranking, segments
 from opregistry.recipes.expectations import expect, may_equal
@@ -40,6 +40,7 @@ def _fitted(g: Builder, x: Value, axis: int, size: Size) -> Value:
 def _to_real(g: Builder, pairs: Value, axes: Sequence[int], size: Size | None, norm: Norm | None) -> Value:
     *others, last = axes
     size = (g.size(pairs, last) - 1) * 2 if size is None else size
+    expect(not isinstance(size, int) or size > 0, f"the result cannot have the length {size}")
     half = _fitted(g, pairs, last, size // 2 + 1)
     half = _transform(g, "c2c", half, others, norm, forward=False) if others else half
     steps = ranking.positions(g, size)
@@ -53,6 +54,7 @@ def _fft(
     g: Builder, kind: str, x: Value, s: Value | None, dim: Ints | None, norm: Norm | None, is_complex: bool
 ) -> Value:
     rank, count = x.rank - is_complex, None if s is None else g.static_size(g.reshape(s, [-1]), 0)
+    expect(dim != (), "dim must name an axis")
     axes = [g.axis(x, axis, -is_complex) for axis in dim or range(-(count or rank), 0)]
     expect(
         count in (None, len(axes)) and len(set(axes)) == len(axes), "it needs one size for each of its axes"
@@ -60,9 +62,13 @@ def _fft(
     sizes: list[Size | None] = [None] * len(axes)
     if s is not None:
         given = g.reshape(s, [-1])
-        sizes = [g.Gather(given, place) for place in range(len(axes))]
         if given.const is not None:
             sizes = [None if size == -1 else size for size in given.const.tolist()]
+        else:
+            usual = [g.size(x, axis) for axis in axes]
+            usual[-1] = (usual[-1] - 1) * 2 if kind == "irfft" else usual[-1]
+            given = g.Where(g.Equal(given, -1), g.vector(usual), g.cast(given, DType.INT64))
+            sizes = [g.Gather(given, place) for place in range(len(axes))]
     expect(not (kind == "rfft" and is_complex), "it takes real numbers")
     x = floating(g, x) if kind == "rfft" else _pairs(g, x, is_complex)
     for axis, size in list(zip(axes, sizes, strict=True))[: -1 if kind == "irfft" else None]:
@@ -188,6 +194,7 @@ def stft(
     """It does not pad, since torch.stft has done so. The result has a last axis for the two parts."""
     hop, length = n_fft // 4 if hop_length is None else hop_length, g.size(self, -1)
     expect(hop > 0, "hop_length must be positive")
+    self = self if window is None else promoted(g, self, window)[0]
     self = checks.require(g, self, length >= n_fft, "the signal is shorter than n_fft")
     frames = g.Gather(self, _frames(g, (length - n_fft) // hop + 1, n_fft, hop), axis=-1)
     frames = frames * g.unsqueeze(_window(g, window, win_length or n_fft, n_fft, self.dtype), [1])
@@ -218,6 +225,8 @@ def istft(
     hop = n_fft // 4 if hop_length is None else hop_length
     if self.rank not in (3, 4) or hop < 1:
         raise UnsupportedError(f"it takes spectrograms and a positive hop_length, got {self} and {hop}")
+    bins = {None: (n_fft, n_fft // 2 + 1), True: (n_fft // 2 + 1,), False: (n_fft,)}[onesided]
+    expect(any(may_equal(self.shape[-3], each) for each in bins), f"{self} does not fit n_fft={n_fft}")
     weights = g.unsqueeze(_window(g, window, win_length or n_fft, n_fft, self.dtype), [1])
     frames = _to_real(g, _pairs(g, self, True), [self.rank - 3], n_fft, _early_norm(normalized)) * weights
     count, start = g.size(frames, -1), n_fft // 2 * center

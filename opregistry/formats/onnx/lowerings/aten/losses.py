@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Literal
 
-from opregistry.formats.onnx.lowerings.aten import activations, elementwise
+from opregistry.formats.onnx.lowerings.aten import activations, elementwise, reductions
 from opregistry.formats.onnx.lowerings.aten.declare import aten, promoted
-from opregistry.graph import Builder, Value
+from opregistry.graph import Builder, Value, checks
+from opregistry.recipes import special
+from opregistry.recipes.expectations import expect
 
 # None, the mean and the sum.
 Reduction = Literal[0, 1, 2]
@@ -14,7 +16,7 @@ Reduction = Literal[0, 1, 2]
 
 def _reduced(g: Builder, losses: Value, reduction: Reduction, weight: Value | None = None) -> Value:
     losses = losses if weight is None else losses * weight
-    return losses if reduction == 0 else g.mean(losses) if reduction == 1 else g.sum(losses)
+    return losses if reduction == 0 else reductions.mean(g, losses) if reduction == 1 else g.sum(losses)
 
 
 def _distance(g: Builder, self: Value, target: Value) -> Value:
@@ -35,6 +37,7 @@ def mse_loss(g: Builder, self: Value, target: Value, *, reduction: Reduction = 1
 def smooth_l1(
     g: Builder, self: Value, target: Value, *, reduction: Reduction = 1, beta: float = 1.0
 ) -> Value:
+    expect(beta >= 0, "beta must not be negative")
     distance = _distance(g, self, target)
     losses = g.Where(distance < beta, distance * distance / (2 * beta or 1), distance - beta / 2)
     return _reduced(g, losses, reduction)
@@ -42,13 +45,15 @@ def smooth_l1(
 
 @aten("huber_loss", onnx="Abs, Where")
 def huber(g: Builder, self: Value, target: Value, *, reduction: Reduction = 1, delta: float = 1.0) -> Value:
-    return smooth_l1(g, self, target, reduction=reduction, beta=delta) * delta
+    expect(delta > 0, "delta must be positive")
+    return g.cast(smooth_l1(g, self, target, reduction=reduction, beta=delta) * delta, self.dtype)
 
 
 @aten("kl_div", onnx="Log, Mul")
 def kl_div(
     g: Builder, self: Value, target: Value, *, reduction: Reduction = 1, log_target: bool = False
 ) -> Value:
+    self, target = promoted(g, self, target)
     if log_target:
         return _reduced(g, g.Exp(target) * (target - self), reduction)
     return _reduced(g, elementwise.xlogy(g, target, target) - target * self, reduction)
@@ -59,7 +64,8 @@ def binary_cross_entropy(
     g: Builder, self: Value, target: Value, weight: Value | None, *, reduction: Reduction = 1
 ) -> Value:
     """A logarithm counts as at least -100."""
-    hit, miss = (g.Max(g.Log(chance), -100) for chance in (self, 1 - self))
+    self = checks.require(g, self, (self >= 0) & (self <= 1), "the input must lie between 0 and 1")
+    hit, miss = (g.Max(log, -100) for log in (g.Log(self), special.log1p(g, -self)))
     return _reduced(g, (target - 1) * miss - target * hit, reduction, weight)
 
 

@@ -42,7 +42,12 @@ def prod(
 def mean(
     g: Builder, self: Value, *, dim: Ints | None = None, keepdim: bool = False, dtype: int | None = None
 ) -> Value:
-    return g.mean(g.cast(self, dtype_of(dtype, self.dtype)), _axes(self, dim), keepdim)
+    """The mean of nothing is NaN, where ReduceMean gives 0."""
+    axes = _axes(self, dim)
+    means, count = g.mean(g.cast(self, dtype_of(dtype, self.dtype)), axes, keepdim), g.count(self, axes)
+    if not means.is_float or g.target.runtime == "torch" or (isinstance(count, int) and count):
+        return means
+    return g.Where(g.Equal(g.cast(count, DType.INT64), 0), math.nan, means)
 
 
 @aten("logsumexp special_logsumexp", onnx="ReduceLogSumExp")
