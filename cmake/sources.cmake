@@ -44,9 +44,8 @@ if(WITH_CUDA)
   compile_together(opregistry boxes.cu FILES csrc/kernels/nms/*.cu csrc/kernels/keypoints/*.cu
                    csrc/kernels/*_both.cc OPTIONS -fmad=false --extended-lambda)
   # A GPU that has no machine code compiles a whole unit at its first call, so the large stay apart.
-  find_sources(depthwise csrc/kernels/depthwise/*.cu)
-  target_sources(opregistry PRIVATE ${depthwise})
-  list(APPEND taken ${depthwise})
+  compile_together(opregistry strips.cu FILES csrc/kernels/depthwise/stream_strips.cu)
+  compile_together(opregistry depthwise.cu FILES csrc/kernels/depthwise/*.cu)
   compile_together(opregistry p_norm.cu FILES csrc/kernels/p_norm/*.cu)
   compile_together(opregistry losses.cu FILES csrc/kernels/*_loss/*.cu)
   compile_together(opregistry others.cu FILES csrc/kernels/*.cu)

@@ -43,6 +43,26 @@ def test_tuned_geometries(side, stride, dtype, layout, device):
         assert y.is_contiguous(memory_format=layout) and dx.is_contiguous(memory_format=layout)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("shape", "side", "stride"),
+    [
+        ((37, 24, 5, 6), 3, 1),
+        ((11, 8, 61, 19), 7, 1),
+        ((5, 40, 30, 75), 5, 2),
+        ((2, 8, 9, 1100), 7, 2),
+        ((1, 16, 150, 137), 5, 1),
+        ((3, 8, 1, 1), 3, 2),
+    ],
+)
+def test_many_images_tall_maps_and_wide_ones(shape, side, stride, dtype, layout, device):
+    window = {"stride": (stride, stride), "pad": (side // 2, side // 2)}
+    inputs, attributes = problem(shape, (side, side), dtype=dtype, device=device, layout=layout, **window)
+    assert all(map(torch.equal, check(inputs, attributes), check(inputs, attributes)))
+    check(list(map(unaligned, inputs)), attributes)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_any_geometry(seed, device):
     draw = random.Random(seed)
@@ -132,11 +152,11 @@ def test_one_gradient_alone(only, channels, device):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("stride", [1, 2])
-def test_infinity_at_an_edge_reaches_only_its_own_windows(stride, layout, device):
-    (x, w, b), attributes = problem(
-        (2, 8, 12, 11), (3, 3), stride=(stride, stride), pad=(1, 1), device=device, layout=layout
-    )
+def test_infinity_at_an_edge_reaches_only_its_own_windows(stride, dtype, layout, device):
+    where = {"dtype": dtype, "device": device, "layout": layout}
+    (x, w, b), attributes = problem((2, 8, 12, 11), (3, 3), stride=(stride, stride), pad=(1, 1), **where)
     spoiled = x.clone()
     spoiled[0, 3, 5, 0] = spoiled[1, 2, -1, -1] = torch.inf
     y = check([spoiled, w, b], attributes, differentiable=[])[0]
@@ -147,15 +167,17 @@ def test_infinity_at_an_edge_reaches_only_its_own_windows(stride, layout, device
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("channels", [2, 16])
+@pytest.mark.parametrize(
+    ("channels", "dtype"), [(2, torch.float32), (16, torch.float32), (16, torch.float16)]
+)
 @pytest.mark.parametrize(
     ("side", "stride", "pad"), [(3, 1, 0), (3, 2, 0), (3, 2, 1), (5, 1, 2), (5, 2, 0), (7, 2, 3), (2, 3, 0)]
 )
-def test_infinity_reaches_only_the_taps_that_read_it(side, stride, pad, channels, layout, device):
-    window = {"stride": (stride, stride), "pad": (pad, pad), "no_bias": True}
+def test_infinity_reaches_only_the_taps_that_read_it(side, stride, pad, channels, dtype, layout, device):
+    window = {"stride": (stride, stride), "pad": (pad, pad), "no_bias": True, "dtype": dtype}
     (x, w), attributes = problem((3, channels, 20, 18), (side, side), device=device, layout=layout, **window)
     x[0, 0, -1, -1] = x[1, 0, 9, -1] = x[1, 1, -1, 4] = x[2, 1, 0, 0] = torch.inf
-    dy = torch.rand_like(conv2d(x, w, **attributes)) + 1
+    dy = torch.rand_like(conv2d(x.float(), w.float(), **attributes), dtype=dtype) + 1
     _, dw = opregistry.lookup("mxnet::_backward_Convolution")(dy, x, w, req="null,write", **attributes)
     windows = F.unfold(exact(x), side, padding=pad, stride=stride).unflatten(1, (channels, -1))
     wanted = (windows * exact(dy).flatten(2)[:, :, None]).sum((0, 3))

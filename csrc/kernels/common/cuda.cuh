@@ -32,6 +32,9 @@ inline unsigned blocks_for(int64_t items, int per_block = kBlock) {
 
 __device__ inline int64_t global_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
+// For a gradient, which starts where the forward pass ended, as that may still be in the cache.
+__device__ inline unsigned block_from_end() { return gridDim.x - 1 - blockIdx.x; }
+
 // N elements that move in one instruction.
 template <class T, int N = 16 / sizeof(T)>
 struct alignas(sizeof(T) * N) Pack {
@@ -87,10 +90,26 @@ __device__ __forceinline__ void store_pack(T* to, const Pack<T>& pack, int64_t c
   }
 }
 
+// Rounds a pair with one instruction where it can.
+template <class T, int V>
+__device__ __forceinline__ Pack<T, V> narrow(const float (&values)[V]) {
+  if constexpr (V == 2 && std::is_same_v<T, Half>) {
+    return bit_cast<Pack<T, V>>(__floats2half2_rn(values[0], values[1]));
+  } else if constexpr (V == 2 && std::is_same_v<T, BFloat16>) {
+    return bit_cast<Pack<T, V>>(__floats2bfloat162_rn(values[0], values[1]));
+  } else {
+    Pack<T, V> pack;
+#pragma unroll
+    for (int v = 0; v < V; ++v) pack.at[v] = T(values[v]);
+    return pack;
+  }
+}
+
 // Divides by multiplying while the numbers fit in 31 bits, and plainly beyond that.
 class Divisor {
  public:
-  explicit Divisor(int64_t value = 1) : value_(value) {
+  Divisor() : Divisor(1) {}
+  explicit Divisor(int64_t value) : value_(value) {
     if (value > INT32_MAX) return;
     while ((int64_t{1} << shift_) < value) ++shift_;
     multiplier_ = static_cast<uint32_t>((((uint64_t{1} << shift_) - value) << 32) / value + 1);

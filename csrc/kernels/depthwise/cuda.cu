@@ -4,20 +4,31 @@
 namespace opregistry::kernels {
 namespace {
 
-bool is_tuned(const Depthwise& p) {
+enum class Method { Direct, Columns, Strips, Walk };
+
+Method method_for(const Depthwise& p) {
   const int side = p.rows.kernel, stride = p.rows.stride;
   const auto fits = [&](const Depthwise::Axis& axis) {
     return axis.kernel == side && axis.stride == stride && axis.dilation == 1 &&
            axis.pad <= side / 2;
   };
-  // Channels last, a 3x3 kernel takes channels in pairs.
-  const auto bits = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
-  const size_t addresses = bits(p.x) | bits(p.y) | bits(p.dy) | bits(p.dx.data);
-  if (p.channels_last() && side == 3 && (p.channels % 2 || addresses % (2 * size_of(p.dtype))))
-    return false;
-  return p.dtype != DType::Float64 && p.batch < 1 << 24 && p.multiplier == 1 &&
-         (side == 3 || side == 5 || side == 7) && stride <= 2 && fits(p.rows) && fits(p.columns) &&
-         p.batch * Strides::of_x(p).image > 0 && Strides::of_x(p).image < 1 << 28;
+  const int64_t image = Strides::of_x(p).image;
+  const bool is_usual = p.dtype != DType::Float64 && p.multiplier == 1 &&
+                        (side == 3 || side == 5 || side == 7) && stride <= 2 && fits(p.rows) &&
+                        fits(p.columns) && p.batch * image > 0 && image < 1 << 28 &&
+                        std::max<int64_t>(p.batch, p.channels) < 1 << 24;
+  if (!is_usual) return Method::Direct;
+  const bool is_half = p.dtype != DType::Float32;
+  if (!p.channels_last())
+    return !is_half ? Method::Columns : has_strips(p.dtype) ? Method::Strips : Method::Direct;
+
+  const auto comes_in_packs = [&](int channels) {
+    const auto bits = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
+    const size_t addresses = bits(p.x) | bits(p.y) | bits(p.dy) | bits(p.dx.data);
+    return p.channels % channels == 0 && addresses % (channels * size_of(p.dtype)) == 0;
+  };
+  if (side == 3) return comes_in_packs(2) ? Method::Walk : Method::Direct;
+  return is_half && comes_in_packs(8) && has_strips(p.dtype) ? Method::Strips : Method::Walk;
 }
 
 struct Position {
@@ -115,9 +126,21 @@ __global__ void __launch_bounds__(kBlock)
   }
 }
 
+template <class V>
+__device__ V sum_down_block(V value) {
+  __shared__ V shared[kWarp][kWarp];
+  __syncthreads();
+  shared[threadIdx.y][threadIdx.x] = value;
+  __syncthreads();
+  value = 0;
+#pragma unroll 4
+  for (int y = 0; y < blockDim.y; ++y) value += shared[y][threadIdx.x];
+  return value;
+}
+
 template <class T>
-__global__ void finish_kernel(const __grid_constant__ Depthwise p, const Wide<T>* partials,
-                              int64_t parts) {
+__global__ void __launch_bounds__(kWarp* kWarp)
+    finish_kernel(const __grid_constant__ Depthwise p, const Wide<T>* partials, int64_t parts) {
   const int64_t count = int64_t{p.filters()} * (p.taps() + 1), index = global_thread();
   Wide<T> total = 0;
   if (index < count) {
@@ -125,12 +148,21 @@ __global__ void finish_kernel(const __grid_constant__ Depthwise p, const Wide<T>
     for (int64_t part = threadIdx.y; part < parts; part += blockDim.y)
       total += partials[part * count + index];
   }
-  __shared__ Wide<T> shared[kWarp][kWarp];
-  shared[threadIdx.y][threadIdx.x] = total;
-  __syncthreads();
-  if (threadIdx.y > 0 || index >= count) return;
-  for (int y = 1; y < blockDim.y; ++y) total += shared[y][threadIdx.x];
-  store_filter_gradient<T>(p, index, total);
+  total = sum_down_block(total);
+  // See tap_gradient.
+  const bool is_doubtful = total != total && p.dw.data && index % (p.taps() + 1) < p.taps();
+  if (__syncthreads_or(is_doubtful)) {
+    Wide<T> again = 0;
+    for (int64_t i = threadIdx.y; is_doubtful && i < p.batch * p.rows.in && again == again;
+         i += blockDim.y) {
+      const int row = i % p.rows.in;
+      again += tap_gradient<T>(p, i / p.rows.in, index / (p.taps() + 1), index % (p.taps() + 1),
+                               {row, row + 1}, {0, p.columns.in});
+    }
+    again = sum_down_block(again);
+    if (is_doubtful) total = again;
+  }
+  if (threadIdx.y == 0 && index < count) store_filter_gradient<T>(p, index, total);
 }
 
 bool is_three_by_three(const Depthwise& p) { return p.rows.kernel == 3 && p.columns.kernel == 3; }
@@ -167,7 +199,7 @@ void finish_filter_gradients(const Cuda& cuda, const Depthwise& p, const void* p
                              int64_t parts) {
   visit_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
-    const dim3 block(kWarp, std::min<int64_t>(ceil_div(parts, 4), kWarp));
+    const dim3 block(kWarp, std::clamp<int64_t>(ceil_div(parts, 4), 4, kWarp));
     finish_kernel<T>
         <<<blocks_for(int64_t{p.filters()} * (p.taps() + 1), kWarp), block, 0, cuda.stream()>>>(
             p, static_cast<const Wide<T>*>(partials), parts);
@@ -177,7 +209,10 @@ void finish_filter_gradients(const Cuda& cuda, const Depthwise& p, const void* p
 void depthwise_forward(const Cuda& cuda, const Depthwise& p) {
   const int64_t count = p.batch * Strides::of_y(p).image;
   if (count == 0) return;
-  if (is_tuned(p)) return p.channels_last() ? walk_forward(cuda, p) : stream_forward(cuda, p);
+  const Method method = method_for(p);
+  if (method == Method::Columns) return columns_forward(cuda, p);
+  if (method == Method::Strips) return strips_forward(cuda, p);
+  if (method == Method::Walk) return walk_forward(cuda, p);
   visit_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
     const auto kernel = is_three_by_three(p) ? forward_kernel<T, 3> : forward_kernel<T, 0>;
@@ -189,16 +224,18 @@ void depthwise_forward(const Cuda& cuda, const Depthwise& p) {
 void depthwise_backward(const Cuda& cuda, const Depthwise& p) {
   visit_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
+    const Method method = method_for(p);
     Depthwise rest = p;
     // The tuned kernels only write dx.
-    if (p.dx.data && (p.dx.add || !is_tuned(p))) {
+    if (p.dx.data && (p.dx.add || method == Method::Direct)) {
       direct_data_gradient<T>(cuda, p);
       rest.dx = {};
     }
     if (!rest.dx.data && !p.wants_filter_gradients()) return;
-    if (!is_tuned(p)) direct_filter_gradients<T>(cuda, p);
-    else if (p.channels_last()) walk_backward(cuda, rest);
-    else stream_backward(cuda, rest);
+    if (method == Method::Direct) direct_filter_gradients<T>(cuda, p);
+    else if (method == Method::Walk) walk_backward(cuda, rest);
+    else if (method == Method::Columns) columns_backward(cuda, rest);
+    else strips_backward(cuda, rest);
   });
 }
 

@@ -8,6 +8,14 @@ namespace opregistry::kernels {
 struct Range {
   int begin, end;
   OPREGISTRY_INLINE int size() const { return end - begin; }
+  // The range must not be reversed.
+  OPREGISTRY_INLINE bool has(int value) const {
+    return static_cast<unsigned>(value - begin) < static_cast<unsigned>(size());
+  }
+  OPREGISTRY_INLINE Range operator&(Range other) const {
+    const int first = std::max(begin, other.begin);
+    return {first, std::max(std::min(end, other.end), first)};
+  }
 };
 
 struct Strides {

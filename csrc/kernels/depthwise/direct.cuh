@@ -64,26 +64,34 @@ __device__ Wide<T> data_gradient_at(const Depthwise& p, int64_t n, int channel, 
 void finish_filter_gradients(const Cuda& cuda, const Depthwise& p, const void* partials,
                              int64_t parts);
 
-// The tuned kernels, for channels first and for channels last. cuda.cu says what they take.
-void stream_forward(const Cuda& cuda, const Depthwise& p);
-void stream_backward(const Cuda& cuda, const Depthwise& p);
+// The tuned kernels. method_for in cuda.cu says what each takes.
+void columns_forward(const Cuda& cuda, const Depthwise& p);
+void columns_backward(const Cuda& cuda, const Depthwise& p);
+bool has_strips(DType dtype);
+void strips_forward(const Cuda& cuda, const Depthwise& p);
+void strips_backward(const Cuda& cuda, const Depthwise& p);
 void walk_forward(const Cuda& cuda, const Depthwise& p);
 void walk_backward(const Cuda& cuda, const Depthwise& p);
 
-// Calls function(zero of the element type, kernel side, stride), the last two as constants.
+// Calls function(kernel side, stride), both as constants.
+template <class Function>
+void visit_window(const Depthwise& p, Function function) {
+  using std::integral_constant;
+  const auto with_side = [&](auto side) {
+    if (p.rows.stride == 1) function(side, integral_constant<int, 1>{});
+    else function(side, integral_constant<int, 2>{});
+  };
+  if (p.rows.kernel == 3) with_side(integral_constant<int, 3>{});
+  else if (p.rows.kernel == 5) with_side(integral_constant<int, 5>{});
+  else with_side(integral_constant<int, 7>{});
+}
+
+// The same, with a zero of the element type first.
 template <class Function>
 void visit_tuned_form(const Depthwise& p, Function function) {
-  using std::integral_constant;
-  const auto with_side = [&](auto zero, auto side) {
-    if (p.rows.stride == 1) function(zero, side, integral_constant<int, 1>{});
-    else function(zero, side, integral_constant<int, 2>{});
-  };
   visit_float(p.dtype, [&](auto zero) {
-    if constexpr (sizeof zero < 8) {
-      if (p.rows.kernel == 3) with_side(zero, integral_constant<int, 3>{});
-      else if (p.rows.kernel == 5) with_side(zero, integral_constant<int, 5>{});
-      else with_side(zero, integral_constant<int, 7>{});
-    }
+    if constexpr (sizeof zero < 8)
+      visit_window(p, [&](auto side, auto stride) { function(zero, side, stride); });
   });
 }
 

@@ -40,7 +40,7 @@ inline Walk plan_walk(const Depthwise& p, int own_channels, int column_groups, i
   const int packs = p.channels / own_channels, pack_bytes = own_channels * size_of(p.dtype);
   const int64_t columns = p.batch * column_groups;
   // Bands overlap, so there are only as many as it takes to fill the device.
-  const int64_t wanted_bands = ceil_div(4 * resident_threads(), columns * packs);
+  const int64_t wanted_bands = ceil_div(resident_threads(), columns * packs);
   const int most_bands = std::max(rows / (3 * p.rows.kernel), 1);
   const int band_rows =
       round_up(ceil_div(rows, std::min<int64_t>(wanted_bands, most_bands)), p.rows.stride);
@@ -87,21 +87,6 @@ struct Place {
 
   int channel, part, column_group, first_row, first_image;
 };
-
-// Rounds a pair with one instruction where it can.
-template <class T, int V>
-__device__ __forceinline__ Pack<T, V> narrow(const float (&values)[V]) {
-  if constexpr (V == 2 && std::is_same_v<T, Half>) {
-    return bit_cast<Pack<T, V>>(__floats2half2_rn(values[0], values[1]));
-  } else if constexpr (V == 2 && std::is_same_v<T, BFloat16>) {
-    return bit_cast<Pack<T, V>>(__floats2bfloat162_rn(values[0], values[1]));
-  } else {
-    Pack<T, V> pack;
-#pragma unroll
-    for (int v = 0; v < V; ++v) pack.at[v] = T(values[v]);
-    return pack;
-  }
-}
 
 // A row's elements as they were loaded. Nothing touches them, and so waits for them, until `widen`.
 template <class F, int N>

@@ -20,30 +20,10 @@ __device__ __noinline__ void sum_over_slots(const float* shared, int count, int 
   __syncthreads();
 }
 
-// Replaces each NaN among the thread's sums for row `i` of the filter. See `tap_gradient`.
-template <class F>
-__device__ __noinline__ void redo_taps(const Depthwise& p, const Walk& w, int i, float* sums) {
-  const Place<F> place(p, w);
-  const int left = place.column_group * F::kColumns - p.columns.pad % F::S;
-  const Range rows = {place.first_row, min(place.first_row + w.band_rows, p.rows.in)},
-              columns = {max(left, 0), min(left + F::kColumns, p.columns.in)};
-  const int last_image = min(place.first_image + w.images, static_cast<int>(p.batch));
-#pragma unroll 1
-  for (int at = 0; at < F::K * F::V; ++at) {
-    float& sum = sums[at * F::kThreads];
-    if (sum == sum) continue;
-    sum = 0;
-    for (int n = place.first_image; n < last_image; ++n) {
-      sum += tap_gradient<typename F::T>(p, n, place.channel + at % F::V, i * F::K + at / F::V,
-                                         rows, columns);
-    }
-  }
-}
-
 template <class F>
 __global__ void __launch_bounds__(F::kThreads, F::K < 7 ? 2 : 1)
-    backward_kernel(const __grid_constant__ Depthwise p, const __grid_constant__ Walk w,
-                    float* partials) {
+    walk_backward_kernel(const __grid_constant__ Depthwise p, const __grid_constant__ Walk w,
+                         float* partials) {
   constexpr int K = F::K, S = F::S, V = F::V, N = F::kColumns, kReach = (K - 1) / S,
                 kRead = N / S + kReach;
   const Place<F> place(p, w);
@@ -138,10 +118,8 @@ __global__ void __launch_bounds__(F::kThreads, F::K < 7 ? 2 : 1)
   partials += (int64_t{place.part} * p.channels + first_channel) * (K * K + 1);
 #pragma unroll
   for (int i = 0; i < K; ++i) {
-    float checksum = 0;
 #pragma unroll
-    for (int at = 0; at < K * V; ++at) checksum += shared[at][thread] = dw[i][at / V][at % V];
-    if (checksum != checksum && p.dw.data) redo_taps<F>(p, w, i, &shared[0][thread]);
+    for (int at = 0; at < K * V; ++at) shared[at][thread] = dw[i][at / V][at % V];
 #pragma unroll
     for (int v = 0; v < V && i == K - 1; ++v) shared[K * V + v][thread] = db[v];
     sum_over_slots<V, F::kThreads>(shared[0], K + (i == K - 1), p.channels - first_channel,
@@ -150,17 +128,18 @@ __global__ void __launch_bounds__(F::kThreads, F::K < 7 ? 2 : 1)
 }
 
 template <class F>
-void launch(const Cuda& cuda, const Depthwise& p) {
+void launch_walk_backward(const Cuda& cuda, const Depthwise& p) {
   const int groups = ceil_div(p.columns.in + p.columns.pad % F::S, F::kColumns);
-  // A block's sums take at most a sixteenth of the memory of the x that it covers.
+  // A block's sums take at most this fraction of the memory of the x that it covers.
+  constexpr int kFraction = F::K == 3 ? 32 : 16;
   const int least_rows =
-      16 * (p.taps() + 1) * sizeof(float) / (F::kColumns * sizeof(typename F::T));
+      kFraction * (p.taps() + 1) * sizeof(float) / (F::kColumns * sizeof(typename F::T));
   const Walk w = plan_walk(p, F::V, groups, p.rows.in, p.wants_filter_gradients() ? least_rows : 0);
   const int64_t parts = w.blocks / w.channel_blocks.value();
   float* partials = p.wants_filter_gradients()
                         ? cuda.scratch<float>(parts * p.channels * (p.taps() + 1))
                         : nullptr;
-  backward_kernel<F><<<w.blocks, w.block, 0, cuda.stream()>>>(p, w, partials);
+  walk_backward_kernel<F><<<w.blocks, w.block, 0, cuda.stream()>>>(p, w, partials);
   if (partials) finish_filter_gradients(cuda, p, partials, parts);
 }
 
@@ -168,7 +147,7 @@ void launch(const Cuda& cuda, const Depthwise& p) {
 
 void walk_backward(const Cuda& cuda, const Depthwise& p) {
   visit_tuned_form(p, [&](auto zero, auto side, auto stride) {
-    launch<Form<decltype(zero), side.value, stride.value>>(cuda, p);
+    launch_walk_backward<Form<decltype(zero), side.value, stride.value>>(cuda, p);
   });
 }
 

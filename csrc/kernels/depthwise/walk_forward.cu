@@ -8,7 +8,7 @@ template <class F>
 __global__ void __launch_bounds__(F::kThreads, F::K == 3   ? 4
                                                : F::K == 5 ? 3
                                                            : 2)
-    forward_kernel(const __grid_constant__ Depthwise p, const __grid_constant__ Walk w) {
+    walk_forward_kernel(const __grid_constant__ Depthwise p, const __grid_constant__ Walk w) {
   constexpr int K = F::K, S = F::S, V = F::V, N = F::kColumns / S, kOpen = ceil_div(K, S),
                 kRead = (N - 1) * S + K;
   const Place<F> place(p, w);
@@ -88,16 +88,16 @@ __global__ void __launch_bounds__(F::kThreads, F::K == 3   ? 4
 }
 
 template <class F>
-void launch(const Cuda& cuda, const Depthwise& p) {
+void launch_walk_forward(const Cuda& cuda, const Depthwise& p) {
   const Walk w = plan_walk(p, F::V, ceil_div(p.columns.out, F::kColumns / F::S), p.rows.out, 0);
-  forward_kernel<F><<<w.blocks, w.block, 0, cuda.stream()>>>(p, w);
+  walk_forward_kernel<F><<<w.blocks, w.block, 0, cuda.stream()>>>(p, w);
 }
 
 }  // namespace
 
 void walk_forward(const Cuda& cuda, const Depthwise& p) {
   visit_tuned_form(p, [&](auto zero, auto side, auto stride) {
-    launch<Form<decltype(zero), side.value, stride.value>>(cuda, p);
+    launch_walk_forward<Form<decltype(zero), side.value, stride.value>>(cuda, p);
   });
 }
 
