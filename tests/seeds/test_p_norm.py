@@ -92,7 +92,7 @@ def test_ties_share_the_gradient(device):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("porder", [math.inf, -math.inf])
-@pytest.mark.parametrize("shape", [(1, 300, 1027), (9, 6, 200), (600, 5, 3), (1, 44000, 3)])
+@pytest.mark.parametrize("shape", [(1, 300, 1027), (9, 6, 200), (2, 7, 40), (600, 5, 3), (1, 44000, 3)])
 def test_ties_in_some_of_many_columns(shape, porder, dtype, device):
     x = (torch.randn(shape) * 3).round().to(device, dtype)
     x[0, :, 0], x[0, :, 1], x[0, 2, 2] = 0, -1, math.nan
@@ -103,6 +103,16 @@ def test_ties_in_some_of_many_columns(shape, porder, dtype, device):
     want = slope(exact(x), exact(out), exact(upstream), **attributes)
     assert torch.equal(got.isnan().cpu(), want.isnan().cpu())
     assert_matches(got.nan_to_num(), want.nan_to_num(), dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("length", [2, 7, 100, 1001, 4096, 8100])
+def test_ties_along_rows(length, dtype, device):
+    x = (torch.randn(37, length) * 2).round().clamp(-4, 4).to(device, dtype)
+    attributes = {"porder": math.inf, "axis": 1}
+    for each in (x, unaligned(x)):
+        [out] = check_against(norm, "paddle::p_norm", [each], attributes)
+        check_against(slope, "paddle::p_norm_grad", [each, out, torch.randn_like(out)], attributes)
 
 
 def test_a_long_sum_keeps_its_digits(device):

@@ -35,7 +35,17 @@ def problem(classes, size, dtype, device="cpu", batch=2):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     ("classes", "size", "gamma"),
-    [(2, (25, 27), 2), (19, (31, 35), 1), (21, (5, 3), 0), (81, (7, 9), 1.5), (130, (1, 2), 0.5)],
+    [
+        (2, (25, 27), 2),
+        (11, (13, 11), 2),
+        (19, (31, 35), 1),
+        (21, (5, 3), 0),
+        (81, (7, 9), 1.5),
+        (81, (16, 18), 2),
+        (91, (10, 17), 2),
+        (130, (1, 2), 0.5),
+        (288, (8, 9), 1),
+    ],
 )
 def test_both_operators(classes, size, gamma, dtype, device):
     inputs = problem(classes, size, dtype, device)

@@ -25,7 +25,7 @@ template <class T, class Change>
 __device__ __forceinline__ void change_packs(const PNorm& p, Change change) {
   constexpr int kStep = kBlock * Pack<T>::kSize;
   const int64_t first =
-      int64_t{blockIdx.x} * kPacksPerThread * kStep + threadIdx.x * Pack<T>::kSize;
+      int64_t{block_from_end()} * kPacksPerThread * kStep + threadIdx.x * Pack<T>::kSize;
   const int64_t left = p.outer * p.length * p.inner - first;
   Pack<T> packs[kPacksPerThread];
 #pragma unroll
@@ -63,28 +63,86 @@ __global__ void __launch_bounds__(kBlock)
   });
 }
 
-// Counts a row's ties and uses them at once, while the row is still in the cache.
+// Counts a row's ties and uses them at once. What the registers do not hold is still in the cache.
 template <class T, class Kind>
 __global__ void __launch_bounds__(kBlock) spread_over_ties_kernel(PNorm p, int width, Kind kind) {
   using P = Pack<T>;
-  const int64_t row = global_thread() >> (__ffs(width) - 1);
+  const int64_t row = (int64_t{block_from_end()} * kBlock + threadIdx.x) >> (__ffs(width) - 1);
   const int lane = threadIdx.x & (width - 1),
             count = row < p.outer ? static_cast<int>(p.length) : 0;
   const T* x = static_cast<const T*>(p.x) + row * p.length;
   T* out = static_cast<T*>(p.out) + row * p.length;
-  const Wide<T> norm = count ? Wide<T>(static_cast<const T*>(p.norm)[row]) : 0;
-  const Wide<T> gradient = count ? Wide<T>(static_cast<const T*>(p.norm_grad)[row]) : 0;
-  const Wide<T> ties =
-      reduce_group(reduce_run(x, count, lane, width, norm, TieCount<Wide<T>>{}), width, Plus{});
-  const auto factors = kind.factors(norm, gradient, ties);
   const int head =
       min(count, static_cast<int>(-reinterpret_cast<uintptr_t>(x) % sizeof(P) / sizeof(T)));
-  for (int i = lane; i < head; i += width) out[i] = T(kind.slope(Wide<T>(x[i]), factors));
-  for (int at = head + lane * P::kSize; at < count; at += width * P::kSize) {
-    P pack = load_pack(x + at, count - at);
+  const int packs = min((count - head) / P::kSize, kUnroll * width), rest = head + packs * P::kSize;
+  P held[kUnroll] = {};
+#pragma unroll
+  for (int u = 0; u < kUnroll; ++u) {
+    if (lane + u * width < packs)
+      held[u] = load_aligned<P>(x + head + (lane + u * width) * P::kSize);
+  }
+  const Wide<T> norm = count ? Wide<T>(static_cast<const T*>(p.norm)[row]) : 0;
+  const Wide<T> gradient = count ? Wide<T>(static_cast<const T*>(p.norm_grad)[row]) : 0;
+  const TieCount<Wide<T>> tied;
+  Wide<T> ties = reduce_run(x + rest, count - rest, lane, width, norm, tied);
+  for (int i = lane; i < head; i += width) ties += tied.term(Wide<T>(x[i]), norm);
+#pragma unroll
+  for (int i = 0; i < kUnroll * P::kSize; ++i) {
+    if (lane + i / P::kSize * width < packs)
+      ties += tied.term(Wide<T>(held[i / P::kSize].at[i % P::kSize]), norm);
+  }
+  const auto factors = kind.factors(norm, gradient, reduce_group(ties, width, Plus{}));
+  const auto store = [&](int at, P pack) {
 #pragma unroll
     for (T& value : pack.at) value = T(kind.slope(Wide<T>(value), factors));
     store_pack(out + at, pack, count - at);
+  };
+#pragma unroll
+  for (int u = 0; u < kUnroll; ++u) {
+    if (lane + u * width < packs) store(head + (lane + u * width) * P::kSize, held[u]);
+  }
+  for (int i = lane; i < head; i += width) out[i] = T(kind.slope(Wide<T>(x[i]), factors));
+  for (int at = rest + lane * P::kSize; at < count; at += width * P::kSize)
+    store(at, load_pack(x + at, count - at));
+}
+
+constexpr int kRowsPerPack = 4;
+
+// Where rows are whole packs, a thread keeps the factors of its columns for a few rows.
+template <class T, class Kind>
+__global__ void __launch_bounds__(kBlock)
+    spread_packed_columns_kernel(PNorm p, Divisor packs, Divisor bands, const Wide<T>* ties,
+                                 unsigned* found, Kind kind) {
+  using P = Pack<T>;
+  int64_t outer = int64_t{block_from_end()} * kBlock + threadIdx.x;
+  const int64_t column = packs.take(outer) * P::kSize, row = bands.take(outer) * kRowsPerPack;
+  if (outer >= p.outer) return;
+  const int64_t first = (outer * p.length + row) * p.inner + column,
+                index = outer * p.inner + column;
+  const int rows = min(p.length - row, int64_t{kRowsPerPack});
+  P held[kRowsPerPack] = {};
+#pragma unroll
+  for (int r = 0; r < kRowsPerPack; ++r) {
+    if (r < rows) held[r] = load_aligned<P>(static_cast<const T*>(p.x) + first + r * p.inner);
+  }
+  const P norms = load_aligned<P>(static_cast<const T*>(p.norm) + index);
+  const P gradients = load_aligned<P>(static_cast<const T*>(p.norm_grad) + index);
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) {
+    const auto factors = kind.factors(Wide<T>(norms.at[i]), Wide<T>(gradients.at[i]),
+                                      Kind::kSharesTies && ties ? ties[index + i] : 1);
+    unsigned extremes = 0;
+#pragma unroll
+    for (P& pack : held) {
+      const Wide<T> x = pack.at[i];
+      extremes += x != 0 && math::abs(x) == factors.a;
+      pack.at[i] = T(kind.slope(x, factors));
+    }
+    if (Kind::kSharesTies && found && extremes) atomicAdd(found + index + i, extremes);
+  }
+#pragma unroll
+  for (int r = 0; r < kRowsPerPack; ++r) {
+    if (r < rows) store_aligned(static_cast<T*>(p.out) + first + r * p.inner, held[r]);
   }
 }
 
@@ -149,6 +207,15 @@ __global__ void __launch_bounds__(kBlock)
 template <class T, class Kind>
 void spread_columns(const Cuda& cuda, const PNorm& p, const Wide<T>* ties, unsigned* found,
                     Kind kind) {
+  if constexpr (sizeof(T) < 8) {
+    if (columns_come_in_packs<T>(p) && p.inner >= kWarp) {
+      const int64_t packs = p.inner / Pack<T>::kSize, bands = ceil_div(p.length, kRowsPerPack);
+      spread_packed_columns_kernel<T>
+          <<<blocks_for(p.outer * bands * packs), kBlock, 0, cuda.stream()>>>(
+              p, Divisor(packs), Divisor(bands), ties, found, kind);
+      return;
+    }
+  }
   spread_columns_kernel<T><<<spreading_blocks<T>(p), kBlock, 0, cuda.stream()>>>(
       p, Divisor(p.inner), Divisor(p.length), ties, found, kind);
 }
@@ -157,7 +224,7 @@ void spread_columns(const Cuda& cuda, const PNorm& p, const Wide<T>* ties, unsig
 // any order, and with many columns the atomics do not queue even if all is tied.
 template <class T, class Kind>
 bool spread_as_if_untied(const Cuda& cuda, const PNorm& p, Kind kind) {
-  constexpr int64_t kLeastColumns = 1024;
+  constexpr int64_t kLeastColumns = 256;
   if constexpr (sizeof(T) >= 4) {
     const int64_t columns = p.outer * p.inner;
     if (p.inner == 1 || columns < kLeastColumns || p.length > UINT32_MAX) return false;
@@ -177,7 +244,7 @@ void spread(const Cuda& cuda, const PNorm& p, Kind kind) {
   if constexpr (Kind::kSharesTies) {
     constexpr int64_t kCachedRowBytes = 64 << 10;
     if (p.inner == 1 && p.length * int64_t{sizeof(T)} <= kCachedRowBytes) {
-      const int width = row_width<T>(p);
+      const int width = std::min(2 * row_width<T>(p), kBlock);
       spread_over_ties_kernel<T>
           <<<blocks_for(p.outer * width), kBlock, 0, cuda.stream()>>>(p, width, kind);
       return;

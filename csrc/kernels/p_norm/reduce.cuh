@@ -183,7 +183,8 @@ struct ColumnGrid {
     const int across = power_of_two_up_to(2 * packs - 1, kWarp);
     const int deep = power_of_two_up_to(p.length / kRowsPerThread, kBlock / across);
     block = dim3(kBlock / deep, deep);
-    piece = piece_length(p.length, packs * deep, 4 * resident_threads(), deep * kRowsPerThread);
+    const int64_t threads = (pack == 1 ? 4 : 1) * resident_threads();
+    piece = piece_length(p.length, packs * deep, threads, deep * kRowsPerThread);
     grid = dim3(blocks_for(packs, block.x), std::max<int64_t>(ceil_div(p.length, piece), 1));
   }
 
@@ -191,21 +192,25 @@ struct ColumnGrid {
   int64_t piece;
 };
 
+template <class T>
+bool columns_come_in_packs(const PNorm& p) {
+  using P = Pack<T>;
+  return p.inner % P::kSize == 0 && is_aligned<P>(p.x) && is_aligned<P>(p.out) &&
+         is_aligned<P>(p.norm) && is_aligned<P>(p.norm_grad);
+}
+
 template <class T, class Function>
 void visit_column_pack(const PNorm& p, Function function) {
-  using P = Pack<T>;
-  const bool aligned = is_aligned<P>(p.x) && is_aligned<P>(p.out) && is_aligned<P>(p.norm) &&
-                       is_aligned<P>(p.norm_grad);
   // Doubles are wide enough as they are.
   if constexpr (sizeof(T) < 8) {
-    if (aligned && p.inner % P::kSize == 0) return function(P{});
+    if (columns_come_in_packs<T>(p)) return function(Pack<T>{});
   }
   function(Pack<T, 1>{});
 }
 
 template <class T>
 int row_width(const PNorm& p) {
-  return power_of_two_up_to(2 * p.length / (kUnroll * Pack<T>::kSize), kBlock);
+  return power_of_two_up_to(p.length / (kUnroll * Pack<T>::kSize), kBlock);
 }
 
 template <class T, class Out, class Kind>
