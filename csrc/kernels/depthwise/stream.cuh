@@ -107,11 +107,12 @@ __device__ __forceinline__ auto stream(Chunks chunks, Fetch fetch, Start start, 
 // What such a walker reads beside its rows must be finite, or its work would be done twice.
 template <class Walker>
 __device__ __forceinline__ void clear_margins(const Tiling& t) {
-  if (!Walker::kReadsMargins) return;
+  if constexpr (Walker::kReadsMargins) {
 #pragma unroll 1
-  for (int at = threadIdx.x * kCopyBytes; at < t.out.offset; at += blockDim.x * kCopyBytes)
-    *shared_at<uint4>(shared_base() + at) = {};
-  __syncthreads();
+    for (int at = threadIdx.x * kCopyBytes; at < t.out.offset; at += blockDim.x * kCopyBytes)
+      *shared_at<uint4>(shared_base() + at) = {};
+    __syncthreads();
+  }
 }
 
 // A bound on a block's size is the portable way to limit its registers.

@@ -81,7 +81,8 @@ struct ColumnForward {
         for (int age = 0; age < kOpen; ++age) sums[age] = age ? open[max(age - 1, 0)] : bias;
 #pragma unroll
         for (int s = 0; s < S; ++s, from += t.x.row_pitch) {
-          if (!inner && (S == 1 || !x.rows.has(step * S + s - pad))) continue;
+          bool has_row = inner || (S > 1 && x.rows.has(step * S + s - pad));
+          if (!has_row) continue;
 #pragma unroll
           for (int j = 0; j < K; ++j) {
             const float value = shared_at<float>(from)[j];

@@ -83,9 +83,15 @@ struct PowerNorm : Summed<Real> {
   }
   template <class V>
   OPREGISTRY_INLINE V slope_from_power(V x, V power, V gradient) const {
+    const V size = power * gradient;
+    const auto is_flat = (x == 0) | (gradient == 0);
+#ifdef __CUDACC__
+    // Given the bits, nvcc branches around the power of every element.
+    return is_flat ? V{} : x < 0 ? -size : size;
+#else
     const auto sign = bit_cast<Bits<V>>(x) & math::Format<V>::kSign;
-    return ((x == 0) | (gradient == 0)) ? V{}
-                                        : bit_cast<V>(bit_cast<Bits<V>>(power * gradient) ^ sign);
+    return is_flat ? V{} : bit_cast<V>(bit_cast<Bits<V>>(size) ^ sign);
+#endif
   }
 };
 

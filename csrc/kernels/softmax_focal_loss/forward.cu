@@ -15,53 +15,21 @@ __device__ inline float fast_exp(float x) {
 }
 __device__ inline double fast_exp(double x) { return ::exp(x); }
 
-// A write of part of a sector is slow. Where planes of floats do not start on one, warps overlap by
-// a sector's worth of cells, and of each class every warp writes the three sectors that it covers.
-constexpr int kOverlap = 8, kAdvance = kWarp - kOverlap;
-
-template <bool kOverlaps>
-struct Place {
-  // `slots` is the number of threads for each group.
-  __device__ Place(const SoftmaxFocalLoss& p, const Divisor& slots) {
-    int64_t group = global_thread(), cell = slots.take(group);
-    first = group * p.classes * p.cells;
-    if constexpr (kOverlaps) {
-      const int lane = threadIdx.x % kWarp;
-      cell = cell / kWarp * kAdvance - kOverlap + lane;
-      has_loss = lane >= kOverlap, writes = 0;
-      const unsigned start = reinterpret_cast<uintptr_t>(p.output) / sizeof(float) + first;
-#pragma unroll
-      for (unsigned c = 0; c < kOverlap; ++c) {
-        const unsigned skew = (start + c * static_cast<unsigned>(p.cells)) % kOverlap;
-        writes |= (lane - kOverlap + skew < kAdvance) << c;
-      }
-    }
-    exists = group < p.groups && (!kOverlaps || (cell >= 0 && cell < p.cells));
-    index = group * p.cells + cell, first += cell;
-  }
-
-  // Among all cells, and of the cell's first class among all scores.
-  int64_t index, first;
-  bool exists, has_loss = true;
-  // A bit for each class, modulo kOverlap.
-  unsigned writes = ~0u;
-};
-
-// Given a plain condition, the compiler makes a branch for each store.
-__device__ __forceinline__ void store_if(int wanted, float* to, float value) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2; }" ::"r"(wanted),
-               "l"(to), "f"(value));
+__device__ inline int64_t first_element(const SoftmaxFocalLoss& p, const Divisor& cells,
+                                        int64_t index) {
+  const int64_t cell = cells.take(index);
+  return index * p.classes * p.cells + cell;
 }
 
 // Up to kMostClasses scores stay in registers and are read once. With 0 they are read three times.
-template <class T, int kMostClasses, bool kOverlaps = false>
+template <class T, int kMostClasses>
 __global__ void __launch_bounds__(kForwardThreads)
-    forward_kernel(SoftmaxFocalLoss p, Divisor slots, GridSum<T> sum) {
+    forward_kernel(SoftmaxFocalLoss p, Divisor cells, GridSum<T> sum) {
   using Real = Wide<T>;
-  const Place<kOverlaps> place(p, slots);
+  const int64_t index = global_thread();
   Real loss = 0;
-  if (place.exists) {
-    const int64_t first = place.first, label = place.has_loss ? label_at(p, place.index) : -1;
+  if (index < p.groups * p.cells) {
+    const int64_t first = first_element(p, cells, index), label = label_at(p, index);
     const T* __restrict__ scores = static_cast<const T*>(p.input) + first;
     T* __restrict__ probabilities = static_cast<T*>(p.output) + first;
     const bool known = label >= 0 && label < p.classes;
@@ -96,8 +64,7 @@ __global__ void __launch_bounds__(kForwardThreads)
       each_class([&](int c) {
         T* to = at(probabilities, c);
         __builtin_assume(__isGlobal(to));
-        if constexpr (kOverlaps) store_if(place.writes >> c % kOverlap & 1, to, values[c] * total);
-        else *to = T(values[c] * total);
+        *to = T(values[c] * total);
       });
     } else {
 #pragma unroll 8
@@ -115,35 +82,22 @@ __global__ void __launch_bounds__(kForwardThreads)
   sum.add(loss);
 }
 
-template <class T, bool kOverlaps>
-auto kernel_for(int classes) {
-  const decltype(&forward_kernel<T, 0>) by_classes[] = {
-      forward_kernel<T, 24, kOverlaps>, forward_kernel<T, 48, kOverlaps>,
-      forward_kernel<T, 72, kOverlaps>, forward_kernel<T, 96, kOverlaps>};
-  return by_classes[(classes - 1) / kClassStep];
-}
-
 }  // namespace
 
 void softmax_focal_loss_forward(const Cuda& cuda, const SoftmaxFocalLoss& p) {
   visit_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
     auto kernel = forward_kernel<T, 0>;
-    int64_t slots = p.cells;
-    const bool in_registers = p.cells * sizeof(T) <= UINT32_MAX && p.classes > 4 && p.classes <= 96;
     if constexpr (sizeof(T) < 8) {
-      if (in_registers) kernel = kernel_for<T, false>(p.classes);
-    }
-    if constexpr (sizeof(T) == 4) {
-      // With few classes, the overlap costs more than it saves.
-      if (in_registers && p.classes > kClassStep && p.cells % kOverlap && p.cells > 4 * kWarp) {
-        kernel = kernel_for<T, true>(p.classes);
-        slots = ceil_div(p.cells + kOverlap - 1, kAdvance) * kWarp;
+      if (p.cells * sizeof(T) <= UINT32_MAX && p.classes > 4 && p.classes <= 96) {
+        const decltype(kernel) by_classes[] = {forward_kernel<T, 24>, forward_kernel<T, 48>,
+                                               forward_kernel<T, 72>, forward_kernel<T, 96>};
+        kernel = by_classes[(p.classes - 1) / kClassStep];
       }
     }
-    const unsigned blocks = blocks_for(p.groups * slots, kForwardThreads);
+    const unsigned blocks = blocks_for(p.groups * p.cells, kForwardThreads);
     const GridSum<T> sum(cuda, blocks, p.scale, static_cast<T*>(p.loss));
-    kernel<<<blocks, kForwardThreads, 0, cuda.stream()>>>(p, Divisor(std::max<int64_t>(slots, 1)),
+    kernel<<<blocks, kForwardThreads, 0, cuda.stream()>>>(p, Divisor(std::max<int64_t>(p.cells, 1)),
                                                           sum);
     sum.finish(cuda);
   });
