@@ -42,8 +42,18 @@ if(APPLE)
   set(own_folder "@loader_path")
 else()
   set(own_folder "$ORIGIN")
-  target_link_options(opregistry PRIVATE
-    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/core/exports.map" "LINKER:--no-undefined")
+  include(CheckCXXSymbolExists)
+  check_cxx_symbol_exists(_LIBCPP_VERSION cstddef WITH_LIBCXX)
+  if(WITH_LIBCXX)
+    # onnxruntime makes libstdc++ global, which would take over a part of libc++'s exception handling,
+    # and break it. So the core holds that runtime, under a version that the other libraries bind to.
+    target_link_options(opregistry PRIVATE -nostdlib++ "LINKER:--default-symver")
+    target_link_libraries(opregistry PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,:libc++.a,:libunwind.a>")
+  else()
+    target_link_options(opregistry PRIVATE
+                        "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/core/exports.map")
+  endif()
+  target_link_options(opregistry PRIVATE "LINKER:--no-undefined")
   # onnxruntime unloads the library after its last session, which would leak its domains each time.
   target_link_options(opregistry_ort PRIVATE "LINKER:-z,nodelete" "LINKER:--no-undefined")
 endif()
