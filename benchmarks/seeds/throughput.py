@@ -63,7 +63,7 @@ def measure(case: Case, device: str, rate: float, compiles: bool) -> dict[str, f
 
 def usual_dtypes(family: str, device: str) -> list[str]:
     has_halves = device == "cuda" and family in ("depthwise", "channels-last")
-    return ["float32", "float16", "bfloat16"] if has_halves else ["float32"]
+    return ["float32", "float16"] if has_halves else ["float32"]
 
 
 def row(label: str, shares: dict[str, float]) -> str:
@@ -75,7 +75,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--only", nargs="+", choices=list(FAMILIES), default=list(FAMILIES))
-    parser.add_argument("--dtypes", nargs="+", help="default: float32, and the halves for CUDA convolutions")
+    parser.add_argument("--dtypes", nargs="+", help="default: float32, and float16 for CUDA convolutions")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
     parser.add_argument("--each", action="store_true", help="print every case, not only the means")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the table, with matplotlib")
