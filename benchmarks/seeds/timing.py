@@ -76,4 +76,7 @@ def bandwidth(device: str) -> float:
     """Bytes read and written each second by a large copy."""
     source = torch.rand(1 << (28 if device == "cuda" else 26), device=device)
     target = torch.empty_like(source)
-    return 2 * source.nbytes / seconds(lambda: torch.neg(source, out=target), device)
+    # A slow moment of a shared CPU would flatter every figure of the run.
+    rounds = 8 if device == "cpu" else 1
+    best = min(seconds(lambda: torch.neg(source, out=target), device) for _ in range(rounds))
+    return 2 * source.nbytes / best
