@@ -51,7 +51,7 @@ def test_aten_in_a_net(tmp_path):
     [y] = load(tmp_path, net(op("ATen", "x", "y", operator="cumsum", dim=1), outputs="y")).run({"x": x})
     np.testing.assert_allclose(y, x.cumsum(1), atol=1e-6)
     for arguments, cause in [
-        ({"operator": "svd"}, "operator=svd"),
+        ({"operator": "lu_solve"}, "operator=lu_solve"),
         ({"operator": "cumsum", "dim": 0, "keepdim": 1}, "keepdim"),
     ]:
         with pytest.raises(UnsupportedError, match=cause):
