@@ -13,7 +13,7 @@ import onnx_ir as ir
 from opregistry.backends.onnxruntime.failures import NodeFailure
 from opregistry.core.arrays import dense_or_text
 from opregistry.errors import Error, FileError, UnsupportedError
-from opregistry.execution.runner import examples_of, numpy_dtype
+from opregistry.execution.runner import numpy_dtype
 from opregistry.graph.legacy import GUESSED_DTYPE, LegacyGraph
 from opregistry.graph.lower import ExampleNeeded, Examples, lower, with_inner_nodes
 from opregistry.graph.target import Target
@@ -51,10 +51,6 @@ def checked_arrays(
             )
         arrays[name] = array
     return arrays
-
-
-def checked_examples(source: LegacyGraph, given: Mapping[str, Any]) -> Examples:
-    return examples_of(checked_arrays(source, given, complete=False))
 
 
 def _on_host(value: Any) -> Any:

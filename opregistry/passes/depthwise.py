@@ -16,6 +16,7 @@ from opregistry.passes.editor import (
     dims_of,
     is_private,
     made_by,
+    number_operand,
     operand,
     setting,
 )
@@ -83,13 +84,7 @@ def _height(gate: ir.Value, x: ir.Value) -> float:
 
 
 def _number(node: ir.Node, index: int) -> float | None:
-    """The operand, if it is one constant number that adds no axis to the other."""
-    array, other = constant_of(node.inputs[index]), dims_of(operand(node, 1 - index))
-    return (
-        float(array.item())
-        if array is not None and array.size == 1 and array.ndim <= len(other or ())
-        else None
-    )
+    return None if (array := number_operand(node, index)) is None else float(array.item())
 
 
 def _bounds(clip: ir.Node) -> tuple[float | None, ...]:

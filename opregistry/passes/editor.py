@@ -21,6 +21,12 @@ def constant_of(value: ir.Value | None) -> np.ndarray | None:
     return value.const_value.numpy()
 
 
+def number_operand(node: ir.Node, index: int) -> np.ndarray | None:
+    """One of a node's two operands, if it is one constant number that adds no axis to the other."""
+    array, other = constant_of(node.inputs[index]), operand(node, 1 - index).shape
+    return array if array is not None and array.size == 1 and array.ndim <= len(other or ()) else None
+
+
 def dims_of(value: ir.Value) -> list[int | str | None] | None:
     if value.shape is None:
         return None

@@ -14,6 +14,7 @@ from opregistry.passes.editor import (
     dims_of,
     is_private,
     made_by,
+    number_operand,
     operand,
     setting,
 )
@@ -52,9 +53,7 @@ def _unchanged_operand(node: ir.Node) -> ir.Value | None:
         return x
     if node.op_type in _NEUTRAL:
         for kept, other in [(0, 1), (1, 0)] if node.op_type in ("Add", "Mul") else [(0, 1)]:
-            number, shape = constant_of(node.inputs[other]), operand(node, kept).shape
-            is_number = number is not None and number.size == 1 and number.ndim <= len(shape or ())
-            if is_number and number is not None and _is_neutral(node.op_type, number):
+            if (number := number_operand(node, other)) is not None and _is_neutral(node.op_type, number):
                 return operand(node, kept)
     return None
 

@@ -10,12 +10,7 @@ import numpy as np
 from opregistry.graph import Builder, Size, Value
 from opregistry.io import limits
 from opregistry.recipes import bilinear
-from opregistry.recipes.expectations import (
-    expect,
-    expect_count,
-    expect_shape,
-    may_equal,
-)
+from opregistry.recipes.expectations import expect, expect_count, expect_shape, may_equal
 
 
 def deformable_conv(

@@ -14,7 +14,9 @@ import numpy as np
 
 from opregistry.graph.builder import Builder
 from opregistry.graph.control_flow import loop
-from opregistry.graph.value import DType, Size, Value
+from opregistry.graph.value import DType, Value
+from opregistry.recipes.ranking import count_true, positions
+from opregistry.recipes.segments import true_positions
 
 # No list is longer, as in the kernels.
 _LONGEST = 2**30
@@ -24,8 +26,8 @@ _SHORT_IN_SORT, _SHORT_IN_SELECTION = 16, 3
 
 def sort(g: Builder, scores: Value) -> Value:
     order, first, end = _split_into_short_runs(g, scores, _SHORT_IN_SORT)
-    places = _up_to(g, g.size(scores, 0))
-    long_parts = _where(g, g.Equal(places, first) & (end - first > _SHORT_IN_SORT))
+    places = positions(g, g.size(scores, 0))
+    long_parts = true_positions(g, g.Equal(places, first) & (end - first > _SHORT_IN_SORT))
 
     def by_heap(step: Value, order: Value) -> list[Value]:
         start = g.Gather(long_parts, step)
@@ -71,7 +73,7 @@ def _split_into_short_runs(g: Builder, scores: Value, short: int, around: int | 
     were so uneven that the library would have turned to a heap.
     """
     size = g.cast(g.size(scores, 0), DType.INT64)
-    places = _up_to(g, size)
+    places = positions(g, size)
 
     def is_open(first: Value, end: Value) -> Value:
         is_long = end - first > short
@@ -99,8 +101,8 @@ def _split_into_short_runs(g: Builder, scores: Value, short: int, around: int | 
         lows, highs = _running_count(g, is_low), _running_count(g, is_high)
         lows_so_far, highs_to_the_end = lows - g.GatherElements(lows, first), g.GatherElements(highs, last)
         has_met = lows_so_far > highs_to_the_end - highs
-        left = _where(g, is_low & ~has_met)
-        right = g.Gather(_where(g, is_high), g.Gather(highs_to_the_end - lows_so_far, left))
+        left = true_positions(g, is_low & ~has_met)
+        right = g.Gather(true_positions(g, is_high), g.Gather(highs_to_the_end - lows_so_far, left))
         order = g.ScatterElements(
             order, g.concat([left, right], 0), g.Gather(order, g.concat([right, left], 0))
         )
@@ -108,10 +110,10 @@ def _split_into_short_runs(g: Builder, scores: Value, short: int, around: int | 
         beyond = _running_count(g, has_met)
         cut = end - g.GatherElements(beyond, last) + g.GatherElements(beyond, first)
         first, end = g.Where(has_met, cut, first), g.Where(has_met, end, cut)
-        return [_count(g, is_open(first, end)) > 0, order, first, end]
+        return [count_true(g, is_open(first, end)) > 0, order, first, end]
 
     first = places * 0
-    levels = 2 * _count(g, size >= 2 ** np.arange(1, _LONGEST.bit_length()))
+    levels = 2 * count_true(g, size >= 2 ** np.arange(1, _LONGEST.bit_length()))
     return loop(g, split, [places, first, first + size], count=levels, condition=size > short)
 
 
@@ -124,11 +126,13 @@ def _may_enter_the_best(g: Builder, scores: Value, count: int) -> Value:
         stop = seen + seen // 4 + 1
         return [
             stop < size,
-            g.concat([found, seen + _where(g, g.slice(scores, 0, seen, stop) > least)], 0),
+            g.concat([found, seen + true_positions(g, g.slice(scores, 0, seen, stop) > least)], 0),
             stop,
         ]
 
-    return loop(g, next_stretch, [_up_to(g, g.Min(size, count)), g.const(count)], condition=size > count)[0]
+    return loop(g, next_stretch, [positions(g, g.Min(size, count)), g.const(count)], condition=size > count)[
+        0
+    ]
 
 
 def _heap_of_best(g: Builder, scores: Value, count: Value, most: int, *, sorts: bool) -> Value:
@@ -149,7 +153,7 @@ def _heap_of_best(g: Builder, scores: Value, count: Value, most: int, *, sorts: 
         [lasts, 0, lasts, lasts],
     ]
     steps = g.concat([g.stack([each[0] * 0 + entry for entry in each], 1) for each in phases], 0)
-    places = _up_to(g, count + 1)
+    places = positions(g, count + 1)
     lefts, rights = g.Min(2 * places + 1, count), g.Min(2 * places + 2, count)
     scores = g.concat([scores, g.slice(scores, 0, 0, 1)], 0)
     depth = most.bit_length()
@@ -170,7 +174,7 @@ def _heap_of_best(g: Builder, scores: Value, count: Value, most: int, *, sorts: 
         moved = g.Where(g.concat([g.const([True]), g.slice(is_reached, 0, 1)], 0), met, item)
         return [g.ScatterElements(order, targets, moved)]
 
-    return g.slice(loop(g, sink, [_up_to(g, size + 1)], count=g.size(steps, 0))[0], 0, 0, count)
+    return g.slice(loop(g, sink, [positions(g, size + 1)], count=g.size(steps, 0))[0], 0, 0, count)
 
 
 def _stably_sorted(g: Builder, scores: Value, order: Value) -> Value:
@@ -178,19 +182,7 @@ def _stably_sorted(g: Builder, scores: Value, order: Value) -> Value:
 
 
 def _written(g: Builder, x: Value, start: Value, part: Value) -> Value:
-    return g.ScatterElements(x, start + _up_to(g, g.size(part, 0)), part)
-
-
-def _up_to(g: Builder, size: Size) -> Value:
-    return g.Range(g.const(0), size, 1)
-
-
-def _where(g: Builder, mask: Value) -> Value:
-    return g.squeeze(g.NonZero(mask), [0])
-
-
-def _count(g: Builder, mask: Value) -> Value:
-    return g.sum(g.cast(mask, DType.INT64))
+    return g.ScatterElements(x, start + positions(g, g.size(part, 0)), part)
 
 
 def _running_count(g: Builder, mask: Value) -> Value:

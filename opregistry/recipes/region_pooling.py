@@ -11,9 +11,7 @@ from opregistry.graph import Builder, DType, Size, Value
 from opregistry.graph.control_flow import loop
 from opregistry.io import limits
 from opregistry.recipes import bilinear
-from opregistry.recipes.expectations import (
-    expect,
-)
+from opregistry.recipes.expectations import expect
 from opregistry.recipes.regions import Regions
 from opregistry.recipes.segments import largest
 from opregistry.recipes.special import round_half_away

@@ -14,10 +14,7 @@ from opregistry.graph.control_flow import loop
 from opregistry.graph.training import stop_gradient
 from opregistry.io import limits
 from opregistry.recipes import bilinear
-from opregistry.recipes.expectations import (
-    expect,
-    expect_rows,
-)
+from opregistry.recipes.expectations import expect, expect_rows
 from opregistry.recipes.segments import largest
 
 

@@ -14,6 +14,7 @@ from opregistry.graph.control_flow import branch, loop
 from opregistry.graph.value import DType, Value
 from opregistry.recipes import legacy_sort
 from opregistry.recipes.ranking import Ranked, count_true, ranked, top, top_from_the_end
+from opregistry.recipes.segments import true_positions
 
 Sorting = Literal["stable", "sort", "partial_sort"]
 
@@ -25,7 +26,7 @@ def ranked_by(g: Builder, sorting: Sorting, scores: Value, valid: Value, limit: 
     best = ranked(g, scores, valid, _one_more(limit))
 
     def order_of(row: Value) -> Value:
-        places = g.squeeze(g.NonZero(g.Gather(valid, row)), [0])
+        places = true_positions(g, g.Gather(valid, row))
         own = g.Gather(g.Gather(scores, row), places)
         order = legacy_sort.sort(g, own) if sorting == "sort" else legacy_sort.partial_sort(g, own, limit)
         return g.Gather(places, _cut(g, order, limit))
@@ -74,7 +75,7 @@ def _by_length(g: Builder, scores: Value, limit: int, cut: Callable[[], Value]) 
 
 def _redone(g: Builder, index: Value, wanted: Value, order_of: Callable[[Value], Value]) -> Value:
     """`index`, with the front of each wanted row replaced by order_of(row)."""
-    rows = g.squeeze(g.NonZero(wanted), [0])
+    rows = true_positions(g, wanted)
 
     def redo(step: Value, done: Value) -> list[Value]:
         row = g.Gather(rows, step)

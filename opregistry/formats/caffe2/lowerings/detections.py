@@ -10,9 +10,7 @@ from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Value
 from opregistry.recipes import ranking
 from opregistry.recipes.boxes import detached, pairs
-from opregistry.recipes.expectations import (
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect_shape
 from opregistry.recipes.multiclass import multiclass_nms, ragged_table
 from opregistry.recipes.nms import Hard, Soft
 from opregistry.recipes.overlap import RADIANS_PER_CAFFE2_DEGREE, Measure

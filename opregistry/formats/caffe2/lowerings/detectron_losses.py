@@ -9,10 +9,7 @@ import numpy as np
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Value
 from opregistry.graph.training import stop_gradient
-from opregistry.recipes.expectations import (
-    expect,
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect, expect_shape
 from opregistry.recipes.focal import per_foreground, sigmoid_focal
 
 

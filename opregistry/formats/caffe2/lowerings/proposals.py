@@ -9,13 +9,7 @@ from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Floats, Value
 from opregistry.recipes import boxes, ranking, ties
 from opregistry.recipes.boxes import LARGEST_GROWTH, Centred
-from opregistry.recipes.expectations import (
-    expect,
-    expect_count,
-    expect_rows,
-    expect_shape,
-    product,
-)
+from opregistry.recipes.expectations import expect, expect_count, expect_rows, expect_shape, product
 from opregistry.recipes.nms import Hard, hard_nms, single
 from opregistry.recipes.overlap import RADIANS_PER_CAFFE2_DEGREE, Measure
 

@@ -11,10 +11,7 @@ from opregistry.formats.caffe2.lowerings.windows import explicit_pads, per_axis
 from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.graph.training import stop_gradient
 from opregistry.recipes.deformable import deformable_conv
-from opregistry.recipes.expectations import (
-    expect,
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect, expect_shape
 from opregistry.recipes.region_pooling import cell_channels, max_pool, position_average
 from opregistry.recipes.regions import Regions, align, align_by_samples
 

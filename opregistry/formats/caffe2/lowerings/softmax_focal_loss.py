@@ -9,9 +9,7 @@ import numpy as np
 from opregistry.formats.caffe2.framework import caffe2
 from opregistry.graph import Builder, DType, Value, training
 from opregistry.io import limits
-from opregistry.recipes.expectations import (
-    expect,
-)
+from opregistry.recipes.expectations import expect
 
 _SMALLEST = float(np.finfo(np.float32).tiny)
 

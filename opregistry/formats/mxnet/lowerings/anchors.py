@@ -11,11 +11,7 @@ from opregistry.formats.mxnet.conventions import require_rank
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, DType, Floats, Value, checks
 from opregistry.recipes import boxes, nms, ranking
-from opregistry.recipes.expectations import (
-    expect,
-    expect_shape,
-    product,
-)
+from opregistry.recipes.expectations import expect, expect_shape, product
 from opregistry.recipes.overlap import Measure, measured, overlap
 
 

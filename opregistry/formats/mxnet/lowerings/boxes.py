@@ -10,9 +10,7 @@ from opregistry.graph import Builder, DType, Value, checks
 from opregistry.graph.training import custom_gradient, stop_gradient
 from opregistry.recipes import boxes, nms, ranking
 from opregistry.recipes.boxes import Centred
-from opregistry.recipes.expectations import (
-    expect,
-)
+from opregistry.recipes.expectations import expect
 from opregistry.recipes.overlap import Measure, measured, shared_area
 
 Format = Literal["corner", "center"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from opregistry.errors import Error
+from opregistry.formats.mxnet.conventions import channels_first, in_layout
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, Ints, Value
 from opregistry.recipes.convolution import Geometry, data_gradient, weight_gradient
@@ -19,14 +20,6 @@ def _geometry(data: Value, kernel: Ints, stride: Ints, dilate: Ints, pad: Ints, 
             f"kernel {kernel}, stride {stride}, dilate {dilate} and pad {pad} do not all fit data {data}"
         )
     return Geometry(kernel, stride or (1,) * rank, dilate or (1,) * rank, pad or (0,) * rank, groups)
-
-
-def _channels_first(g: Builder, x: Value, layout: Layout) -> Value:
-    return g.move_axis(x, -1, 1) if layout and layout.endswith("C") else x
-
-
-def _in_layout(g: Builder, x: Value, layout: Layout) -> Value:
-    return g.move_axis(x, 1, -1) if layout and layout.endswith("C") else x
 
 
 @mxnet.op("Convolution", onnx="Conv", torch="torch.nn.functional.conv2d", kernel_wins_in=["torch"])
@@ -51,11 +44,11 @@ def convolution(
     """The core kernel takes the 2-D depthwise case, channels-last tensors included, and the lowering takes
     the rest. workspace and the cudnn attributes change nothing."""
     geometry = _geometry(data, kernel, stride, dilate, pad, num_group)
-    x, filters = _channels_first(g, data, layout), _channels_first(g, weight, layout)
+    x, filters = channels_first(g, data, layout), channels_first(g, weight, layout)
     geometry.check(x, filters, num_filter)
     if bias is None and not no_bias:
         raise Error("input bias is missing, and no_bias is not set")
-    return _in_layout(g, g.Conv(x, filters, None if no_bias else bias, **geometry.attributes()), layout)
+    return in_layout(g, g.Conv(x, filters, None if no_bias else bias, **geometry.attributes()), layout)
 
 
 @mxnet.op(
@@ -86,7 +79,7 @@ def backward_convolution(
     """req is write, add or null, once or for each gradient, and out= holds the tensors that are written or
     added to. The bias is not read, and may be left out."""
     geometry = _geometry(data, kernel, stride, dilate, pad, num_group)
-    dy, x, filters = (_channels_first(g, each, layout) for each in (out_grad, data, weight))
+    dy, x, filters = (channels_first(g, each, layout) for each in (out_grad, data, weight))
     geometry.check(x, filters, num_filter)
     words = req.split(",")
     count = 2 if no_bias else 3
@@ -94,7 +87,7 @@ def backward_convolution(
         raise Error(f"req must be write or null here, once or for each of the {count} gradients, got {req!r}")
     wanted = [word == "write" for word in (words * 3)[:count]] + [False]
     return [
-        _in_layout(g, data_gradient(g, dy, x, filters, geometry), layout) if wanted[0] else None,
-        _in_layout(g, weight_gradient(g, dy, x, geometry), layout) if wanted[1] else None,
+        in_layout(g, data_gradient(g, dy, x, filters, geometry), layout) if wanted[0] else None,
+        in_layout(g, weight_gradient(g, dy, x, geometry), layout) if wanted[1] else None,
         g.sum(dy, [0, *range(2, dy.rank)]) if wanted[2] else None,
     ]

@@ -7,10 +7,7 @@ from typing import Any, Literal
 from opregistry.formats.mxnet.framework import mxnet
 from opregistry.graph import Builder, Ints, Value
 from opregistry.recipes.deformable import deformable_conv
-from opregistry.recipes.expectations import (
-    expect,
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect, expect_shape
 
 
 def _check_filters(weight: Value, bias: Value | None, kernel: Ints, count: int, no_bias: bool) -> None:

@@ -9,9 +9,7 @@ from opregistry.errors import Error, UnsupportedError
 from opregistry.formats.onnx.lowerings.mmcv import mmcv
 from opregistry.graph import AlsoSpelled, Builder, Ints, Value
 from opregistry.recipes.deformable import deformable_conv
-from opregistry.recipes.expectations import (
-    expect,
-)
+from opregistry.recipes.expectations import expect
 
 _ONNX, _TORCH = "DeformConv from opset 19; Gather, Mul, MatMul", "torchvision.ops.deform_conv2d"
 

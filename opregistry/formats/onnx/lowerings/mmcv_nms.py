@@ -9,9 +9,7 @@ from opregistry.formats.onnx.lowerings.mmcv import mmcv
 from opregistry.graph import Builder, DType, Value
 from opregistry.recipes import multiclass, nms, ranking
 from opregistry.recipes.boxes import detached
-from opregistry.recipes.expectations import (
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect_shape
 from opregistry.recipes.overlap import Measure, each_with_each
 
 _DECAYS: tuple[Literal["to_zero", "linear", "gaussian"], ...] = ("to_zero", "linear", "gaussian")

@@ -10,10 +10,7 @@ import numpy as np
 
 from opregistry.formats.onnx.lowerings.mmcv import MMCV, MMDEPLOY_PLUGINS, mmcv, mmdeploy
 from opregistry.graph import Builder, DType, Floats, Value, control_flow
-from opregistry.recipes.expectations import (
-    expect,
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect, expect_shape
 from opregistry.recipes.region_pooling import precise_average
 from opregistry.recipes.regions import Regions, Sampler, align, align_by_samples
 from opregistry.recipes.segments import largest, true_positions

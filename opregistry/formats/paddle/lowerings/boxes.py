@@ -13,9 +13,7 @@ from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, Floats, Ints, Value
 from opregistry.recipes import boxes, ranking
 from opregistry.recipes.boxes import Centred
-from opregistry.recipes.expectations import (
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect_shape
 from opregistry.recipes.nms import single
 from opregistry.recipes.overlap import Measure, measured, shared_area
 

@@ -13,9 +13,7 @@ from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.graph.control_flow import branch
 from opregistry.recipes import boxes, multiclass, nms, ranking, segments
-from opregistry.recipes.expectations import (
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect_shape
 from opregistry.recipes.overlap import Measure
 
 _MULTICLASS: dict[str, Any] = {"onnx": "TopK, NonMaxSuppression", "torch": "torchvision.ops.batched_nms"}

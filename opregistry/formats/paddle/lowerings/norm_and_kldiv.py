@@ -7,10 +7,7 @@ from typing import Literal
 
 from opregistry.formats.paddle.framework import paddle
 from opregistry.graph import Builder, Value, training
-from opregistry.recipes.expectations import (
-    expect,
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect, expect_shape
 from opregistry.recipes.operands import single_or_like
 
 Reduction = Literal["none", "sum", "mean", "batchmean"]

@@ -11,11 +11,7 @@ from opregistry.formats.paddle.framework import op
 from opregistry.formats.paddle.releases import Behaviour
 from opregistry.graph import AlsoSpelled, Builder, DType, Value
 from opregistry.recipes import boxes, nms, ranking, segments, ties
-from opregistry.recipes.expectations import (
-    expect_count,
-    expect_shape,
-    product,
-)
+from opregistry.recipes.expectations import expect_count, expect_shape, product
 from opregistry.recipes.overlap import Measure, measured
 
 _PROPOSALS: dict[str, Any] = {

@@ -13,10 +13,7 @@ from opregistry.formats.paddle import lod
 from opregistry.formats.paddle.framework import op
 from opregistry.graph import Builder, DType, Ints, Value
 from opregistry.recipes import deformable, ranking, region_pooling, segments
-from opregistry.recipes.expectations import (
-    expect_count,
-    expect_shape,
-)
+from opregistry.recipes.expectations import expect_count, expect_shape
 from opregistry.recipes.focal import per_foreground, sigmoid_focal
 from opregistry.recipes.regions import Regions, align
 
